@@ -1,0 +1,1 @@
+//! A harness for tests against a real control plane.
