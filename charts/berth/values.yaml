@@ -1,0 +1,91 @@
+# No image is published: build one with hack/image, push it, and name it here.
+image:
+  repository: berth
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:...". Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The profiles of a KubeSchedulerConfiguration. A pod picks one by its spec.schedulerName.
+# Helm replaces lists whole, so repeat those you want to keep. berth reloads them without a restart.
+profiles:
+  - schedulerName: berth-spread
+  - schedulerName: berth-pack
+    plugins:
+      score:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+        enabled:
+          - name: TightPack
+            weight: 2
+    pluginConfig:
+      - name: PodTopologySpread
+        args:
+          defaultingType: List
+
+# Other fields of the KubeSchedulerConfiguration, such as clientConnection.qps or podMaxBackoffSeconds.
+# The chart names the lease itself, because its Role grants that one lease.
+config: {}
+
+log:
+  # text or json
+  format: text
+  # error, warn, info or debug
+  level: info
+
+# One replica schedules. The others keep a warm cache and wait for the lease.
+replicaCount: 2
+
+# Memory grows with the cluster, so no limit suits every one.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+
+# system-cluster-critical keeps berth from being preempted by the pods it places.
+priorityClassName: ""
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# Unless this has a podAntiAffinity, replicas prefer different nodes and zones.
+affinity: {}
+topologySpreadConstraints: []
+
+podAnnotations: {}
+podLabels: {}
+
+# Both meet the "restricted" Pod Security Standard.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+metrics:
+  # Serves /metrics and the probes over plain HTTP.
+  port: 10251
+  service:
+    enabled: false
+  # Needs the Prometheus Operator's CRDs. Implies the Service.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # Labels that your Prometheus selects ServiceMonitors by.
+    labels: {}
+
+# Names every object and the lease. Defaults to the release's name, with "-berth" added unless it has "berth" in it.
+fullnameOverride: ""
