@@ -1,1 +1,38 @@
-//! A harness for tests against a real control plane.
+//! A harness for testing the `berth` binary from outside, against a real control plane.
+//!
+//! Calls block, and panic when they fail, so that a test is only its scenario. Objects are plain JSON: one suite then
+//! serves every Kubernetes version.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `KUBEBUILDER_ASSETS` | The folder with etcd, the Kubernetes programs and helm. `hack/tools test` prints one |
+//! | `BERTH_BIN` | The binary under test. By default, the `berth` that cargo last built with the same profile |
+
+mod api;
+mod berth;
+mod cluster;
+pub mod config;
+mod objects;
+mod overcommit;
+mod pods;
+mod process;
+pub mod proxy;
+pub mod upstream;
+mod wait;
+
+pub use api::{Api, Refusal};
+pub use berth::{Berth, validate};
+pub use cluster::{Cluster, repository};
+pub use objects::{Node, Pod, items, merge, namespace, node, object, pod, text};
+pub use pods::{Outcome, Waiting};
+pub use process::{Output, Process, Signal, Usage};
+pub use wait::{eventually, promptly};
+
+use std::sync::LazyLock;
+use tokio::runtime::{Builder, Runtime};
+
+/// Carries the API clients' connections and the proxies of every test in the process.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime = Builder::new_multi_thread().enable_all().build();
+    runtime.expect("starting the async runtime")
+});

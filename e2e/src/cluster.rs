@@ -1,0 +1,122 @@
+//! A control plane of a test's own.
+
+use std::io::{BufRead, BufReader};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::process::{assets, isolated, print_tail};
+use crate::{Api, merge, object, text};
+
+/// The root of the source tree.
+pub fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// A fresh etcd and API server on loopback, with no kubelet and no controllers. Derefs to an admin's [`Api`].
+pub struct Cluster {
+    api: Api,
+    /// `hack/cluster`, which stops the servers when its input closes.
+    script: Child,
+    dir: TempDir,
+}
+
+impl Cluster {
+    #[track_caller]
+    pub fn start() -> Self {
+        let dir = TempDir::with_prefix("berth-e2e.").expect("creating a folder");
+        let mut script = isolated(repository().join("hack/cluster"), dir.path())
+            .arg(dir.path())
+            .env("KUBEBUILDER_ASSETS", assets())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("starting hack/cluster");
+        let mut lines = BufReader::new(script.stdout.take().expect("a pipe")).lines();
+        let ready = lines.any(|line| line.is_ok_and(|line| line == "ready"));
+        assert!(
+            ready,
+            "the control plane did not start: {:?}",
+            script.wait()
+        );
+        let api = Api::connect(&dir.path().join("kubeconfig"));
+        Self { api, script, dir }
+    }
+
+    /// An admin's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir().join("kubeconfig")
+    }
+
+    /// A kubeconfig like the one that a pod of this service account would have.
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
+        let request = json!({"spec": {"expirationSeconds": 3600}});
+        let reply = self.post(
+            object("v1", "ServiceAccount", namespace, account),
+            "token",
+            &request,
+        );
+        let admin =
+            kube::config::Kubeconfig::read_from(self.kubeconfig()).expect("reading the kubeconfig");
+        let user = json!({"token": text(&reply["status"]["token"])});
+        let mut kubeconfig = kubeconfig(&json!(admin.clusters[0].cluster), &user);
+        merge(
+            &mut kubeconfig["contexts"][0],
+            json!({"context": {"namespace": namespace}}),
+        );
+        self.write(
+            &format!("kubeconfig-{namespace}-{account}"),
+            kubeconfig.to_string(),
+        )
+    }
+
+    /// A scratch folder that goes with the cluster.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Writes a file in [`Self::dir`].
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.dir().join(name);
+        fs::write(&path, content).expect("writing a scratch file");
+        path
+    }
+
+    /// One of the programs in `KUBEBUILDER_ASSETS`, which knows of no cluster until it is given a kubeconfig.
+    pub fn tool(&self, name: &str) -> Command {
+        isolated(assets().join(name), self.dir())
+    }
+}
+
+pub(crate) fn kubeconfig(cluster: &Value, user: &Value) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": "default"}}],
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+    })
+}
+
+impl Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            print_tail("kube-apiserver", &self.dir().join("kube-apiserver.log"), 5);
+        }
+        drop(self.script.stdin.take());
+        let _ = self.script.wait();
+    }
+}

@@ -1,0 +1,32 @@
+//! Scheduler configurations.
+
+use serde_json::{Value, json};
+
+pub const SPREAD: &str = "berth-spread";
+pub const PACK: &str = "berth-pack";
+
+/// A `KubeSchedulerConfiguration` with these profiles.
+pub fn with_profiles(profiles: &[Value]) -> Value {
+    json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": profiles,
+    })
+}
+
+/// The built-in spreading profile, under any name.
+pub fn spreading(name: &str) -> Value {
+    json!({"schedulerName": name})
+}
+
+/// The built-in packing profile, under any name.
+pub fn packing(name: &str) -> Value {
+    json!({
+        "schedulerName": name,
+        "plugins": {"score": {
+            "enabled": [{"name": "TightPack", "weight": 2}],
+            "disabled": [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}],
+        }},
+        "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "List"}}],
+    })
+}
