@@ -1,0 +1,73 @@
+//! `berth validate`, and how berth takes a bad configuration at start.
+
+mod oracle;
+
+use berth_e2e::config::{PACK, SPREAD, packing, spreading, with_profiles};
+use berth_e2e::{Cluster, Output};
+use serde_json::{Value, json};
+
+fn validate(config: &Value) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    berth_e2e::validate(Some(file.path()))
+}
+
+fn misspelt() -> Value {
+    let mut config = with_profiles(&[spreading(SPREAD), packing(PACK)]);
+    config["profiles"][1]["plugins"]["score"]["enabled"][0]["name"] = "TightPak".into();
+    config
+}
+
+#[test]
+fn with_no_file_the_profiles_are_one_that_spreads_and_one_that_packs() {
+    let built_in = berth_e2e::validate(None);
+    assert_eq!(built_in.stderr, "");
+    let built_in = built_in.success();
+    assert!(built_in.contains("TightPack"), "{built_in}");
+    assert_eq!(
+        validate(&with_profiles(&[spreading(SPREAD), packing(PACK)])).success(),
+        built_in
+    );
+}
+
+#[test]
+fn an_error_gives_the_path_the_cause_and_the_likely_name() {
+    let output = validate(&misspelt());
+    assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""));
+    for part in [
+        "profiles[1].plugins.score.enabled[0]",
+        "TightPak",
+        "TightPack",
+    ] {
+        assert!(output.stderr.contains(part), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_setting_with_no_effect_gets_a_warning() {
+    let mut config = with_profiles(&[spreading(SPREAD)]);
+    config["percentageOfNodesToScore"] = json!(30);
+    let output = validate(&config);
+    assert!(
+        output.stderr.contains("percentageOfNodesToScore"),
+        "{}",
+        output.stderr
+    );
+    assert!(output.success().contains(SPREAD));
+}
+
+#[test]
+fn a_missing_file_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = berth_e2e::validate(Some(&folder.path().join("absent.yaml")));
+    assert_eq!(output.code, Some(1));
+    assert!(output.stderr.contains("absent.yaml"), "{}", output.stderr);
+}
+
+#[test]
+fn berth_does_not_start_on_a_bad_file() {
+    let cluster = Cluster::start();
+    let mut berth = cluster.berth().config(&misspelt()).spawn();
+    assert_eq!(berth.await_exit().code(), Some(1));
+    assert!(berth.log().contains("TightPak"));
+}

@@ -1,0 +1,188 @@
+//! The chart, installed for real. There is no kubelet, so the test starts berth as the Deployment's pod would.
+
+use berth_e2e::config::{PACK, SPREAD, packing, spreading};
+use berth_e2e::{
+    Api, Berth, Cluster, Output, Signal, eventually, items, namespace, node, object, pod,
+};
+use berth_e2e::{repository, text, upstream, validate};
+use http::Method;
+use serde_json::{Value, json};
+
+const HOME: &str = "berth-system";
+
+fn helm(cluster: &Cluster, verb: &str, values: &Value) {
+    let mut helm = cluster.tool("helm");
+    helm.arg("--kubeconfig").arg(cluster.kubeconfig());
+    helm.args(["--namespace", HOME, verb, "berth"])
+        .arg(repository().join("charts/berth"));
+    helm.arg("--values")
+        .arg(cluster.write("values.json", values.to_string()));
+    Output::of(&mut helm).success();
+}
+
+fn installed() -> Cluster {
+    let cluster = Cluster::start();
+    cluster.create(namespace(
+        HOME,
+        &json!({"pod-security.kubernetes.io/enforce": "restricted"}),
+    ));
+    helm(&cluster, "install", &json!({}));
+    cluster
+}
+
+/// One of the chart's own pods. That there is one proves that Pod Security admits the template.
+fn admitted_pod(cluster: &Cluster) -> Value {
+    let pods = format!("/api/v1/namespaces/{HOME}/pods");
+    let careless = cluster.call(
+        &Method::POST,
+        &pods,
+        &pod("careless").namespace(HOME).into(),
+    );
+    assert!(
+        careless
+            .unwrap_err()
+            .message
+            .contains("violates PodSecurity")
+    );
+
+    let _controllers = upstream::controllers(cluster, "deployment,replicaset");
+    eventually("two replicas", || match cluster.list(&pods).as_slice() {
+        [first, _] => Ok(first.clone()),
+        _ => Err(json!(cluster.list("/apis/events.k8s.io/v1/events")).to_string()),
+    })
+}
+
+/// Runs berth with the pod's arguments, environment and service account. Only the address differs: it is loopback.
+fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
+    let container = &pod["spec"]["containers"][0];
+    let mut args = items(&container["args"]).iter().map(text);
+    assert_eq!(args.next(), Some("run"));
+    let mut launch = cluster
+        .berth()
+        .electing()
+        .args(args.filter(|arg| !arg.starts_with("--listen=")));
+    for variable in items(&container["env"]) {
+        let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+            Some(path) => path.split('.').fold(pod, |object, field| &object[field]),
+            None => &variable["value"],
+        };
+        launch = launch.env(text(&variable["name"]), text(value));
+    }
+    let account = text(&pod["spec"]["serviceAccountName"]);
+    let berth = launch
+        .kubeconfig(cluster.kubeconfig_of(HOME, account))
+        .start();
+    for probe in ["livenessProbe", "readinessProbe"] {
+        assert_eq!(
+            berth.http(text(&container[probe]["httpGet"]["path"])).0,
+            200
+        );
+    }
+    berth
+}
+
+#[test]
+fn berth_schedules_as_the_chart_runs_it_and_follows_an_upgrade() {
+    let cluster = installed();
+    cluster.create(node("idle"));
+    cluster.create(node("busy"));
+    cluster.create(pod("ballast").cpu(4).memory("16Gi").on("busy"));
+    let mut berth = run_as(&cluster, &admitted_pod(&cluster));
+    let small = |name, profile| pod(name).scheduler(profile).cpu(1).memory("4Gi");
+
+    assert_eq!(cluster.place(small("packed", PACK)), "busy");
+    assert_eq!(cluster.place(small("spread", SPREAD)), "idle");
+    cluster.await_event("spread", "Scheduled");
+    cluster.park(pod("huge").cpu(100), "Insufficient cpu");
+    cluster.await_event("huge", "FailedScheduling");
+    let lease = object("coordination.k8s.io/v1", "Lease", HOME, "berth");
+    assert_ne!(
+        text(&cluster.get(lease.clone())["spec"]["holderIdentity"]),
+        ""
+    );
+
+    cluster.delete(pod("spread"));
+    helm(
+        &cluster,
+        "upgrade",
+        &json!({"profiles": [packing(SPREAD), spreading("added")]}),
+    );
+    assert_eq!(
+        cluster.await_event("berth", "ConfigReloaded")["regarding"]["kind"],
+        "ConfigMap"
+    );
+    assert_eq!(cluster.place(small("now-packed", SPREAD)), "busy");
+    assert_eq!(cluster.place(small("newly-served", "added")), "idle");
+
+    berth.signal(Signal::TERM);
+    assert_eq!(berth.await_exit().code(), Some(0));
+    assert_eq!(text(&cluster.get(lease)["spec"]["holderIdentity"]), "");
+    assert!(!berth.log().to_lowercase().contains("forbidden"));
+}
+
+#[test]
+fn the_charts_default_profiles_are_the_built_in_ones() {
+    let cluster = installed();
+    let map = cluster.get(object("v1", "ConfigMap", HOME, "berth"));
+    let chart = validate(Some(
+        &cluster.write("config.yaml", text(&map["data"]["config.yaml"])),
+    ));
+    assert_eq!(chart.stderr, "");
+    assert_eq!(chart.success(), validate(None).success());
+}
+
+#[test]
+fn the_service_account_can_do_no_more_than_schedule() {
+    let cluster = installed();
+    let account = Api::connect(&cluster.kubeconfig_of(HOME, "berth"));
+    // A request is written as `VERB RESOURCE[/SUBRESOURCE][.GROUP] [NAMESPACE[/NAME]]`.
+    let may = |request: &str| {
+        let split = |text: &'_ str, at| {
+            text.split_once(at)
+                .map_or([text, ""], <[_; 2]>::from)
+                .map(str::to_owned)
+        };
+        let [verb, rest] = split(request, ' ');
+        let [kind, place] = split(&rest, ' ');
+        let [kind, group] = split(&kind, '.');
+        let [resource, subresource] = split(&kind, '/');
+        let [namespace, name] = split(&place, '/');
+        account.may(&json!({
+            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+            "namespace": namespace, "name": name,
+        }))
+    };
+
+    for request in [
+        "create pods/binding default/web",
+        "update leases.coordination.k8s.io berth-system/berth",
+        "watch configmaps berth-system/berth",
+    ] {
+        eventually(request, || may(request).then_some(()).ok_or("denied"));
+    }
+    for request in [
+        "get secrets berth-system",
+        "list secrets",
+        "list configmaps berth-system",
+        "get configmaps default/berth",
+        "update configmaps berth-system/berth",
+        "create pods default",
+        "patch pods default/web",
+        "delete pods default/web",
+        "create pods/exec default/web",
+        "get pods/log default/web",
+        "patch nodes",
+        "patch nodes/status",
+        "delete nodes",
+        "get nodes/proxy",
+        "update leases.coordination.k8s.io kube-system/kube-scheduler",
+        "update leases.coordination.k8s.io berth-system/other",
+        "create leases.coordination.k8s.io kube-system",
+        "create serviceaccounts/token berth-system/berth",
+        "patch deployments.apps berth-system/berth",
+        "patch replicasets.apps default/web",
+        "create clusterrolebindings.rbac.authorization.k8s.io",
+    ] {
+        assert!(!may(request), "the account may {request}");
+    }
+}

@@ -1,0 +1,23 @@
+//! Tests of the `berth` binary. Each has a control plane of its own; `berth_e2e` says what they need to run.
+
+mod binds;
+mod config;
+mod differential;
+mod election;
+mod helm;
+mod observability;
+mod ordering;
+mod placement;
+mod reload;
+mod status;
+mod wakeups;
+mod watches;
+
+use std::thread::sleep;
+use std::time::Duration;
+
+/// Gives a faulty scheduler the time to go wrong, where a correct one does nothing that could be waited for.
+/// A slow machine can make the checks that follow weaker, but never makes them fail.
+fn allow_time_to_err() {
+    sleep(Duration::from_millis(1500));
+}
