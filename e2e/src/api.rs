@@ -33,8 +33,7 @@ impl Api {
     pub fn connect(kubeconfig: &Path) -> Self {
         let kubeconfig = Kubeconfig::read_from(kubeconfig).expect("reading the kubeconfig");
         let client = RUNTIME.block_on(async {
-            let config =
-                Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+            let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
             let mut config = config.expect("a usable kubeconfig");
             config.proxy_url = None;
             config.default_retry = false;
@@ -50,22 +49,13 @@ impl Api {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let body = if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
         let request = Request::builder().method(method).uri(path);
-        let request = request
-            .header(CONTENT_TYPE, content_type)
-            .body(body.into_bytes());
+        let request = request.header(CONTENT_TYPE, content_type).body(body.into_bytes());
         let request = request.expect("a well-formed path");
         match RUNTIME.block_on(async { timeout(PATIENCE, self.client.request(request)).await }) {
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(kube::Error::Api(status))) => Err(Refusal {
-                code: status.code,
-                message: status.message,
-            }),
+            Ok(Err(kube::Error::Api(status))) => Err(Refusal { code: status.code, message: status.message }),
             failure => panic!("{method} {path}: {failure:?}"),
         }
     }
@@ -87,11 +77,7 @@ impl Api {
     /// Creates a child of `object`, such as a `binding` or a `token`.
     #[track_caller]
     pub fn post(&self, object: impl Into<Value>, subresource: &str, body: &Value) -> Value {
-        self.must(
-            &Method::POST,
-            &format!("{}/{subresource}", path(object)),
-            body,
-        )
+        self.must(&Method::POST, &format!("{}/{subresource}", path(object)), body)
     }
 
     #[track_caller]
@@ -103,12 +89,10 @@ impl Api {
     #[track_caller]
     pub fn await_object(&self, object: impl Into<Value>, check: impl Fn(&Value) -> bool) -> Value {
         let path = path(object);
-        eventually(&path, || {
-            match self.call(&Method::GET, &path, &Value::Null) {
-                Ok(found) if check(&found) => Ok(found),
-                Ok(found) => Err(found.to_string()),
-                Err(refusal) => Err(refusal.message),
-            }
+        eventually(&path, || match self.call(&Method::GET, &path, &Value::Null) {
+            Ok(found) if check(&found) => Ok(found),
+            Ok(found) => Err(found.to_string()),
+            Err(refusal) => Err(refusal.message),
         })
     }
 
@@ -143,21 +127,13 @@ impl Api {
     /// Removes the object at once.
     #[track_caller]
     pub fn delete(&self, object: impl Into<Value>) -> Value {
-        self.must(
-            &Method::DELETE,
-            &path(object),
-            &json!({"gracePeriodSeconds": 0}),
-        )
+        self.must(&Method::DELETE, &path(object), &json!({"gracePeriodSeconds": 0}))
     }
 
     /// Starts a pod's deletion. With no kubelet to finish it, a bound pod stays terminating.
     #[track_caller]
     pub fn terminate(&self, pod: impl Into<Value>) -> Value {
-        self.must(
-            &Method::DELETE,
-            &path(pod),
-            &json!({"gracePeriodSeconds": 3600}),
-        )
+        self.must(&Method::DELETE, &path(pod), &json!({"gracePeriodSeconds": 3600}))
     }
 
     /// The lines of a watch on the collection at `path`, from now on. Ends if the server does, or goes silent.
@@ -169,26 +145,19 @@ impl Api {
         let request = request.body(Vec::new()).expect("a well-formed path");
         let stream = RUNTIME.block_on(self.client.request_stream(request));
         let mut lines = Box::pin(stream.expect("starting a watch").lines());
-        std::iter::from_fn(move || {
-            RUNTIME.block_on(async { timeout(PATIENCE, lines.next()).await.ok()??.ok() })
-        })
+        std::iter::from_fn(move || RUNTIME.block_on(async { timeout(PATIENCE, lines.next()).await.ok()??.ok() }))
     }
 
     /// The events about objects of this name, in every namespace.
     pub fn events(&self, regarding: &str) -> Vec<Value> {
-        self.list(&format!(
-            "/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={regarding}"
-        ))
+        self.list(&format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={regarding}"))
     }
 
     #[track_caller]
     pub fn await_event(&self, regarding: &str, reason: &str) -> Value {
         eventually(&format!("event {reason} on {regarding}"), || {
             let events = self.events(regarding);
-            let event = events
-                .iter()
-                .find(|event| event["reason"] == reason)
-                .cloned();
+            let event = events.iter().find(|event| event["reason"] == reason).cloned();
             event.ok_or_else(|| json!(events).to_string())
         })
     }
@@ -205,9 +174,7 @@ impl Api {
 }
 
 pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    items(&object["status"]["conditions"])
-        .iter()
-        .find(|condition| condition["type"] == kind)
+    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
 }
 
 fn collection(object: &Value) -> String {
@@ -225,9 +192,5 @@ fn collection(object: &Value) -> String {
 
 fn path(object: impl Into<Value>) -> String {
     let object = object.into();
-    format!(
-        "{}/{}",
-        collection(&object),
-        text(&object["metadata"]["name"])
-    )
+    format!("{}/{}", collection(&object), text(&object["metadata"]["name"]))
 }

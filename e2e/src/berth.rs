@@ -19,21 +19,14 @@ use crate::{Cluster, Output, Process, RUNTIME, eventually};
 
 fn command(home: &Path) -> Command {
     let binary = env::var_os("BERTH_BIN").map_or_else(built_binary, PathBuf::from);
-    assert!(
-        binary.is_file(),
-        "no {}: run `cargo build`, or set BERTH_BIN",
-        binary.display()
-    );
+    assert!(binary.is_file(), "no {}: run `cargo build`, or set BERTH_BIN", binary.display());
     isolated(binary, home)
 }
 
 /// Cargo puts tests and examples one folder below the binaries.
 fn built_binary() -> PathBuf {
     let this = env::current_exe().expect("the path of this program");
-    this.ancestors()
-        .nth(2)
-        .expect("a target folder")
-        .join("berth")
+    this.ancestors().nth(2).expect("a target folder").join("berth")
 }
 
 /// Runs `berth validate`.
@@ -56,12 +49,7 @@ impl Cluster {
     pub fn berth(&self) -> Launch<'_> {
         let mut command = command(self.dir());
         command.args(["run", "--listen", "127.0.0.1:0"]);
-        Launch {
-            cluster: self,
-            command,
-            kubeconfig: self.kubeconfig(),
-            elect: false,
-        }
+        Launch { cluster: self, command, kubeconfig: self.kubeconfig(), elect: false }
     }
 }
 
@@ -122,9 +110,7 @@ impl Berth {
     #[track_caller]
     fn address(&self) -> String {
         let line = self.await_log("listening");
-        let (_, port) = line
-            .split_once("127.0.0.1:")
-            .expect("the address in the log");
+        let (_, port) = line.split_once("127.0.0.1:").expect("the address in the log");
         let digits: String = port.chars().take_while(char::is_ascii_digit).collect();
         format!("127.0.0.1:{digits}")
     }

@@ -38,11 +38,7 @@ impl Cluster {
             .expect("starting hack/cluster");
         let mut lines = BufReader::new(script.stdout.take().expect("a pipe")).lines();
         let ready = lines.any(|line| line.is_ok_and(|line| line == "ready"));
-        assert!(
-            ready,
-            "the control plane did not start: {:?}",
-            script.wait()
-        );
+        assert!(ready, "the control plane did not start: {:?}", script.wait());
         let api = Api::connect(&dir.path().join("kubeconfig"));
         Self { api, script, dir }
     }
@@ -55,23 +51,12 @@ impl Cluster {
     /// A kubeconfig like the one that a pod of this service account would have.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
         let request = json!({"spec": {"expirationSeconds": 3600}});
-        let reply = self.post(
-            object("v1", "ServiceAccount", namespace, account),
-            "token",
-            &request,
-        );
-        let admin =
-            kube::config::Kubeconfig::read_from(self.kubeconfig()).expect("reading the kubeconfig");
+        let reply = self.post(object("v1", "ServiceAccount", namespace, account), "token", &request);
+        let admin = kube::config::Kubeconfig::read_from(self.kubeconfig()).expect("reading the kubeconfig");
         let user = json!({"token": text(&reply["status"]["token"])});
         let mut kubeconfig = kubeconfig(&json!(admin.clusters[0].cluster), &user);
-        merge(
-            &mut kubeconfig["contexts"][0],
-            json!({"context": {"namespace": namespace}}),
-        );
-        self.write(
-            &format!("kubeconfig-{namespace}-{account}"),
-            kubeconfig.to_string(),
-        )
+        merge(&mut kubeconfig["contexts"][0], json!({"context": {"namespace": namespace}}));
+        self.write(&format!("kubeconfig-{namespace}-{account}"), kubeconfig.to_string())
     }
 
     /// A scratch folder that goes with the cluster.

@@ -36,9 +36,7 @@ fn overcommits(nodes: &[Value], pods: &[Value]) -> Vec<String> {
         for (resource, &used) in used.get(name).into_iter().flatten() {
             let there = allocatable.get(resource).copied().unwrap_or_default();
             if used > there {
-                found.push(format!(
-                    "{name}: {used}m of {resource} requested, {there}m allocatable"
-                ));
+                found.push(format!("{name}: {used}m of {resource} requested, {there}m allocatable"));
             }
         }
     }
@@ -49,10 +47,7 @@ fn requests(spec: &Value) -> Amounts<'_> {
     let (mut running, mut peak) = (Amounts::new(), Amounts::new());
     for container in items(&spec["initContainers"]) {
         let mut meanwhile = running.clone();
-        add(
-            &mut meanwhile,
-            &amounts(&container["resources"]["requests"]),
-        );
+        add(&mut meanwhile, &amounts(&container["resources"]["requests"]));
         raise(&mut peak, &meanwhile);
         if container["restartPolicy"] == "Always" {
             running = meanwhile;
@@ -83,19 +78,13 @@ fn raise<'a>(peak: &mut Amounts<'a>, to: &Amounts<'a>) {
 
 fn amounts(list: &Value) -> Amounts<'_> {
     let entries = list.as_object().into_iter().flatten();
-    entries
-        .map(|(resource, quantity)| (resource.as_str(), thousandths(text(quantity))))
-        .collect()
+    entries.map(|(resource, quantity)| (resource.as_str(), thousandths(text(quantity)))).collect()
 }
 
 /// Reads the canonical form in which the API server gives quantities back: a whole number and a suffix.
 fn thousandths(quantity: &str) -> i128 {
     let suffix = quantity.trim_start_matches(|c: char| c.is_ascii_digit());
-    let power = |suffixes: [&str; 6]| {
-        (1..)
-            .zip(suffixes)
-            .find_map(|(power, known)| (known == suffix).then_some(power))
-    };
+    let power = |suffixes: [&str; 6]| (1..).zip(suffixes).find_map(|(power, known)| (known == suffix).then_some(power));
     let unit = if suffix == "m" {
         1
     } else if let Some(power) = power(["", "k", "M", "G", "T", "P"]) {
@@ -118,20 +107,13 @@ mod tests {
 
     fn check(pods: &[Pod]) -> Vec<String> {
         let pods: Vec<Value> = pods.iter().map(|pod| pod.clone().on("a").into()).collect();
-        overcommits(
-            &[node("a").cpu(4).memory("1Gi").resource("pods", 2).into()],
-            &pods,
-        )
+        overcommits(&[node("a").cpu(4).memory("1Gi").resource("pods", 2).into()], &pods)
     }
 
     #[test]
     fn an_exactly_full_node_is_fine() {
         let finished = pod("r").cpu(1).with(json!({"status": {"phase": "Failed"}}));
-        let pods = [
-            pod("p").cpu(3).memory("1024Mi"),
-            pod("q").cpu("1000m"),
-            finished,
-        ];
+        let pods = [pod("p").cpu(3).memory("1024Mi"), pod("q").cpu("1000m"), finished];
         assert_eq!(check(&pods), [""; 0]);
     }
 
@@ -145,23 +127,15 @@ mod tests {
             pod("p").cpu(4).sidecar("1m"),
             pod("p").cpu(1).spec(json!({"initContainers": init})),
             pod("p").cpu(4).spec(json!({"overhead": {"cpu": "1m"}})),
-            pod("p")
-                .cpu(1)
-                .spec(json!({"resources": {"requests": {"cpu": "4001m"}}})),
+            pod("p").cpu(1).spec(json!({"resources": {"requests": {"cpu": "4001m"}}})),
         ] {
-            assert_eq!(
-                check(&[pod]),
-                ["a: 4001m of cpu requested, 4000m allocatable"]
-            );
+            assert_eq!(check(&[pod]), ["a: 4001m of cpu requested, 4000m allocatable"]);
         }
     }
 
     #[test]
     fn memory_and_pod_slots_count() {
         let found = check(&[pod("p").memory("1074M"), pod("q"), pod("r")]);
-        assert!(
-            found[0].contains("memory") && found[1].contains("pods"),
-            "{found:?}"
-        );
+        assert!(found[0].contains("memory") && found[1].contains("pods"), "{found:?}");
     }
 }

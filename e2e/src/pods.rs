@@ -23,10 +23,7 @@ pub struct Waiting {
 
 impl Outcome {
     pub fn of(pod: &Value) -> Self {
-        match (
-            pod["spec"]["nodeName"].as_str(),
-            condition(pod, "PodScheduled"),
-        ) {
+        match (pod["spec"]["nodeName"].as_str(), condition(pod, "PodScheduled")) {
             (Some(node), _) => Self::Bound(node.into()),
             (None, Some(condition)) if condition["status"] == "False" => Self::Waiting(Waiting {
                 reason: text(&condition["reason"]).into(),
@@ -47,25 +44,21 @@ impl Api {
     /// The node that the pod gets bound to.
     #[track_caller]
     pub fn await_bound(&self, name: &str) -> String {
-        eventually(&format!("{name} to be bound"), || {
-            match self.outcome(name) {
-                Outcome::Bound(node) => Ok(node),
-                other => Err(other),
-            }
+        eventually(&format!("{name} to be bound"), || match self.outcome(name) {
+            Outcome::Bound(node) => Ok(node),
+            other => Err(other),
         })
     }
 
     /// Waits for the pod to be turned down with `why` in the message. Fails at once if it gets bound.
     #[track_caller]
     pub fn await_waiting(&self, name: &str, why: &str) -> Waiting {
-        eventually(&format!("{name} to wait with {why:?}"), || {
-            match self.outcome(name) {
-                Outcome::Waiting(waiting) if waiting.message.contains(why) => Ok(waiting),
-                Outcome::Bound(node) => {
-                    panic!("{name} should wait with {why:?}, but was bound to {node}")
-                }
-                other => Err(other),
+        eventually(&format!("{name} to wait with {why:?}"), || match self.outcome(name) {
+            Outcome::Waiting(waiting) if waiting.message.contains(why) => Ok(waiting),
+            Outcome::Bound(node) => {
+                panic!("{name} should wait with {why:?}, but was bound to {node}")
             }
+            other => Err(other),
         })
     }
 
@@ -109,11 +102,7 @@ impl Api {
         eventually(&format!("{count} pods to be bound"), || {
             let counts = self.pods_per_node();
             let bound: usize = counts.values().sum();
-            if bound == count {
-                Ok(counts)
-            } else {
-                Err(bound)
-            }
+            if bound == count { Ok(counts) } else { Err(bound) }
         })
     }
 }

@@ -23,9 +23,7 @@ pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
 
 pub(crate) fn assets() -> PathBuf {
     let folder = env::var_os("KUBEBUILDER_ASSETS");
-    folder
-        .expect("set KUBEBUILDER_ASSETS to the folder that `hack/tools test` prints")
-        .into()
+    folder.expect("set KUBEBUILDER_ASSETS to the folder that `hack/tools test` prints").into()
 }
 
 /// Prints the end of a log, to go with a failure.
@@ -98,12 +96,7 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn();
-        Self {
-            name: name.into(),
-            child,
-            watchdog: Some(watchdog.expect("starting sh")),
-            log,
-        }
+        Self { name: name.into(), child, watchdog: Some(watchdog.expect("starting sh")), log }
     }
 
     /// Everything written to standard error so far.
@@ -147,18 +140,13 @@ impl Process {
 
     #[track_caller]
     pub fn await_exit(&mut self) -> ExitStatus {
-        eventually(&format!("{} to exit", self.name), || {
-            (!self.is_running()).then_some(()).ok_or("it running")
-        });
+        eventually(&format!("{} to exit", self.name), || (!self.is_running()).then_some(()).ok_or("it running"));
         self.stop_watchdog();
         self.child.wait().expect("reaping a child")
     }
 
     pub fn usage(&self) -> Usage {
-        let ticks = self.stat()[11..=12]
-            .iter()
-            .flat_map(|field| field.parse::<u32>())
-            .sum::<u32>();
+        let ticks = self.stat()[11..=12].iter().flat_map(|field| field.parse::<u32>()).sum::<u32>();
         let status = self.read_proc("status");
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
         let kib = peak.and_then(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().ok());

@@ -12,10 +12,7 @@ const QUIET: [&str; 2] = ["--secure-port=0", "--leader-elect=false"];
 pub fn scheduler(cluster: &Cluster, kubeconfig: &Path, config: &Value, flags: &[&str]) -> Process {
     // With a config file, kube-scheduler ignores its --kubeconfig flag.
     let mut config = config.clone();
-    merge(
-        &mut config,
-        json!({"clientConnection": {"kubeconfig": kubeconfig}}),
-    );
+    merge(&mut config, json!({"clientConnection": {"kubeconfig": kubeconfig}}));
     let file = cluster.write("kube-scheduler.json", config.to_string());
     let mut command = cluster.tool("kube-scheduler");
     command.args(QUIET).args(flags).arg("--config").arg(file);

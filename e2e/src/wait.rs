@@ -17,10 +17,7 @@ pub fn eventually<T, E: Debug>(what: &str, mut check: impl FnMut() -> Result<T, 
     loop {
         match check() {
             Ok(found) => return found,
-            Err(seen) => assert!(
-                start.elapsed() < PATIENCE,
-                "gave up waiting for {what}; last saw {seen:?}"
-            ),
+            Err(seen) => assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {seen:?}"),
         }
         sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(50)));
     }

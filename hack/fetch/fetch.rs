@@ -27,13 +27,9 @@ fn main() -> Result<()> {
         let (file, pinned) = pin.split_once('=').context(USAGE)?;
         let url = packages.join(file)?;
         eprintln!("Downloading {file}");
-        let archive =
-            download(&agent, url.as_str()).with_context(|| format!("cannot download {url}"))?;
+        let archive = download(&agent, url.as_str()).with_context(|| format!("cannot download {url}"))?;
         let digest = hex::encode(Sha256::digest(&archive));
-        ensure!(
-            digest == pinned,
-            "{url} has SHA-256 {digest}, but {pinned} is pinned"
-        );
+        ensure!(digest == pinned, "{url} has SHA-256 {digest}, but {pinned} is pinned");
         unpack(file, &archive, &folder).with_context(|| format!("cannot unpack {file}"))?;
     }
     Ok(())
@@ -42,11 +38,7 @@ fn main() -> Result<()> {
 /// Trusts the system's certificates, so that it works behind a proxy that the system trusts.
 fn agent() -> Agent {
     Agent::config_builder()
-        .tls_config(
-            TlsConfig::builder()
-                .root_certs(RootCerts::PlatformVerifier)
-                .build(),
-        )
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
         .timeout_connect(Some(Duration::from_secs(30)))
         .timeout_recv_response(Some(Duration::from_mins(2)))
         .timeout_recv_body(Some(Duration::from_mins(20)))
@@ -55,14 +47,7 @@ fn agent() -> Agent {
 }
 
 fn download(agent: &Agent, url: &str) -> Result<Vec<u8>, ureq::Error> {
-    let get = || {
-        agent
-            .get(url)
-            .call()?
-            .body_mut()
-            .with_config()
-            .read_to_vec()
-    };
+    let get = || agent.get(url).call()?.body_mut().with_config().read_to_vec();
     for _ in 1..ATTEMPTS {
         match get() {
             Ok(body) => return Ok(body),
@@ -78,9 +63,7 @@ fn unpack(file: &str, archive: &[u8], folder: &Path) -> Result<()> {
     let untar = |tarball: &mut dyn Read| tar::Archive::new(tarball).unpack(folder);
     if let Some(name) = file.strip_suffix(".conda") {
         let mut zip = zip::ZipArchive::new(Cursor::new(archive))?;
-        untar(&mut zstd::Decoder::new(
-            zip.by_name(&format!("pkg-{name}.tar.zst"))?,
-        )?)?;
+        untar(&mut zstd::Decoder::new(zip.by_name(&format!("pkg-{name}.tar.zst"))?)?)?;
     } else if file.ends_with(".tar.bz2") {
         untar(&mut bzip2::read::MultiBzDecoder::new(archive))?;
     } else {

@@ -92,10 +92,7 @@ fn compare(trace: &Trace, schedulers: &[Scheduler]) -> Result<()> {
         }
         faults += report.faults.len();
     }
-    ensure!(
-        faults == 0,
-        "{faults} overcommits or pods pending with no reason"
-    );
+    ensure!(faults == 0, "{faults} overcommits or pods pending with no reason");
     println!("\nNo node is overcommitted, and every pending pod says why.");
     Ok(())
 }

@@ -58,36 +58,23 @@ pub struct Report {
 }
 
 impl Report {
-    pub const HEADING: &str =
-        "scheduler       placed  pending  nodes used  pods/s  CPU ms/pod  peak RSS MiB  events";
+    pub const HEADING: &str = "scheduler       placed  pending  nodes used  pods/s  CPU ms/pod  peak RSS MiB  events";
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            placed,
-            pending,
-            nodes_used,
-            events,
-            ..
-        } = self;
+        let Self { placed, pending, nodes_used, events, .. } = self;
         let name = self.scheduler.name();
         let rate = *placed as f64 / self.elapsed.as_secs_f64().max(f64::EPSILON);
         let cpu = self.usage.cpu.as_secs_f64() * 1000.0 / (placed + pending) as f64;
         let rss = self.usage.peak_rss_bytes as f64 / f64::from(1 << 20);
-        write!(
-            f,
-            "{name:14} {placed:7} {pending:8} {nodes_used:11} {rate:7.0} {cpu:11.2} {rss:13.1} {events:7}"
-        )
+        write!(f, "{name:14} {placed:7} {pending:8} {nodes_used:11} {rate:7.0} {cpu:11.2} {rss:13.1} {events:7}")
     }
 }
 
 pub fn load(cluster: &Cluster, trace: &Trace, scheduler_name: &str) {
     let nodes = trace.nodes.iter().map(|node| node.object().into());
-    let pods = trace
-        .pods
-        .iter()
-        .map(|pod| pod.object().scheduler(scheduler_name).into());
+    let pods = trace.pods.iter().map(|pod| pod.object().scheduler(scheduler_name).into());
     let objects: Vec<Value> = nodes.chain(pods).collect();
     thread::scope(|scope| {
         for first in 0..LOADERS {
@@ -160,9 +147,7 @@ fn usage_once_idle(process: &Process) -> Usage {
         let before = process.usage();
         thread::sleep(Duration::from_secs(1));
         let now = process.usage();
-        if now.cpu.saturating_sub(before.cpu) <= Duration::from_millis(10)
-            || Instant::now() > deadline
-        {
+        if now.cpu.saturating_sub(before.cpu) <= Duration::from_millis(10) || Instant::now() > deadline {
             return now;
         }
     }

@@ -45,10 +45,7 @@ impl Node {
     }
 
     pub fn taint(mut self, key: &str, effect: &str) -> Self {
-        push(
-            &mut self.0["spec"]["taints"],
-            json!({"key": key, "effect": effect}),
-        );
+        push(&mut self.0["spec"]["taints"], json!({"key": key, "effect": effect}));
         self
     }
 

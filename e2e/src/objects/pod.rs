@@ -95,20 +95,17 @@ impl Pod {
     }
 
     fn required(self, kind: &str, term: &Value) -> Self {
-        self.spec(
-            json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
-        )
+        self.spec(json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
     }
 
     /// Labelled with `app`, and spread strictly with the other such pods over the values of the node label `key`.
     pub fn spread(self, app: &str, key: &str) -> Self {
-        self.label("app", app)
-            .spec(json!({"topologySpreadConstraints": [{
-                "maxSkew": 1,
-                "topologyKey": key,
-                "whenUnsatisfiable": "DoNotSchedule",
-                "labelSelector": {"matchLabels": {"app": app}},
-            }]}))
+        self.label("app", app).spec(json!({"topologySpreadConstraints": [{
+            "maxSkew": 1,
+            "topologyKey": key,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": app}},
+        }]}))
     }
 
     /// A ReplicaSet or Deployment of this pod, under its name.

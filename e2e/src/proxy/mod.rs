@@ -62,10 +62,7 @@ impl Call {
 
     /// Whether this is about the pod of that name, or one of its subresources.
     pub fn is_for(&self, pod: &str) -> bool {
-        let mut segments = self
-            .path
-            .split('/')
-            .skip_while(|segment| *segment != "pods");
+        let mut segments = self.path.split('/').skip_while(|segment| *segment != "pods");
         segments.nth(1) == Some(pod)
     }
 
@@ -150,14 +147,8 @@ impl Shared {
     /// Records a call. Gives its index and the oldest rule that applies to it.
     fn admit(&self, call: Call) -> (usize, Option<Arc<RuleState>>) {
         let mut ledger = self.ledger();
-        ledger
-            .rules
-            .retain(|rule| !*rule.lifted.borrow() && rule.hits.load(Ordering::SeqCst) < rule.limit);
-        let rule = ledger
-            .rules
-            .iter()
-            .find(|rule| (rule.matches)(&call))
-            .cloned();
+        ledger.rules.retain(|rule| !*rule.lifted.borrow() && rule.hits.load(Ordering::SeqCst) < rule.limit);
+        let rule = ledger.rules.iter().find(|rule| (rule.matches)(&call)).cloned();
         if let Some(rule) = &rule {
             rule.hits.fetch_add(1, Ordering::SeqCst);
         }
@@ -188,10 +179,7 @@ impl Proxy {
         });
         Self {
             server: RUNTIME.spawn(server::serve(listener, shared.clone())),
-            kubeconfig: cluster.write(
-                &format!("kubeconfig-{}", address.port()),
-                config.to_string(),
-            ),
+            kubeconfig: cluster.write(&format!("kubeconfig-{}", address.port()), config.to_string()),
             shared,
             url,
         }
@@ -206,36 +194,18 @@ impl Proxy {
     }
 
     /// Applies `fault` to the next call that matches.
-    pub fn once(
-        &self,
-        matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
-        fault: Fault,
-    ) -> Rule {
+    pub fn once(&self, matches: impl Fn(&Call) -> bool + Send + Sync + 'static, fault: Fault) -> Rule {
         self.add_rule(Box::new(matches), fault, 1)
     }
 
     /// Applies `fault` to every call that matches.
-    pub fn always(
-        &self,
-        matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
-        fault: Fault,
-    ) -> Rule {
+    pub fn always(&self, matches: impl Fn(&Call) -> bool + Send + Sync + 'static, fault: Fault) -> Rule {
         self.add_rule(Box::new(matches), fault, usize::MAX)
     }
 
-    fn add_rule(
-        &self,
-        matches: Box<dyn Fn(&Call) -> bool + Send + Sync>,
-        fault: Fault,
-        limit: usize,
-    ) -> Rule {
-        let rule = Arc::new(RuleState {
-            matches,
-            fault,
-            limit,
-            hits: AtomicUsize::new(0),
-            lifted: watch::Sender::new(false),
-        });
+    fn add_rule(&self, matches: Box<dyn Fn(&Call) -> bool + Send + Sync>, fault: Fault, limit: usize) -> Rule {
+        let rule =
+            Arc::new(RuleState { matches, fault, limit, hits: AtomicUsize::new(0), lifted: watch::Sender::new(false) });
         self.shared.ledger().rules.push(rule.clone());
         Rule(rule)
     }
@@ -243,26 +213,17 @@ impl Proxy {
     /// The calls so far that match, oldest first.
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
         let ledger = self.shared.ledger();
-        ledger
-            .calls
-            .iter()
-            .filter(|call| matches(call))
-            .cloned()
-            .collect()
+        ledger.calls.iter().filter(|call| matches(call)).cloned().collect()
     }
 
     /// Keeps every watch open, but holds back its events.
     pub fn stall_watches(&self) {
-        self.shared
-            .watches
-            .send_modify(|watches| watches.stalled = true);
+        self.shared.watches.send_modify(|watches| watches.stalled = true);
     }
 
     /// Delivers what was held back.
     pub fn resume_watches(&self) {
-        self.shared
-            .watches
-            .send_modify(|watches| watches.stalled = false);
+        self.shared.watches.send_modify(|watches| watches.stalled = false);
     }
 
     /// Breaks every open watch, losing what was held back. New ones flow.

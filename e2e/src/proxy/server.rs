@@ -56,11 +56,7 @@ async fn handle(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Respo
         let reply = shared.upstream.send(request).await?;
         shared.ledger().calls[index].status = Some(reply.status().as_u16());
         let reply = reply.map(|body| body.map_err(anyhow::Error::from).boxed_unsync());
-        Ok(if is_watch {
-            reply.map(|body| interruptible(body, &shared, cuts))
-        } else {
-            reply
-        })
+        Ok(if is_watch { reply.map(|body| interruptible(body, &shared, cuts)) } else { reply })
     };
     match rule {
         Some(rule) => disturb(&rule, forward).await,
@@ -68,10 +64,7 @@ async fn handle(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Respo
     }
 }
 
-async fn disturb(
-    rule: &RuleState,
-    forward: impl Future<Output = Result<Response<Body>>>,
-) -> Result<Response<Body>> {
+async fn disturb(rule: &RuleState, forward: impl Future<Output = Result<Response<Body>>>) -> Result<Response<Body>> {
     let mut lifted = rule.lifted.subscribe();
     match rule.fault {
         Fault::Refuse(code) => reply(code, &status(code)),
@@ -107,9 +100,7 @@ fn interruptible(body: Body, shared: &Shared, cuts: usize) -> Body {
             frame = body.frame() => frame.transpose()?,
             _ = watches.wait_for(|now| now.cuts != cuts) => None,
         };
-        let now = *watches
-            .wait_for(|now| now.cuts != cuts || !now.stalled)
-            .await?;
+        let now = *watches.wait_for(|now| now.cuts != cuts || !now.stalled).await?;
         if now.cuts != cuts {
             bail!("watch cut");
         }
@@ -141,8 +132,6 @@ fn status(code: u16) -> Value {
 
 fn reply(code: u16, body: &Value) -> Result<Response<Body>> {
     let body = Full::from(format!("{body}\n")).map_err(|never| match never {});
-    let head = Response::builder()
-        .status(code)
-        .header(CONTENT_TYPE, "application/json");
+    let head = Response::builder().status(code).header(CONTENT_TYPE, "application/json");
     Ok(head.body(body.boxed_unsync())?)
 }

@@ -70,16 +70,8 @@ fn an_unknown_bind_keeps_the_slot(fault: Fault) {
     });
     rule.lift();
     allow_time_to_err();
-    let (holder, other) = if binds[0].is_for("p") {
-        ("p", "q")
-    } else {
-        ("q", "p")
-    };
-    assert_eq!(
-        proxy.calls(bind_of(other)).len(),
-        0,
-        "the slot was given twice"
-    );
+    let (holder, other) = if binds[0].is_for("p") { ("p", "q") } else { ("q", "p") };
+    assert_eq!(proxy.calls(bind_of(other)).len(), 0, "the slot was given twice");
     assert!(berth.metric(r#"berth_binds_total{outcome="unknown"}"#) >= 1);
 
     proxy.resume_watches();
@@ -120,17 +112,10 @@ fn an_unknown_bind_stays_with_its_node_until_the_pod_goes() {
     failure.await_hits(1);
 
     cluster.create(node("roomier").cpu(64));
-    let only_a = pod("second")
-        .cpu(1)
-        .node_selector("kubernetes.io/hostname", "a");
+    let only_a = pod("second").cpu(1).node_selector("kubernetes.io/hostname", "a");
     cluster.park(only_a, FULL);
     failure.await_hits(proxy.calls(Call::is_bind).len() + 1);
-    assert!(
-        proxy
-            .calls(Call::is_bind)
-            .iter()
-            .all(|bind| bind.is_for("first") && bind.target() == "a")
-    );
+    assert!(proxy.calls(Call::is_bind).iter().all(|bind| bind.is_for("first") && bind.target() == "a"));
 
     cluster.delete(pod("first"));
     cluster.await_bound("second");
@@ -163,9 +148,7 @@ fn a_late_bind_does_not_land_on_a_new_pod_of_the_same_name() {
     cluster.delete(pod("web"));
     cluster.park(pod("web").cpu(2), FULL);
     delay.lift();
-    let status = eventually("the reply", || {
-        proxy.calls(Call::is_bind)[0].status.ok_or("none")
-    });
+    let status = eventually("the reply", || proxy.calls(Call::is_bind)[0].status.ok_or("none"));
 
     assert_eq!(status, 409);
     cluster.place(pod("other").cpu(1));
@@ -200,10 +183,7 @@ fn a_throttled_bind_waits_as_long_as_it_is_told() {
     let binds = proxy.calls(Call::is_bind);
     assert_eq!(binds.len(), 2);
     let pause = binds[1].at - binds[0].at;
-    assert!(
-        pause >= Duration::from_secs(4),
-        "sent again after {pause:?}"
-    );
+    assert!(pause >= Duration::from_secs(4), "sent again after {pause:?}");
 }
 
 #[test]
@@ -217,19 +197,12 @@ fn binds_keep_to_the_configured_rate() {
     config["clientConnection"] = json!({"qps": qps, "burst": burst});
 
     let start = Instant::now();
-    let _berth = cluster
-        .berth()
-        .kubeconfig(proxy.kubeconfig())
-        .config(&config)
-        .start();
+    let _berth = cluster.berth().kubeconfig(proxy.kubeconfig()).config(&config).start();
     cluster.await_bound_count(pods);
 
     for (count, bind) in (1..).zip(proxy.calls(Call::is_bind)) {
         let elapsed = (bind.at - start).as_secs_f64();
         let allowed = f64::from(burst) + f64::from(qps) * elapsed;
-        assert!(
-            f64::from(count) <= allowed,
-            "{count} binds in {elapsed:.2} s"
-        );
+        assert!(f64::from(count) <= allowed, "{count} binds in {elapsed:.2} s");
     }
 }

@@ -29,12 +29,7 @@ impl Replica {
             cluster.write("config.json", config.to_string());
         }
         let proxy = Proxy::start(cluster);
-        let berth = cluster
-            .berth()
-            .kubeconfig(proxy.kubeconfig())
-            .config_file(&file)
-            .electing()
-            .start();
+        let berth = cluster.berth().kubeconfig(proxy.kubeconfig()).config_file(&file).electing().start();
         Self { berth, proxy }
     }
 
@@ -136,10 +131,7 @@ fn the_standby_takes_over_from_a_killed_leader() {
     let start = std::time::Instant::now();
     leader.berth.await_exit();
     cluster.place(pod("after").cpu(1));
-    eprintln!(
-        "failing over, with a lease of {SHORT} s: {:.1?}",
-        start.elapsed()
-    );
+    eprintln!("failing over, with a lease of {SHORT} s: {:.1?}", start.elapsed());
 
     cluster.park(pod("one-too-many").cpu(1), "Insufficient cpu");
     assert_eq!(standby.binds(), 1);
@@ -150,9 +142,7 @@ fn a_leader_that_cannot_renew_has_stopped_by_the_time_the_standby_leads() {
     let cluster = Cluster::start();
     let (leader, standby) = pair(&cluster, SHORT);
 
-    leader
-        .proxy
-        .always(|call| call.path.contains("/leases"), Fault::HoldRequest);
+    leader.proxy.always(|call| call.path.contains("/leases"), Fault::HoldRequest);
     standby.berth.await_metric("berth_leader", 1);
     // Were the old leader still at work, the standby's slowness would let it win this pod.
     standby.proxy.stall_watches();
@@ -170,21 +160,12 @@ fn the_lease_is_in_berths_own_namespace_unless_configured() {
     cluster.create(namespace("home", &json!({})));
     let is_held = |lease: &Value| !holder(lease).is_empty();
 
-    let _in_a_pod = cluster
-        .berth()
-        .env("POD_NAMESPACE", "home")
-        .electing()
-        .start();
+    let _in_a_pod = cluster.berth().env("POD_NAMESPACE", "home").electing().start();
     cluster.await_object(lease("home", "berth"), is_held);
 
     let mut config = with_profiles(&[spreading("other")]);
     config["leaderElection"] = json!({"resourceNamespace": "kube-public", "resourceName": "mine"});
-    let _configured = cluster
-        .berth()
-        .env("POD_NAMESPACE", "home")
-        .config(&config)
-        .electing()
-        .start();
+    let _configured = cluster.berth().env("POD_NAMESPACE", "home").config(&config).electing().start();
     cluster.await_object(lease("kube-public", "mine"), is_held);
 
     let _unelected = cluster.berth().start();

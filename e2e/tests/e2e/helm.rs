@@ -1,9 +1,7 @@
 //! The chart, installed for real. There is no kubelet, so the test starts berth as the Deployment's pod would.
 
 use berth_e2e::config::{PACK, SPREAD, packing, spreading};
-use berth_e2e::{
-    Api, Berth, Cluster, Output, Signal, eventually, items, namespace, node, object, pod,
-};
+use berth_e2e::{Api, Berth, Cluster, Output, Signal, eventually, items, namespace, node, object, pod};
 use berth_e2e::{repository, text, upstream, validate};
 use http::Method;
 use serde_json::{Value, json};
@@ -13,19 +11,14 @@ const HOME: &str = "berth-system";
 fn helm(cluster: &Cluster, verb: &str, values: &Value) {
     let mut helm = cluster.tool("helm");
     helm.arg("--kubeconfig").arg(cluster.kubeconfig());
-    helm.args(["--namespace", HOME, verb, "berth"])
-        .arg(repository().join("charts/berth"));
-    helm.arg("--values")
-        .arg(cluster.write("values.json", values.to_string()));
+    helm.args(["--namespace", HOME, verb, "berth"]).arg(repository().join("charts/berth"));
+    helm.arg("--values").arg(cluster.write("values.json", values.to_string()));
     Output::of(&mut helm).success();
 }
 
 fn installed() -> Cluster {
     let cluster = Cluster::start();
-    cluster.create(namespace(
-        HOME,
-        &json!({"pod-security.kubernetes.io/enforce": "restricted"}),
-    ));
+    cluster.create(namespace(HOME, &json!({"pod-security.kubernetes.io/enforce": "restricted"})));
     helm(&cluster, "install", &json!({}));
     cluster
 }
@@ -33,17 +26,8 @@ fn installed() -> Cluster {
 /// One of the chart's own pods. That there is one proves that Pod Security admits the template.
 fn admitted_pod(cluster: &Cluster) -> Value {
     let pods = format!("/api/v1/namespaces/{HOME}/pods");
-    let careless = cluster.call(
-        &Method::POST,
-        &pods,
-        &pod("careless").namespace(HOME).into(),
-    );
-    assert!(
-        careless
-            .unwrap_err()
-            .message
-            .contains("violates PodSecurity")
-    );
+    let careless = cluster.call(&Method::POST, &pods, &pod("careless").namespace(HOME).into());
+    assert!(careless.unwrap_err().message.contains("violates PodSecurity"));
 
     let _controllers = upstream::controllers(cluster, "deployment,replicaset");
     eventually("two replicas", || match cluster.list(&pods).as_slice() {
@@ -57,10 +41,7 @@ fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
     let container = &pod["spec"]["containers"][0];
     let mut args = items(&container["args"]).iter().map(text);
     assert_eq!(args.next(), Some("run"));
-    let mut launch = cluster
-        .berth()
-        .electing()
-        .args(args.filter(|arg| !arg.starts_with("--listen=")));
+    let mut launch = cluster.berth().electing().args(args.filter(|arg| !arg.starts_with("--listen=")));
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
             Some(path) => path.split('.').fold(pod, |object, field| &object[field]),
@@ -69,14 +50,9 @@ fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
         launch = launch.env(text(&variable["name"]), text(value));
     }
     let account = text(&pod["spec"]["serviceAccountName"]);
-    let berth = launch
-        .kubeconfig(cluster.kubeconfig_of(HOME, account))
-        .start();
+    let berth = launch.kubeconfig(cluster.kubeconfig_of(HOME, account)).start();
     for probe in ["livenessProbe", "readinessProbe"] {
-        assert_eq!(
-            berth.http(text(&container[probe]["httpGet"]["path"])).0,
-            200
-        );
+        assert_eq!(berth.http(text(&container[probe]["httpGet"]["path"])).0, 200);
     }
     berth
 }
@@ -96,21 +72,11 @@ fn berth_schedules_as_the_chart_runs_it_and_follows_an_upgrade() {
     cluster.park(pod("huge").cpu(100), "Insufficient cpu");
     cluster.await_event("huge", "FailedScheduling");
     let lease = object("coordination.k8s.io/v1", "Lease", HOME, "berth");
-    assert_ne!(
-        text(&cluster.get(lease.clone())["spec"]["holderIdentity"]),
-        ""
-    );
+    assert_ne!(text(&cluster.get(lease.clone())["spec"]["holderIdentity"]), "");
 
     cluster.delete(pod("spread"));
-    helm(
-        &cluster,
-        "upgrade",
-        &json!({"profiles": [packing(SPREAD), spreading("added")]}),
-    );
-    assert_eq!(
-        cluster.await_event("berth", "ConfigReloaded")["regarding"]["kind"],
-        "ConfigMap"
-    );
+    helm(&cluster, "upgrade", &json!({"profiles": [packing(SPREAD), spreading("added")]}));
+    assert_eq!(cluster.await_event("berth", "ConfigReloaded")["regarding"]["kind"], "ConfigMap");
     assert_eq!(cluster.place(small("now-packed", SPREAD)), "busy");
     assert_eq!(cluster.place(small("newly-served", "added")), "idle");
 
@@ -124,9 +90,7 @@ fn berth_schedules_as_the_chart_runs_it_and_follows_an_upgrade() {
 fn the_charts_default_profiles_are_the_built_in_ones() {
     let cluster = installed();
     let map = cluster.get(object("v1", "ConfigMap", HOME, "berth"));
-    let chart = validate(Some(
-        &cluster.write("config.yaml", text(&map["data"]["config.yaml"])),
-    ));
+    let chart = validate(Some(&cluster.write("config.yaml", text(&map["data"]["config.yaml"]))));
     assert_eq!(chart.stderr, "");
     assert_eq!(chart.success(), validate(None).success());
 }
@@ -137,11 +101,7 @@ fn the_service_account_can_do_no_more_than_schedule() {
     let account = Api::connect(&cluster.kubeconfig_of(HOME, "berth"));
     // A request is written as `VERB RESOURCE[/SUBRESOURCE][.GROUP] [NAMESPACE[/NAME]]`.
     let may = |request: &str| {
-        let split = |text: &'_ str, at| {
-            text.split_once(at)
-                .map_or([text, ""], <[_; 2]>::from)
-                .map(str::to_owned)
-        };
+        let split = |text: &'_ str, at| text.split_once(at).map_or([text, ""], <[_; 2]>::from).map(str::to_owned);
         let [verb, rest] = split(request, ' ');
         let [kind, place] = split(&rest, ' ');
         let [kind, group] = split(&kind, '.');

@@ -5,29 +5,18 @@ use berth_e2e::{Cluster, Outcome, Pod, Process, merge, node, object, pod, upstre
 use serde_json::{Value, json};
 
 fn ranked(name: &str, rank: i32) -> Pod {
-    pod(name)
-        .cpu(1)
-        .spec(json!({"priorityClassName": format!("rank{rank}")}))
+    pod(name).cpu(1).spec(json!({"priorityClassName": format!("rank{rank}")}))
 }
 
 fn gates_hold_and_priority_decides(start: fn(&Cluster) -> Process) {
     let cluster = Cluster::start();
     cluster.create(node("a").cpu(3));
     for rank in [-5, 1, 2, 3, 4] {
-        let mut class = object(
-            "scheduling.k8s.io/v1",
-            "PriorityClass",
-            "",
-            &format!("rank{rank}"),
-        );
-        merge(
-            &mut class,
-            json!({"value": rank, "preemptionPolicy": "Never"}),
-        );
+        let mut class = object("scheduling.k8s.io/v1", "PriorityClass", "", &format!("rank{rank}"));
+        merge(&mut class, json!({"value": rank, "preemptionPolicy": "Never"}));
         cluster.create(class);
     }
-    let gates =
-        json!({"schedulingGates": [{"name": "example.com/one"}, {"name": "example.com/two"}]});
+    let gates = json!({"schedulingGates": [{"name": "example.com/one"}, {"name": "example.com/two"}]});
     cluster.create(ranked("gated", 4).spec(gates));
     // Neither the order of creation nor that of the names is the order of priority.
     cluster.create(pod("plain").cpu(1));
@@ -42,16 +31,11 @@ fn gates_hold_and_priority_decides(start: fn(&Cluster) -> Process) {
     cluster.await_waiting("plain", "Insufficient cpu");
     cluster.await_waiting("bottom", "Insufficient cpu");
 
-    cluster.patch(
-        pod("gated"),
-        &json!({"spec": {"schedulingGates": [{"name": "example.com/two"}]}}),
-    );
+    cluster.patch(pod("gated"), &json!({"spec": {"schedulingGates": [{"name": "example.com/two"}]}}));
     cluster.delete(pod("bottom"));
     cluster.delete(pod("first"));
     cluster.await_bound("plain");
-    assert!(
-        matches!(cluster.outcome("gated"), Outcome::Waiting(why) if why.reason == "SchedulingGated")
-    );
+    assert!(matches!(cluster.outcome("gated"), Outcome::Waiting(why) if why.reason == "SchedulingGated"));
     assert_eq!(cluster.events("gated"), Vec::<Value>::new());
 
     cluster.delete(pod("second"));
@@ -68,11 +52,6 @@ fn berth_holds_gated_pods_and_takes_the_rest_by_priority() {
 #[test]
 fn kube_scheduler_does_the_same() {
     gates_hold_and_priority_decides(|cluster| {
-        upstream::scheduler(
-            cluster,
-            &cluster.kubeconfig(),
-            &with_profiles(&[spreading(SPREAD)]),
-            &[],
-        )
+        upstream::scheduler(cluster, &cluster.kubeconfig(), &with_profiles(&[spreading(SPREAD)]), &[])
     });
 }

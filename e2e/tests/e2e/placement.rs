@@ -22,18 +22,11 @@ fn await_rollout(cluster: &Cluster, image: &str, replicas: usize) {
     eventually(&format!("the rollout of {image}"), || {
         let pods = cluster.pods();
         let placed: Vec<_> = pods.iter().filter(is_current).filter(is_bound).collect();
-        for &pod in placed
-            .iter()
-            .filter(|pod| pod["status"]["phase"] != "Running")
-        {
+        for &pod in placed.iter().filter(|pod| pod["status"]["phase"] != "Running") {
             cluster.patch_status(pod.clone(), &ready);
         }
         let counts = (placed.len(), pods.len());
-        if counts == (replicas, replicas) {
-            Ok(())
-        } else {
-            Err(counts)
-        }
+        if counts == (replicas, replicas) { Ok(()) } else { Err(counts) }
     });
 }
 
@@ -47,12 +40,8 @@ fn a_rolling_update_ends_evenly_spread() {
     let _controllers = upstream::controllers(&cluster, "deployment,replicaset");
     let _berth = cluster.berth().start();
 
-    let mut web = pod("web")
-        .cpu(1)
-        .spread("web", "kubernetes.io/hostname")
-        .replicated("Deployment", 5);
-    web["spec"]["template"]["spec"]["topologySpreadConstraints"][0]["matchLabelKeys"] =
-        json!(["pod-template-hash"]);
+    let mut web = pod("web").cpu(1).spread("web", "kubernetes.io/hostname").replicated("Deployment", 5);
+    web["spec"]["template"]["spec"]["topologySpreadConstraints"][0]["matchLabelKeys"] = json!(["pod-template-hash"]);
     cluster.create(web.clone());
     await_rollout(&cluster, "app", 5);
 
@@ -71,21 +60,12 @@ fn the_packing_profile_does_not_spread_a_replica_set() {
     let cluster = Cluster::start();
     for index in 0..300 {
         let zone = format!("z{}", index % 3);
-        cluster.create(
-            node(&format!("n{index}"))
-                .cpu(8)
-                .label("topology.kubernetes.io/zone", &zone),
-        );
+        cluster.create(node(&format!("n{index}")).cpu(8).label("topology.kubernetes.io/zone", &zone));
     }
     let _controllers = upstream::controllers(&cluster, "replicaset");
     let _berth = cluster.berth().start();
 
-    cluster.create(
-        pod("web")
-            .scheduler(PACK)
-            .cpu(1)
-            .replicated("ReplicaSet", 80),
-    );
+    cluster.create(pod("web").scheduler(PACK).cpu(1).replicated("ReplicaSet", 80));
     assert_eq!(cluster.await_bound_count(80).len(), 10);
     cluster.assert_no_overcommit();
 }
@@ -100,10 +80,7 @@ fn packing_keeps_cpu_pods_off_a_node_whose_gpus_need_the_cpu() {
     let _berth = cluster.berth().start();
 
     for name in ["web1", "web2", "web3", "web4"] {
-        assert_eq!(
-            cluster.place(pod(name).scheduler(PACK).cpu(2).memory("4Gi")),
-            "cpu"
-        );
+        assert_eq!(cluster.place(pod(name).scheduler(PACK).cpu(2).memory("4Gi")), "cpu");
     }
     assert_eq!(cluster.place(trainer("late")), "gpu");
 }

@@ -63,13 +63,8 @@ impl Editor<'_> {
     fn await_event(&self, kind: &str, reason: &str, note: &str) {
         let event = eventually(&format!("event {reason} with {note:?}"), || {
             let events = self.cluster.events(self.regarding.1);
-            let wanted =
-                |event: &&Value| event["reason"] == reason && text(&event["note"]).contains(note);
-            events
-                .iter()
-                .find(wanted)
-                .cloned()
-                .ok_or_else(|| json!(events).to_string())
+            let wanted = |event: &&Value| event["reason"] == reason && text(&event["note"]).contains(note);
+            events.iter().find(wanted).cloned().ok_or_else(|| json!(events).to_string())
         });
         assert_eq!(event["type"], kind);
         assert_eq!(event["regarding"]["kind"], self.regarding.0);
@@ -95,11 +90,7 @@ impl Editor<'_> {
         self.await_event("Warning", "InvalidConfig", "TightPak");
         self.berth.await_log("TightPak");
         self.berth.await_metric("berth_config_valid", 0);
-        assert!(
-            self.berth
-                .metric(r#"berth_config_reloads_total{result="error"}"#)
-                >= 1
-        );
+        assert!(self.berth.metric(r#"berth_config_reloads_total{result="error"}"#) >= 1);
         assert_eq!(self.berth.http("/readyz").0, 200);
         assert_eq!(destination(self.cluster), "busy");
     }
@@ -109,15 +100,10 @@ impl Editor<'_> {
         let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [nowhere]}});
         let fence = json!({"name": "NodeAffinity", "args": {"addedAffinity": affinity}});
         self.apply(&[json!({"schedulerName": PROFILE, "pluginConfig": [fence]})]);
-        self.cluster.park(
-            pod("fenced").scheduler(PROFILE),
-            "scheduler-enforced node affinity",
-        );
+        self.cluster.park(pod("fenced").scheduler(PROFILE), "scheduler-enforced node affinity");
 
         self.apply(&[spreading(PROFILE)]);
-        promptly("retrying after a reload", || {
-            self.cluster.await_bound("fenced")
-        });
+        promptly("retrying after a reload", || self.cluster.await_bound("fenced"));
     }
 
     fn add_and_remove_a_profile(&self) {
@@ -144,20 +130,10 @@ impl Editor<'_> {
 fn a_file_written_in_place_is_reloaded() {
     let cluster = &lopsided();
     let file = cluster.write("config.yaml", initial());
-    let berth = &cluster
-        .berth()
-        .config_file(&file)
-        .env("POD_NAME", "berth-0")
-        .start();
+    let berth = &cluster.berth().config_file(&file).env("POD_NAME", "berth-0").start();
 
     let write = &|config: &str| fs::write(&file, config).unwrap();
-    Editor {
-        cluster,
-        berth,
-        write,
-        regarding: ("Pod", "berth-0"),
-    }
-    .run_every_edit();
+    Editor { cluster, berth, write, regarding: ("Pod", "berth-0") }.run_every_edit();
 }
 
 #[test]
@@ -167,13 +143,7 @@ fn a_file_replaced_by_a_rename_is_reloaded() {
     let berth = &cluster.berth().config_file(&file).electing().start();
 
     let write = &|config: &str| fs::rename(cluster.write("config.new", config), &file).unwrap();
-    Editor {
-        cluster,
-        berth,
-        write,
-        regarding: ("Lease", "berth"),
-    }
-    .run_every_edit();
+    Editor { cluster, berth, write, regarding: ("Lease", "berth") }.run_every_edit();
 }
 
 #[test]
@@ -192,19 +162,9 @@ fn a_file_swapped_as_the_kubelet_does_is_reloaded() {
     };
     write(&initial());
     symlink("..data/config.yaml", path("config.yaml")).unwrap();
-    let berth = &cluster
-        .berth()
-        .config_file(&path("config.yaml"))
-        .env("POD_NAME", "berth-0")
-        .start();
+    let berth = &cluster.berth().config_file(&path("config.yaml")).env("POD_NAME", "berth-0").start();
 
-    Editor {
-        cluster,
-        berth,
-        write,
-        regarding: ("Pod", "berth-0"),
-    }
-    .run_every_edit();
+    Editor { cluster, berth, write, regarding: ("Pod", "berth-0") }.run_every_edit();
 }
 
 fn config_map(config: &str) -> Value {
@@ -217,29 +177,17 @@ fn config_map(config: &str) -> Value {
 fn a_config_map_is_reloaded() {
     let cluster = &lopsided();
     cluster.create(config_map(&initial()));
-    let berth = &cluster
-        .berth()
-        .args(["--config-map", "kube-system/profiles"])
-        .start();
+    let berth = &cluster.berth().args(["--config-map", "kube-system/profiles"]).start();
 
     let write = &|config: &str| drop(cluster.patch(config_map(""), &config_map(config)));
-    Editor {
-        cluster,
-        berth,
-        write,
-        regarding: ("ConfigMap", "profiles"),
-    }
-    .run_every_edit();
+    Editor { cluster, berth, write, regarding: ("ConfigMap", "profiles") }.run_every_edit();
 }
 
 #[test]
 fn a_deleted_config_map_leaves_its_config_in_force_until_it_is_back() {
     let cluster = lopsided();
     cluster.create(config_map(&yaml(&[packing(PROFILE)])));
-    let berth = cluster
-        .berth()
-        .args(["--config-map", "kube-system/profiles"])
-        .start();
+    let berth = cluster.berth().args(["--config-map", "kube-system/profiles"]).start();
 
     cluster.delete(config_map(""));
     berth.await_metric("berth_config_valid", 0);

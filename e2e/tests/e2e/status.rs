@@ -10,10 +10,7 @@ use crate::allow_time_to_err;
 fn condition(cluster: &Cluster, name: &str, kind: &str) -> Value {
     let pod = cluster.get(pod(name));
     let mut conditions = items(&pod["status"]["conditions"]).iter();
-    conditions
-        .find(|condition| condition["type"] == kind)
-        .cloned()
-        .unwrap_or_default()
+    conditions.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
 }
 
 #[test]
@@ -27,10 +24,7 @@ fn a_placed_pod_gets_an_event_from_its_profile() {
         let event = cluster.await_event(name, "Scheduled");
         assert_eq!(event["type"], "Normal");
         assert_eq!(event["action"], "Binding");
-        assert_eq!(
-            event["note"],
-            format!("Successfully assigned default/{name} to a")
-        );
+        assert_eq!(event["note"], format!("Successfully assigned default/{name} to a"));
         assert_eq!(event["reportingController"], profile);
         assert_eq!(event["regarding"]["uid"], pod["metadata"]["uid"]);
         assert_eq!(condition(&cluster, name, "PodScheduled")["status"], "True");
@@ -45,28 +39,15 @@ fn a_pod_that_fits_nowhere_says_why_in_kubectl_describe() {
     let _berth = cluster.berth().start();
 
     let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) were unschedulable.";
-    assert_eq!(
-        cluster.park(pod("web").cpu(2), message).reason,
-        "Unschedulable"
-    );
-    assert_eq!(
-        condition(&cluster, "web", "PodScheduled")["observedGeneration"],
-        1
-    );
+    assert_eq!(cluster.park(pod("web").cpu(2), message).reason, "Unschedulable");
+    assert_eq!(condition(&cluster, "web", "PodScheduled")["observedGeneration"], 1);
     let event = cluster.await_event("web", "FailedScheduling");
-    assert_eq!(
-        (text(&event["type"]), text(&event["action"])),
-        ("Warning", "Scheduling")
-    );
+    assert_eq!((text(&event["type"]), text(&event["action"])), ("Warning", "Scheduling"));
 
     let mut kubectl = cluster.tool("kubectl");
     kubectl.arg("--kubeconfig").arg(cluster.kubeconfig());
     let description = Output::of(kubectl.args(["describe", "pod", "web"])).success();
-    let shown = |line: &str| {
-        ["FailedScheduling", SPREAD, message]
-            .iter()
-            .all(|part| line.contains(part))
-    };
+    let shown = |line: &str| ["FailedScheduling", SPREAD, message].iter().all(|part| line.contains(part));
     assert!(description.lines().any(shown), "{description}");
 }
 
@@ -88,29 +69,15 @@ fn the_condition_follows_the_cause_and_is_written_only_when_it_changes() {
     // Timestamps are whole seconds, so a wrongly renewed one shows only after a pause.
     allow_time_to_err();
     cluster.create(node("a").cpu(2).taint("dedicated", "NoSchedule"));
-    cluster.await_waiting(
-        "web",
-        "0/1 nodes are available: 1 node(s) had untolerated taint",
-    );
-    assert_eq!(
-        condition(&cluster, "web", "PodScheduled")["lastTransitionTime"],
-        since
-    );
-    assert_eq!(
-        condition(&cluster, "web", "example.com/Approved")["status"],
-        "True"
-    );
+    cluster.await_waiting("web", "0/1 nodes are available: 1 node(s) had untolerated taint");
+    assert_eq!(condition(&cluster, "web", "PodScheduled")["lastTransitionTime"], since);
+    assert_eq!(condition(&cluster, "web", "example.com/Approved")["status"], "True");
 
     drop(berth);
     let berth = start();
     berth.await_metric(r#"scheduler_pending_pods{queue="unschedulable"}"#, 1);
     allow_time_to_err();
-    assert_eq!(
-        proxy
-            .calls(|call| call.is_write() && call.is_for("web"))
-            .len(),
-        2
-    );
+    assert_eq!(proxy.calls(|call| call.is_write() && call.is_for("web")).len(), 2);
 }
 
 #[test]
@@ -133,10 +100,7 @@ fn other_schedulers_pods_are_counted_and_never_touched() {
     cluster.await_event("one-too-many", "FailedScheduling");
 
     for before in untouched {
-        assert_eq!(
-            cluster.events(text(&before["metadata"]["name"])),
-            Vec::<Value>::new()
-        );
+        assert_eq!(cluster.events(text(&before["metadata"]["name"])), Vec::<Value>::new());
         assert_eq!(cluster.get(before.clone()), before);
     }
 }
@@ -145,11 +109,7 @@ fn other_schedulers_pods_are_counted_and_never_touched() {
 fn a_pod_that_is_being_deleted_is_not_placed() {
     let cluster = Cluster::start();
     cluster.create(node("a").cpu(1));
-    cluster.create(
-        pod("doomed")
-            .cpu(1)
-            .with(json!({"metadata": {"finalizers": ["example.com/hold"]}})),
-    );
+    cluster.create(pod("doomed").cpu(1).with(json!({"metadata": {"finalizers": ["example.com/hold"]}})));
     cluster.delete(pod("doomed"));
     let _berth = cluster.berth().start();
 
@@ -162,36 +122,21 @@ fn a_pod_that_needs_a_claim_waits_with_a_reason_that_buys_no_nodes() {
     let cluster = Cluster::start();
     cluster.create(node("a"));
     let _berth = cluster.berth().start();
-    let storage =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
 
     for (name, spec, cause) in [
-        (
-            "pvc",
-            json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}),
-            "volume",
-        ),
+        ("pvc", json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}), "volume"),
         (
             "ephemeral",
             json!({"volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": storage}}}]}),
             "volume",
         ),
-        (
-            "device",
-            json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
-            "resource",
-        ),
+        ("device", json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), "resource"),
     ] {
         let waiting = cluster.park(pod(name).spec(spec), "");
         assert_eq!(waiting.reason, "Unsupported", "{name}");
-        assert!(
-            waiting.message.to_lowercase().contains(cause),
-            "{name}: {waiting:?}"
-        );
-        assert_eq!(
-            cluster.await_event(name, "FailedScheduling")["note"],
-            waiting.message
-        );
+        assert!(waiting.message.to_lowercase().contains(cause), "{name}: {waiting:?}");
+        assert_eq!(cluster.await_event(name, "FailedScheduling")["note"], waiting.message);
     }
 
     cluster.place(pod("plain-volumes").spec(json!({"volumes": [

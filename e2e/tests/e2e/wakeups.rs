@@ -38,9 +38,7 @@ fn deleting_a_pod_wakes_the_one_that_it_repelled() {
     let _berth = cluster.berth().start();
 
     let why = "1 node(s) didn't satisfy existing pods anti-affinity rules";
-    assert_woken(&cluster, pod("repelled").label("app", "x"), why, || {
-        cluster.delete(pod("hermit"))
-    });
+    assert_woken(&cluster, pod("repelled").label("app", "x"), why, || cluster.delete(pod("hermit")));
 }
 
 #[test]
@@ -52,18 +50,11 @@ fn changes_to_nodes_wake_pods() {
     cluster.create(node("label"));
     // The second zone is empty and unusable, so it keeps the minimum at zero until its node goes.
     cluster.create(stage("shrink").label(ZONE, "z1"));
-    cluster.create(
-        node("unusable")
-            .label("scenario", "shrink")
-            .label(ZONE, "z2")
-            .cordoned(),
-    );
+    cluster.create(node("unusable").label("scenario", "shrink").label(ZONE, "z2").cordoned());
     cluster.create(pod("peer").label("app", "s").on("shrink"));
     let _berth = cluster.berth().start();
 
-    assert_woken(cluster, waiter("join"), "node affinity/selector", || {
-        cluster.create(stage("join"))
-    });
+    assert_woken(cluster, waiter("join"), "node affinity/selector", || cluster.create(stage("join")));
     assert_woken(cluster, waiter("uncordon"), "were unschedulable", || {
         cluster.patch(node("uncordon"), &json!({"spec": {"unschedulable": false}}))
     });
@@ -76,12 +67,7 @@ fn changes_to_nodes_wake_pods() {
     assert_woken(cluster, waiter("label"), "node affinity/selector", || {
         cluster.patch(node("label"), &labels(&json!({"scenario": "label"})))
     });
-    assert_woken(
-        cluster,
-        waiter("shrink").spread("s", ZONE),
-        "topology spread",
-        || cluster.delete(node("unusable")),
-    );
+    assert_woken(cluster, waiter("shrink").spread("s", ZONE), "topology spread", || cluster.delete(node("unusable")));
 }
 
 #[test]
@@ -89,27 +75,18 @@ fn freed_room_wakes_pods() {
     let cluster = &Cluster::start();
     for scenario in ["delete", "finish", "resize", "port"] {
         cluster.create(stage(scenario).cpu(4));
-        cluster.create(
-            pod(&format!("{scenario}-hog"))
-                .cpu(4)
-                .host_port(80)
-                .on(scenario),
-        );
+        cluster.create(pod(&format!("{scenario}-hog")).cpu(4).host_port(80).on(scenario));
     }
     let _berth = cluster.berth().start();
 
-    assert_woken(cluster, waiter("delete").cpu(1), "Insufficient cpu", || {
-        cluster.delete(pod("delete-hog"))
-    });
+    assert_woken(cluster, waiter("delete").cpu(1), "Insufficient cpu", || cluster.delete(pod("delete-hog")));
     assert_woken(cluster, waiter("finish").cpu(1), "Insufficient cpu", || {
         cluster.patch_status(pod("finish-hog"), &json!({"phase": "Succeeded"}))
     });
     assert_woken(cluster, waiter("resize").cpu(1), "Insufficient cpu", || {
         cluster.resize(pod("resize-hog"), &json!({"cpu": "3"}))
     });
-    assert_woken(cluster, waiter("port").host_port(80), "free ports", || {
-        cluster.delete(pod("port-hog"))
-    });
+    assert_woken(cluster, waiter("port").host_port(80), "free ports", || cluster.delete(pod("port-hog")));
 }
 
 #[test]
@@ -120,59 +97,26 @@ fn changes_to_other_pods_and_their_namespaces_wake_pods() {
     }
     cluster.create(pod("rival").label("app", "rival").on("relabel"));
     cluster.create(namespace("other", &json!({})));
-    cluster.create(
-        pod("db")
-            .namespace("other")
-            .label("app", "db")
-            .on("namespace"),
-    );
+    cluster.create(pod("db").namespace("other").label("app", "db").on("namespace"));
     cluster.create(stage("terminate").label(ZONE, "z1"));
-    cluster.create(
-        node("unusable")
-            .label("scenario", "terminate")
-            .label(ZONE, "z2")
-            .cordoned(),
-    );
+    cluster.create(node("unusable").label("scenario", "terminate").label(ZONE, "z2").cordoned());
     cluster.create(pod("peer").label("app", "s").on("terminate"));
     let _berth = cluster.berth().start();
 
-    assert_woken(
-        cluster,
-        waiter("arrive").beside("cache", &json!({})),
-        "pod affinity rules",
-        || cluster.create(pod("cache").label("app", "cache").on("arrive")),
-    );
-    assert_woken(
-        cluster,
-        waiter("placed").beside("queue", &json!({})),
-        "pod affinity rules",
-        || {
-            cluster.create(
-                pod("queue")
-                    .label("app", "queue")
-                    .node_selector("scenario", "placed"),
-            )
-        },
-    );
-    assert_woken(
-        cluster,
-        waiter("relabel").repels("rival"),
-        "pod anti-affinity rules",
-        || cluster.patch(pod("rival"), &labels(&json!({"app": "friend"}))),
-    );
+    assert_woken(cluster, waiter("arrive").beside("cache", &json!({})), "pod affinity rules", || {
+        cluster.create(pod("cache").label("app", "cache").on("arrive"))
+    });
+    assert_woken(cluster, waiter("placed").beside("queue", &json!({})), "pod affinity rules", || {
+        cluster.create(pod("queue").label("app", "queue").node_selector("scenario", "placed"))
+    });
+    assert_woken(cluster, waiter("relabel").repels("rival"), "pod anti-affinity rules", || {
+        cluster.patch(pod("rival"), &labels(&json!({"app": "friend"})))
+    });
     let team = json!({"team": "ads"});
-    assert_woken(
-        cluster,
-        waiter("namespace").beside("db", &team),
-        "pod affinity rules",
-        || cluster.patch(namespace("other", &team), &labels(&team)),
-    );
-    assert_woken(
-        cluster,
-        waiter("terminate").spread("s", ZONE),
-        "topology spread",
-        || cluster.terminate(pod("peer")),
-    );
+    assert_woken(cluster, waiter("namespace").beside("db", &team), "pod affinity rules", || {
+        cluster.patch(namespace("other", &team), &labels(&team))
+    });
+    assert_woken(cluster, waiter("terminate").spread("s", ZONE), "topology spread", || cluster.terminate(pod("peer")));
 }
 
 #[test]
@@ -186,21 +130,13 @@ fn changes_to_the_waiting_pod_wake_it() {
 
     assert_woken(cluster, waiter("tolerate"), "untolerated taint", || {
         let mut pod = cluster.get(pod("tolerate"));
-        let tolerations = pod["spec"]["tolerations"]
-            .as_array_mut()
-            .expect("the default tolerations");
+        let tolerations = pod["spec"]["tolerations"].as_array_mut().expect("the default tolerations");
         tolerations.push(json!({"key": "dedicated", "operator": "Exists"}));
-        cluster.patch(
-            pod.clone(),
-            &json!({"spec": {"tolerations": pod["spec"]["tolerations"]}}),
-        )
+        cluster.patch(pod.clone(), &json!({"spec": {"tolerations": pod["spec"]["tolerations"]}}))
     });
-    assert_woken(
-        cluster,
-        waiter("relabel").label("app", "x"),
-        "existing pods anti-affinity",
-        || cluster.patch(pod("relabel"), &labels(&json!({"app": "y"}))),
-    );
+    assert_woken(cluster, waiter("relabel").label("app", "x"), "existing pods anti-affinity", || {
+        cluster.patch(pod("relabel"), &labels(&json!({"app": "y"})))
+    });
     assert_woken(cluster, waiter("resize").cpu(5), "Insufficient cpu", || {
         cluster.resize(pod("resize"), &json!({"cpu": "4"}))
     });
@@ -218,10 +154,5 @@ fn deleting_a_service_wakes_the_pods_that_it_put_under_default_spreading() {
     let profile = json!({"schedulerName": SPREAD, "pluginConfig": [{"name": "PodTopologySpread", "args": args}]});
     let _berth = cluster.berth().config(&with_profiles(&[profile])).start();
 
-    assert_woken(
-        &cluster,
-        pod("web").label("app", "web"),
-        "missing required label",
-        || cluster.delete(service),
-    );
+    assert_woken(&cluster, pod("web").label("app", "web"), "missing required label", || cluster.delete(service));
 }

@@ -21,15 +21,10 @@ fn berth_catches_up(expiry: Option<Fault>) {
     cluster.delete(pod("deleted"));
     cluster.delete(pod("replaced"));
     let last_change = cluster.create(pod("replaced").cpu(1).on("a"));
-    let compacted: u64 = text(&last_change["metadata"]["resourceVersion"])
-        .parse()
-        .unwrap();
+    let compacted: u64 = text(&last_change["metadata"]["resourceVersion"]).parse().unwrap();
     let too_old = move |call: &Call| {
-        let version = call
-            .parameter("resourceVersion")
-            .and_then(|version| version.parse::<u64>().ok());
-        (call.is_watch("pods") || call.is_watch("nodes"))
-            && version.is_some_and(|version| version < compacted)
+        let version = call.parameter("resourceVersion").and_then(|version| version.parse::<u64>().ok());
+        (call.is_watch("pods") || call.is_watch("nodes")) && version.is_some_and(|version| version < compacted)
     };
     let expiry = expiry.map(|fault| proxy.always(too_old, fault));
     proxy.cut_watches();
@@ -37,10 +32,7 @@ fn berth_catches_up(expiry: Option<Fault>) {
     cluster.await_bound("waiting");
     berth.await_metric("scheduler_pending_pods", 0);
     cluster.place(pod("last-slot").cpu(1));
-    cluster.park(
-        pod("one-too-many").cpu(1),
-        "0/1 nodes are available: 1 Insufficient cpu.",
-    );
+    cluster.park(pod("one-too-many").cpu(1), "0/1 nodes are available: 1 Insufficient cpu.");
     if let Some(expiry) = expiry {
         expiry.await_hits(2);
     }

@@ -24,21 +24,14 @@ fn with_no_file_the_profiles_are_one_that_spreads_and_one_that_packs() {
     assert_eq!(built_in.stderr, "");
     let built_in = built_in.success();
     assert!(built_in.contains("TightPack"), "{built_in}");
-    assert_eq!(
-        validate(&with_profiles(&[spreading(SPREAD), packing(PACK)])).success(),
-        built_in
-    );
+    assert_eq!(validate(&with_profiles(&[spreading(SPREAD), packing(PACK)])).success(), built_in);
 }
 
 #[test]
 fn an_error_gives_the_path_the_cause_and_the_likely_name() {
     let output = validate(&misspelt());
     assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""));
-    for part in [
-        "profiles[1].plugins.score.enabled[0]",
-        "TightPak",
-        "TightPack",
-    ] {
+    for part in ["profiles[1].plugins.score.enabled[0]", "TightPak", "TightPack"] {
         assert!(output.stderr.contains(part), "{}", output.stderr);
     }
 }
@@ -48,11 +41,7 @@ fn a_setting_with_no_effect_gets_a_warning() {
     let mut config = with_profiles(&[spreading(SPREAD)]);
     config["percentageOfNodesToScore"] = json!(30);
     let output = validate(&config);
-    assert!(
-        output.stderr.contains("percentageOfNodesToScore"),
-        "{}",
-        output.stderr
-    );
+    assert!(output.stderr.contains("percentageOfNodesToScore"), "{}", output.stderr);
     assert!(output.success().contains(SPREAD));
 }
 

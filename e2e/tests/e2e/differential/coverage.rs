@@ -72,23 +72,14 @@ impl Coverage {
 
     pub fn assert_thorough(&self) {
         assert!(self.pods >= 500, "too few pods");
-        assert!(
-            self.scored >= self.pods / 3,
-            "too few pods had a choice of nodes"
-        );
+        assert!(self.scored >= self.pods / 3, "too few pods had a choice of nodes");
         assert!(self.refused >= self.pods / 10, "too few pods were refused");
         assert!(self.tied <= self.scored / 10, "too many ties");
         for reason in REASONS {
-            assert!(
-                self.reasons.contains_key(reason),
-                "no refusal said {reason:?}"
-            );
+            assert!(self.reasons.contains_key(reason), "no refusal said {reason:?}");
         }
         for plugin in SCORE_PLUGINS {
-            assert!(
-                self.decided_by[plugin] >= 10,
-                "{plugin} decided too few placements"
-            );
+            assert!(self.decided_by[plugin] >= 10, "{plugin} decided too few placements");
         }
     }
 }

@@ -30,10 +30,7 @@ impl Dice {
     /// Some of `options`, none twice.
     pub fn some<T: Clone>(&self, count: RangeInclusive<usize>, options: &[T]) -> Vec<T> {
         let count = self.int(count);
-        options
-            .choose_multiple(&mut *self.0.borrow_mut(), count)
-            .cloned()
-            .collect()
+        options.choose_multiple(&mut *self.0.borrow_mut(), count).cloned().collect()
     }
 
     pub fn list(&self, count: RangeInclusive<usize>, item: impl Fn() -> Value) -> Value {
@@ -42,11 +39,7 @@ impl Dice {
 
     /// What `make` gives, with this chance in a hundred; otherwise null.
     pub fn maybe<T: Into<Value>>(&self, chance: u32, make: impl FnOnce() -> T) -> Value {
-        if self.percent(chance) {
-            make().into()
-        } else {
-            Value::Null
-        }
+        if self.percent(chance) { make().into() } else { Value::Null }
     }
 }
 

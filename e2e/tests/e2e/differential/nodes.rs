@@ -58,15 +58,10 @@ pub fn labels(dice: &Dice, name: &str) -> Value {
 
 pub fn spec(dice: &Dice) -> Value {
     let mut taints = Vec::new();
-    for (effect, chance) in [
-        ("NoSchedule", 5),
-        ("NoExecute", 3),
-        ("PreferNoSchedule", 18),
-    ] {
+    for (effect, chance) in [("NoSchedule", 5), ("NoExecute", 3), ("PreferNoSchedule", 18)] {
         for key in TAINT_KEYS {
             if dice.percent(chance) {
-                taints
-                    .push(json!({"key": key, "value": dice.pick(&TAINT_VALUES), "effect": effect}));
+                taints.push(json!({"key": key, "value": dice.pick(&TAINT_VALUES), "effect": effect}));
             }
         }
     }
@@ -88,6 +83,5 @@ pub fn resources(dice: &Dice) -> Value {
 
 pub fn images(dice: &Dice) -> Value {
     let held = dice.some(0..=4, &IMAGES).into_iter();
-    held.map(|(names, mib)| json!({"names": names, "sizeBytes": mib << 20}))
-        .collect()
+    held.map(|(names, mib)| json!({"names": names, "sizeBytes": mib << 20})).collect()
 }

@@ -13,26 +13,14 @@ pub const TIERS: [&str; 2] = ["front", "back"];
 pub const RUNTIME_CLASS: &str = "sandbox";
 
 /// The kinds of owner. kube-scheduler reads the selector of all but the last.
-pub const OWNERS: [(&str, &str); 4] = [
-    ("apps/v1", "ReplicaSet"),
-    ("apps/v1", "StatefulSet"),
-    ("v1", "ReplicationController"),
-    ("batch/v1", "Job"),
-];
+pub const OWNERS: [(&str, &str); 4] =
+    [("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("v1", "ReplicationController"), ("batch/v1", "Job")];
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const TOPOLOGY_KEYS: [&str; 3] = [HOST, ZONE, "rack"];
-const IMAGES: [&str; 8] = [
-    "web",
-    "web:latest",
-    "db:v2",
-    "db@sha256:0123",
-    "registry.example:5000/tool",
-    "cache",
-    "tiny:v1",
-    "unpulled",
-];
+const IMAGES: [&str; 8] =
+    ["web", "web:latest", "db:v2", "db@sha256:0123", "registry.example:5000/tool", "cache", "tiny:v1", "unpulled"];
 
 /// A pod with no name.
 pub fn template(dice: &Dice) -> Value {
@@ -55,11 +43,7 @@ pub fn template(dice: &Dice) -> Value {
         },
     });
     if dice.percent(18) {
-        let list = if spec["initContainers"].is_array() && dice.percent(60) {
-            "initContainers"
-        } else {
-            "containers"
-        };
+        let list = if spec["initContainers"].is_array() && dice.percent(60) { "initContainers" } else { "containers" };
         spec[list][0]["ports"] = json!([host_port(dice)]);
     }
     if dice.percent(12) {
@@ -124,9 +108,7 @@ fn resources(dice: &Dice) -> Value {
         _ => format!("{}Mi", dice.int(30..=2500)),
     });
     // The API server takes hugepages only beside cpu or memory, and copies these limits into the requests.
-    let hugepages = dice.maybe(if cpu.is_null() { 0 } else { 6 }, || {
-        format!("{}Mi", 64 * dice.int(1..=6))
-    });
+    let hugepages = dice.maybe(if cpu.is_null() { 0 } else { 6 }, || format!("{}Mi", 64 * dice.int(1..=6)));
     json!({
         "requests": {
             "cpu": cpu,
@@ -144,16 +126,10 @@ fn resources(dice: &Dice) -> Value {
 
 /// Pod-level requests must cover the containers', so one is set only where their sum is easy to tell.
 fn pod_level_resources(dice: &Dice, spec: &Value) -> Value {
-    let containers = ["containers", "initContainers"]
-        .map(|list| berth_e2e::items(&spec[list]))
-        .concat();
+    let containers = ["containers", "initContainers"].map(|list| berth_e2e::items(&spec[list])).concat();
     let requested = |resource: &str, unit: &str| -> Option<usize> {
-        let quantities = containers
-            .iter()
-            .filter_map(|c| c["resources"]["requests"][resource].as_str());
-        quantities
-            .map(|quantity| quantity.strip_suffix(unit)?.parse::<usize>().ok())
-            .sum()
+        let quantities = containers.iter().filter_map(|c| c["resources"]["requests"][resource].as_str());
+        quantities.map(|quantity| quantity.strip_suffix(unit)?.parse::<usize>().ok()).sum()
     };
     let above = |resource, unit| {
         let floor = requested(resource, unit).filter(|_| dice.percent(75))?;
@@ -172,9 +148,7 @@ fn host_port(dice: &Dice) -> Value {
 }
 
 fn toleration(dice: &Dice) -> Value {
-    let effect = dice.maybe(50, || {
-        dice.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"])
-    });
+    let effect = dice.maybe(50, || dice.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"]));
     match dice.int(1..=10) {
         1 => json!({"operator": "Exists", "effect": effect}),
         2 => {
@@ -192,10 +166,7 @@ fn toleration(dice: &Dice) -> Value {
 
 fn node_affinity(dice: &Dice) -> Value {
     let required = || match dice.int(1..=24) {
-        1..=3 => dice.list(
-            1..=3,
-            || json!({"matchFields": [name_requirement(dice, "In")]}),
-        ),
+        1..=3 => dice.list(1..=3, || json!({"matchFields": [name_requirement(dice, "In")]})),
         4 => json!([{"matchFields": [name_requirement(dice, "In"), name_requirement(dice, "In")]}]),
         5 => json!([{}, node_term(dice)]),
         6 => {
@@ -223,16 +194,7 @@ fn name_requirement(dice: &Dice, operator: &str) -> Value {
 
 fn node_requirement(dice: &Dice) -> Value {
     let (key, values) = dice.pick(&[(ZONE, &ZONES[..]), ("rack", &RACKS), ("disk", &DISKS)]);
-    match dice.pick(&[
-        "In",
-        "In",
-        "NotIn",
-        "NotIn",
-        "Exists",
-        "DoesNotExist",
-        "Gt",
-        "Lt",
-    ]) {
+    match dice.pick(&["In", "In", "NotIn", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]) {
         operator @ ("In" | "NotIn") => {
             json!({"key": key, "operator": operator, "values": dice.some(1..=3, values)})
         }
@@ -263,9 +225,7 @@ fn pod_selector(dice: &Dice, own: &Value) -> Value {
 }
 
 fn spread_constraints(dice: &Dice, own: &Value) -> Value {
-    let kinds = TOPOLOGY_KEYS
-        .map(|key| [(key, "DoNotSchedule"), (key, "ScheduleAnyway")])
-        .concat();
+    let kinds = TOPOLOGY_KEYS.map(|key| [(key, "DoNotSchedule"), (key, "ScheduleAnyway")]).concat();
     let policy = || dice.maybe(50, || dice.pick(&["Honor", "Ignore"]));
     let constraint = |(key, when)| {
         let selector = pod_selector(dice, own);
@@ -280,10 +240,7 @@ fn spread_constraints(dice: &Dice, own: &Value) -> Value {
             "labelSelector": selector,
         })
     };
-    dice.some(1..=3, &kinds)
-        .into_iter()
-        .map(constraint)
-        .collect()
+    dice.some(1..=3, &kinds).into_iter().map(constraint).collect()
 }
 
 fn pod_affinity(dice: &Dice, own: &Value) -> Value {
@@ -296,9 +253,7 @@ fn pod_affinity(dice: &Dice, own: &Value) -> Value {
 
 fn pod_term(dice: &Dice, own: &Value) -> Value {
     let selector = pod_selector(dice, own);
-    let keys = dice.maybe(if selector.is_null() { 0 } else { 20 }, || {
-        json!(["revision"])
-    });
+    let keys = dice.maybe(if selector.is_null() { 0 } else { 20 }, || json!(["revision"]));
     json!({
         "topologyKey": dice.pick(&[HOST, HOST, ZONE, "rack"]),
         "labelSelector": selector,

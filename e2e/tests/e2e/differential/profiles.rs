@@ -8,35 +8,21 @@ use serde_json::{Value, json};
 
 use super::nodes::{HOST, ZONE};
 
-pub const NAMES: [&str; 7] = [
-    "stock", "most", "ratio", "balanced", "spread", "social", "fenced",
-];
+pub const NAMES: [&str; 7] = ["stock", "most", "ratio", "balanced", "spread", "social", "fenced"];
 
 /// Refuses exactly the pods that a Service selects.
 pub const PROBE: &str = "probe";
 
 pub fn config() -> Value {
     let stock = json!({"schedulerName": "stock"});
-    let mut config = with_profiles(&[
-        stock,
-        most(),
-        ratio(),
-        balanced(),
-        spread(),
-        social(),
-        fenced(),
-        probe(),
-    ]);
+    let mut config = with_profiles(&[stock, most(), ratio(), balanced(), spread(), social(), fenced(), probe()]);
     config["percentageOfNodesToScore"] = 100.into();
     config["clientConnection"] = json!({"qps": 10000, "burst": 10000});
     config
 }
 
 fn weights(weights: &[(&str, u32)]) -> Value {
-    weights
-        .iter()
-        .map(|(name, weight)| json!({"name": name, "weight": weight}))
-        .collect()
+    weights.iter().map(|(name, weight)| json!({"name": name, "weight": weight})).collect()
 }
 
 fn most() -> Value {

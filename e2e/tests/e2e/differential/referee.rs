@@ -7,9 +7,7 @@ use std::fmt;
 use std::time::Instant;
 
 use berth_e2e::proxy::{Call, Fault, Proxy, Rule};
-use berth_e2e::{
-    Berth, Cluster, Outcome, Pod, Process, eventually, namespace, node, object, pod, text, upstream,
-};
+use berth_e2e::{Berth, Cluster, Outcome, Pod, Process, eventually, namespace, node, object, pod, text, upstream};
 use serde_json::{Value, json};
 
 use super::profiles::{self, PROBE};
@@ -47,11 +45,7 @@ impl fmt::Display for Trial {
         let mut metadata = self.pod["metadata"].clone();
         metadata["managedFields"].take();
         writeln!(f, "Pod: {metadata}\n{}", self.pod["spec"])?;
-        write!(
-            f,
-            "berth:          {:?}\nkube-scheduler: {}",
-            self.berth, self.upstream
-        )
+        write!(f, "berth:          {:?}\nkube-scheduler: {}", self.berth, self.upstream)
     }
 }
 
@@ -79,17 +73,8 @@ impl<'a> Referee<'a> {
         let config = profiles::config();
         Self {
             cluster,
-            _berth: cluster
-                .berth()
-                .kubeconfig(berth_proxy.kubeconfig())
-                .config(&config)
-                .spawn(),
-            upstream: upstream::scheduler(
-                cluster,
-                upstream_proxy.kubeconfig(),
-                &config,
-                &LOG_FLAGS,
-            ),
+            _berth: cluster.berth().kubeconfig(berth_proxy.kubeconfig()).config(&config).spawn(),
+            upstream: upstream::scheduler(cluster, upstream_proxy.kubeconfig(), &config, &LOG_FLAGS),
             berth_proxy,
             upstream_proxy,
             upstream_log_offset: 0,
@@ -119,9 +104,7 @@ impl<'a> Referee<'a> {
         pretended_bind.lift();
 
         let berth = eventually(&format!("berth to decide on {key}"), || {
-            let calls = self
-                .berth_proxy
-                .calls(|call| call.at >= start && call.is_for(&name));
+            let calls = self.berth_proxy.calls(|call| call.at >= start && call.is_for(&name));
             match calls.iter().find(|call| call.is_bind()) {
                 Some(bind) => Ok(Choice::Node(bind.target())),
                 None if calls.is_empty() => Err(Outcome::Undecided),
@@ -131,19 +114,13 @@ impl<'a> Referee<'a> {
                 },
             }
         });
-        Trial {
-            pod,
-            upstream,
-            berth,
-            held_bind,
-        }
+        Trial { pod, upstream, berth, held_bind }
     }
 
     /// Lets berth's bind through.
     pub fn commit(&mut self, trial: &Trial) {
         trial.held_bind.lift();
-        self.cluster
-            .await_object(trial.pod.clone(), |pod| pod["spec"]["nodeName"].is_string());
+        self.cluster.await_object(trial.pod.clone(), |pod| pod["spec"]["nodeName"].is_string());
         if trial.berth != trial.upstream.choice {
             // kube-scheduler has charged the pod to another node.
             self.changed = self.changed.max(Changed::Objects);
@@ -177,28 +154,18 @@ impl<'a> Referee<'a> {
         let mark = self.serial.to_string();
         if changed >= Changed::Objects {
             let patch = json!({"metadata": {"labels": {MARKER: mark}}});
-            for object in [
-                node(MARKER).into(),
-                namespace(MARKER, &json!({})),
-                marker_pod().into(),
-            ] {
+            for object in [node(MARKER).into(), namespace(MARKER, &json!({})), marker_pod().into()] {
                 self.cluster.patch(object, &patch);
             }
             let marked = json!({"matchLabels": {MARKER: mark}});
             let term = json!({"topologyKey": MARKER, "labelSelector": marked, "namespaceSelector": marked});
-            let affinity =
-                json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
-            let probe = probe()
-                .node_selector(MARKER, &mark)
-                .spec(json!({"affinity": affinity}));
+            let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            let probe = probe().node_selector(MARKER, &mark).spec(json!({"affinity": affinity}));
             self.probe_until(&probe, |choice| matches!(choice, Choice::Node(_)));
         }
         if changed >= Changed::Services {
-            self.cluster
-                .patch(marker_service(&mark), &marker_service(&mark));
-            let probe = probe()
-                .node_selector(MARKER, &mark)
-                .label("selected", &mark);
+            self.cluster.patch(marker_service(&mark), &marker_service(&mark));
+            let probe = probe().node_selector(MARKER, &mark).label("selected", &mark);
             self.probe_until(&probe, |choice| matches!(choice, Choice::Refusal(_)));
         }
         self.changed = Changed::Nothing;
@@ -228,7 +195,5 @@ fn marker_service(mark: &str) -> Value {
 
 /// It can only go to the marker node, which has no resources or topology labels, so it sways no other pod's fate.
 fn probe() -> Pod {
-    marker_pod()
-        .scheduler(PROBE)
-        .spec(json!({"tolerations": [{"operator": "Exists"}]}))
+    marker_pod().scheduler(PROBE).spec(json!({"tolerations": [{"operator": "Exists"}]}))
 }

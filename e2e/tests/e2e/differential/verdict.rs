@@ -33,10 +33,7 @@ impl Verdict {
         for line in log.lines().filter(|line| field(line, "pod") == Some(pod)) {
             let choice = if line.contains("Plugin scored node for pod") {
                 let node = scores.entry(field(line, "node")?.into()).or_default();
-                node.insert(
-                    field(line, "plugin")?.into(),
-                    field(line, "score")?.parse().ok()?,
-                );
+                node.insert(field(line, "plugin")?.into(), field(line, "score")?.parse().ok()?);
                 continue;
             } else if line.contains("Successfully bound pod to node") {
                 Choice::Node(field(line, "node")?.into())
@@ -61,22 +58,16 @@ impl Verdict {
     /// The nodes with the highest total, were the plugin `without` to be left out.
     pub fn top_nodes(&self, without: Option<&str>) -> BTreeSet<&str> {
         let total = |scores: &BTreeMap<String, i64>| -> i64 {
-            let counted = scores
-                .iter()
-                .filter(|(plugin, _)| Some(plugin.as_str()) != without);
+            let counted = scores.iter().filter(|(plugin, _)| Some(plugin.as_str()) != without);
             counted.map(|(_, score)| score).sum()
         };
         let best = self.scores.values().map(total).max();
-        let top = self
-            .scores
-            .iter()
-            .filter(|(_, scores)| Some(total(scores)) == best);
+        let top = self.scores.iter().filter(|(_, scores)| Some(total(scores)) == best);
         top.map(|(node, _)| node.as_str()).collect()
     }
 
     pub fn allows(&self, choice: &Choice) -> bool {
-        *choice == self.choice
-            || matches!(choice, Choice::Node(node) if self.top_nodes(None).contains(node.as_str()))
+        *choice == self.choice || matches!(choice, Choice::Node(node) if self.top_nodes(None).contains(node.as_str()))
     }
 }
 
@@ -84,11 +75,7 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:?}", self.choice)?;
         for (node, scores) in &self.scores {
-            write!(
-                f,
-                "\n  {node} {:5} {scores:?}",
-                scores.values().sum::<i64>()
-            )?;
+            write!(f, "\n  {node} {:5} {scores:?}", scores.values().sum::<i64>())?;
         }
         Ok(())
     }

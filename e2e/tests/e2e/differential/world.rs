@@ -29,10 +29,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub fn create(cluster: &'a Cluster, dice: Dice) -> Self {
         let mut class = object("node.k8s.io/v1", "RuntimeClass", "", RUNTIME_CLASS);
-        merge(
-            &mut class,
-            json!({"handler": "sandbox", "overhead": {"podFixed": {"cpu": "650m", "memory": "900Mi"}}}),
-        );
+        merge(&mut class, json!({"handler": "sandbox", "overhead": {"podFixed": {"cpu": "650m", "memory": "900Mi"}}}));
         cluster.create(class);
         for name in &NAMESPACES[1..] {
             cluster.create(namespace(name, &json!({"team": dice.pick(&TEAMS)})));
@@ -69,8 +66,7 @@ impl<'a> World<'a> {
                     if *kind == "ReplicationController" {
                         owner["spec"]["selector"] = json!({"app": app});
                     } else if self.dice.percent(40) {
-                        let absent =
-                            json!([{"key": "revision", "operator": "NotIn", "values": ["2"]}]);
+                        let absent = json!([{"key": "revision", "operator": "NotIn", "values": ["2"]}]);
                         owner["spec"]["selector"]["matchExpressions"] = absent;
                     }
                     self.cluster.create(owner);
@@ -140,17 +136,13 @@ impl<'a> World<'a> {
 
     fn note(&mut self, what: &str, object: &Value) {
         let name = text(&object["metadata"]["name"]);
-        self.changes
-            .push(format!("  before p{}: {what} {name}", self.serial + 1));
+        self.changes.push(format!("  before p{}: {what} {name}", self.serial + 1));
     }
 
     /// Bound by someone else with no regard for fit, possibly to the missing node.
     fn add_foreign_pod(&mut self) {
         let mut pod = self.next_pod();
-        merge(
-            &mut pod["spec"],
-            json!({"schedulerName": "other", "nodeName": nodes::any_name(&self.dice)}),
-        );
+        merge(&mut pod["spec"], json!({"schedulerName": "other", "nodeName": nodes::any_name(&self.dice)}));
         self.note("added", &pod);
         self.pods.push(self.cluster.create(pod));
     }
@@ -170,15 +162,9 @@ impl<'a> World<'a> {
                 "allocatedResources": requests(),
             })
         };
-        let pod = pod(&format!("p{}", self.serial))
-            .cpu(1)
-            .memory("1Gi")
-            .sidecar("200m");
-        let pod = self
-            .cluster
-            .create(pod.scheduler("other").on(&nodes::any_name(dice)));
-        let pending =
-            |reason| json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
+        let pod = pod(&format!("p{}", self.serial)).cpu(1).memory("1Gi").sidecar("200m");
+        let pod = self.cluster.create(pod.scheduler("other").on(&nodes::any_name(dice)));
+        let pending = |reason| json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
         let status = json!({
             "phase": "Running",
             "containerStatuses": [status("main")],
@@ -192,18 +178,13 @@ impl<'a> World<'a> {
     }
 
     fn remove_pod(&mut self) {
-        let pod = self
-            .pods
-            .swap_remove(self.dice.int(0..=self.pods.len() - 1));
+        let pod = self.pods.swap_remove(self.dice.int(0..=self.pods.len() - 1));
         if self.dice.percent(80) {
             self.note("deleted", &pod);
             self.cluster.delete(pod);
         } else {
             self.note("finished", &pod);
-            self.cluster.patch_status(
-                pod,
-                &json!({"phase": self.dice.pick(&["Succeeded", "Failed"])}),
-            );
+            self.cluster.patch_status(pod, &json!({"phase": self.dice.pick(&["Succeeded", "Failed"])}));
         }
     }
 
@@ -214,40 +195,23 @@ impl<'a> World<'a> {
             self.cluster.terminate(pod);
         } else {
             self.note("relabelled", &pod);
-            self.cluster.patch(
-                pod,
-                &json!({"metadata": {"labels": pods::labels(&self.dice)}}),
-            );
+            self.cluster.patch(pod, &json!({"metadata": {"labels": pods::labels(&self.dice)}}));
         }
     }
 
     fn present_nodes(&self) -> Vec<String> {
         let names = (0..nodes::COUNT).map(nodes::name);
-        names
-            .filter(|name| Some(name) != self.missing_node.as_ref())
-            .collect()
+        names.filter(|name| Some(name) != self.missing_node.as_ref()).collect()
     }
 
     fn change_node(&mut self) {
         let (cluster, dice) = (self.cluster, &self.dice);
         let name = dice.pick(&self.present_nodes());
-        let what = dice.pick(&[
-            "labels of",
-            "labels of",
-            "taints of",
-            "taints of",
-            "size of",
-            "images of",
-        ]);
+        let what = dice.pick(&["labels of", "labels of", "taints of", "taints of", "size of", "images of"]);
         let node = match what {
-            "labels of" => cluster.patch(
-                node(&name),
-                &json!({"metadata": {"labels": nodes::labels(dice, &name)}}),
-            ),
+            "labels of" => cluster.patch(node(&name), &json!({"metadata": {"labels": nodes::labels(dice, &name)}})),
             "taints of" => cluster.patch(node(&name), &json!({"spec": nodes::spec(dice)})),
-            "size of" => {
-                cluster.patch_status(node(&name), &json!({"allocatable": nodes::resources(dice)}))
-            }
+            "size of" => cluster.patch_status(node(&name), &json!({"allocatable": nodes::resources(dice)})),
             _ => cluster.patch_status(node(&name), &json!({"images": nodes::images(dice)})),
         };
         if what == "images of" {
@@ -271,8 +235,7 @@ impl<'a> World<'a> {
 
     /// kube-scheduler recounts the holders of a node's images only when that node changes. berth's count is current.
     fn refresh_image_counts(&self) {
-        let touch =
-            json!({"metadata": {"annotations": {"touched": self.changes.len().to_string()}}});
+        let touch = json!({"metadata": {"annotations": {"touched": self.changes.len().to_string()}}});
         for name in self.present_nodes() {
             self.cluster.patch(node(&name), &touch);
         }

@@ -1,0 +1,82 @@
+//! Finds the pods for a selector, and the selectors for a pod, without trying them all.
+//!
+//! A pod is filed under all its anchors. A selector is filed under a few, chosen so that each pod that it
+//! matches has exactly one of them.
+
+use std::{collections::hash_map::Entry, hash::Hash};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::model::{Operator, Pod, PodMatch, Requirement, Sym};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Anchor {
+    Label(Sym, Sym),
+    Namespace(Sym),
+    Any,
+}
+
+impl Anchor {
+    pub fn of_pod(pod: &Pod) -> impl Iterator<Item = Self> {
+        let labels = pod.labels.iter().map(|(key, value)| Self::Label(key.clone(), value.clone()));
+        labels.chain([Self::Namespace(pod.namespace().clone()), Self::Any])
+    }
+
+    /// Of the anchor sets that would serve for the pods matching all of `matches`, the one of least `cost`.
+    pub fn choose(matches: &[PodMatch], cost: impl Fn(&Self) -> usize) -> Vec<Self> {
+        let mut options: Vec<HashSet<Self>> = Vec::new();
+        for choice in matches {
+            let Some(selector) = &choice.selector else {
+                return Vec::new();
+            };
+            let labels = |r: &Requirement| r.values.iter().map(|v| Self::Label(r.key.clone(), v.clone())).collect();
+            options.extend(selector.0.iter().filter(|r| r.operator == Operator::In).map(labels));
+            if choice.namespace_selector.is_none() {
+                options.push(choice.namespaces.iter().cloned().map(Self::Namespace).collect());
+            }
+        }
+        let best = options.into_iter().min_by_key(|anchors| anchors.iter().map(&cost).sum::<usize>());
+        best.map_or_else(|| vec![Self::Any], Vec::from_iter)
+    }
+}
+
+pub(super) struct AnchorIndex<T>(HashMap<Anchor, HashSet<T>>);
+
+impl<T> Default for AnchorIndex<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T: Clone + Eq + Hash> AnchorIndex<T> {
+    pub fn insert(&mut self, anchors: impl IntoIterator<Item = Anchor>, item: &T) {
+        for anchor in anchors {
+            self.0.entry(anchor).or_default().insert(item.clone());
+        }
+    }
+
+    pub fn remove(&mut self, anchors: impl IntoIterator<Item = Anchor>, item: &T) {
+        for anchor in anchors {
+            if let Entry::Occupied(mut items) = self.0.entry(anchor) {
+                items.get_mut().remove(item);
+                if items.get().is_empty() {
+                    items.remove();
+                }
+            }
+        }
+    }
+
+    pub fn get(&self, anchor: &Anchor) -> impl Iterator<Item = &T> + use<'_, T> {
+        self.0.get(anchor).into_iter().flatten()
+    }
+
+    pub fn count(&self, anchor: &Anchor) -> usize {
+        self.0.get(anchor).map_or(0, HashSet::len)
+    }
+
+    /// What is filed under any anchor of `pod`.
+    pub fn near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a T> {
+        let anchors = (!self.0.is_empty()).then(|| Anchor::of_pod(pod));
+        anchors.into_iter().flatten().flat_map(|anchor| self.get(&anchor))
+    }
+}

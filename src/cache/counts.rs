@@ -1,0 +1,123 @@
+//! Pods per node for each selector in use, kept up to date as pods come and go.
+//!
+//! Counts are by node, not by domain, because the nodes that make up a domain differ from pod to pod.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::{
+    NodeId,
+    anchor::{Anchor, AnchorIndex},
+    memo::median,
+};
+use crate::model::{AffinityTerm, Labels, Pod, PodQuery, Shared};
+
+/// Tests use a limit small enough to be reached all the time.
+const QUERY_LIMIT: usize = if cfg!(test) { 6 } else { 4096 };
+
+/// Positive counts only.
+pub(crate) type NodeCounts = HashMap<NodeId, i32>;
+
+struct Counted {
+    anchors: Vec<Anchor>,
+    nodes: NodeCounts,
+    last_used: u64,
+}
+
+impl Counted {
+    fn add(&mut self, node: NodeId, sign: i32) {
+        let count = self.nodes.entry(node).or_default();
+        *count += sign;
+        if *count == 0 {
+            self.nodes.remove(&node);
+        }
+    }
+}
+
+pub(super) struct Counts<K> {
+    entries: HashMap<K, Counted>,
+    index: AnchorIndex<K>,
+    clock: u64,
+}
+
+impl<K> Default for Counts<K> {
+    fn default() -> Self {
+        Self { entries: HashMap::default(), index: AnchorIndex::default(), clock: 0 }
+    }
+}
+
+impl<K: Clone + Eq + Hash> Counts<K> {
+    fn open(&mut self, key: &K, anchors: impl FnOnce() -> Vec<Anchor>) -> &mut Counted {
+        self.entries.entry(key.clone()).or_insert_with(|| {
+            let anchors = anchors();
+            self.index.insert(anchors.iter().cloned(), key);
+            Counted { anchors, nodes: NodeCounts::default(), last_used: 0 }
+        })
+    }
+
+    fn close_where(&mut self, unwanted: impl Fn(&K, &Counted) -> bool) {
+        for (key, counted) in self.entries.extract_if(|key, counted| unwanted(key, counted)) {
+            self.index.remove(counted.anchors, &key);
+        }
+    }
+}
+
+/// Where the pods are that a waiting pod's rules ask about. A query is followed from its first use.
+impl Counts<Shared<PodQuery>> {
+    /// `find` lists the node of each placed pod that has the anchor and matches.
+    pub fn get(
+        &mut self,
+        query: &Shared<PodQuery>,
+        cost: impl Fn(&Anchor) -> usize,
+        find: impl Fn(&Anchor) -> Vec<NodeId>,
+    ) -> &NodeCounts {
+        let known = self.entries.contains_key(query);
+        if !known && self.entries.len() >= QUERY_LIMIT {
+            let cutoff = median(self.entries.values().map(|counted| counted.last_used));
+            self.close_where(|_, counted| counted.last_used < cutoff);
+        }
+        self.clock += 1;
+        let now = self.clock;
+        let counted = self.open(query, || Anchor::choose(&query.all_of, cost));
+        counted.last_used = now;
+        if !known {
+            let nodes: Vec<_> = counted.anchors.iter().flat_map(find).collect();
+            nodes.into_iter().for_each(|node| counted.add(node, 1));
+        }
+        &counted.nodes
+    }
+
+    pub fn charge(&mut self, pod: &Pod, namespace_labels: Option<&Labels>, node: NodeId, sign: i32) {
+        for query in self.index.near(pod).filter(|query| query.matches(pod, namespace_labels)) {
+            if let Some(counted) = self.entries.get_mut(query) {
+                counted.add(node, sign);
+            }
+        }
+    }
+
+    /// Drops the counts that depend on namespace labels.
+    pub fn forget_namespace_selectors(&mut self) {
+        self.close_where(|query, _| query.all_of.iter().any(|choice| choice.namespace_selector.is_some()));
+    }
+}
+
+/// Where the placed pods are that carry each affinity term.
+impl Counts<Shared<AffinityTerm>> {
+    pub fn charge(&mut self, pod: &Pod, cost: impl Fn(&Anchor) -> usize, node: NodeId, sign: i32) {
+        for term in &pod.shape.affinity {
+            let counted = self.open(term, || Anchor::choose(std::slice::from_ref(&term.pods), &cost));
+            counted.add(node, sign);
+            if counted.nodes.is_empty()
+                && let Some(counted) = self.entries.remove(term)
+            {
+                self.index.remove(counted.anchors, term);
+            }
+        }
+    }
+
+    /// The terms that may match `pod`.
+    pub fn near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a AffinityTerm, &'a NodeCounts)> {
+        self.index.near(pod).map(|term| (&**term, &self.entries[term].nodes))
+    }
+}

@@ -1,0 +1,91 @@
+//! Sets of nodes, one bit each.
+
+/// A node's slot in the cache. It is reused once the node and its pods are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NodeId(pub u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Words past the end are zero, so sets made at different cluster sizes combine freely.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeSet(Vec<u64>);
+
+impl NodeSet {
+    pub fn from_words(words: Vec<u64>) -> Self {
+        Self(words)
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.0.get(node.index() / 64).is_some_and(|word| word >> (node.0 % 64) & 1 == 1)
+    }
+
+    pub fn set(&mut self, node: NodeId, member: bool) {
+        let (index, bit) = (node.index() / 64, node.0 % 64);
+        if index >= self.0.len() {
+            self.0.resize(index + 1, 0);
+        }
+        self.0[index] = self.0[index] & !(1 << bit) | u64::from(member) << bit;
+    }
+
+    pub fn intersect(&mut self, other: &Self) {
+        self.0.truncate(other.0.len());
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= other);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= !other);
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).any(|(word, other)| word & other != 0)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|word| *word == 0)
+    }
+
+    /// The members in slot order.
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().enumerate().flat_map(|(index, word)| Self::members(index, *word))
+    }
+
+    /// The member that `iter` yields after skipping `rank` others.
+    pub fn nth(&self, mut rank: usize) -> Option<NodeId> {
+        for (index, word) in self.0.iter().enumerate().filter(|(_, word)| **word != 0) {
+            match rank.checked_sub(word.count_ones() as usize) {
+                Some(rest) => rank = rest,
+                None => return Self::members(index, *word).nth(rank),
+            }
+        }
+        None
+    }
+
+    /// The nodes that `word` stands for as the word at `index` of a set.
+    pub fn members(index: usize, mut word: u64) -> impl Iterator<Item = NodeId> {
+        std::iter::from_fn(move || {
+            let bit = (word != 0).then(|| word.trailing_zeros())?;
+            word &= word - 1;
+            Some(NodeId(index as u32 * 64 + bit))
+        })
+    }
+}
+
+impl FromIterator<NodeId> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| set.set(node, true));
+        set
+    }
+}

@@ -1,0 +1,101 @@
+//! `berth run`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::ValueEnum;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    live::{self, ConfigSource, Options},
+    model::Requirement,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A KubeSchedulerConfiguration, reloaded when it changes [default: the profiles berth-spread and berth-pack]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// A ConfigMap whose key config.yaml holds the config, watched through the API
+    #[arg(long, value_name = "NS/NAME", conflicts_with = "config", value_parser = config_map)]
+    config_map: Option<ConfigSource>,
+
+    /// The cluster [default: clientConnection.kubeconfig, else $KUBECONFIG, ~/.kube/config or the service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Where to serve /healthz, /livez, /readyz and /metrics: HOST:PORT, or :PORT for every address
+    #[arg(long, value_name = "ADDR", default_value = ":10251")]
+    listen: String,
+
+    /// Schedule only while holding the lease [default: leaderElection.leaderElect]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    leader_elect: Option<bool>,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+
+    /// The least severe messages to log; debug has a line for each pod
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+fn config_map(text: &str) -> Result<ConfigSource, &'static str> {
+    // Both parts go into a URL, so each must be a DNS name, as the prefix of a label key is.
+    let is_name = |part: &str| Requirement::is_key(&format!("{part}/a"));
+    match text.split_once('/') {
+        Some((namespace, name)) if is_name(namespace) && is_name(name) => {
+            Ok(ConfigSource::ConfigMap { namespace: namespace.into(), name: name.into() })
+        }
+        _ => Err("expected NAMESPACE/NAME, such as berth-system/berth"),
+    }
+}
+
+fn start_log(format: LogFormat, level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // berth reports each failed request itself, and a library's log could quote a pod's secrets.
+    let registry = tracing_subscriber::registry().with(Targets::new().with_target("berth", level));
+    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => registry.with(layer).init(),
+        LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
+    }
+}
+
+pub(super) fn main(args: Args) -> ExitCode {
+    start_log(args.log_format, args.log_level);
+    let source = args.config.map(ConfigSource::File).or(args.config_map).unwrap_or(ConfigSource::BuiltIn);
+    match live::run(Options {
+        source,
+        kubeconfig: args.kubeconfig,
+        listen: args.listen,
+        leader_elect: args.leader_elect,
+    }) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

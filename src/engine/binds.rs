@@ -1,0 +1,311 @@
+//! The life of an assumed pod, from the choice of a node until its bind is settled.
+//!
+//! ```text
+//! assume ─► permit ─► queued ─► sent ─► done
+//!                       ▲        ├─► refused ─► forget, and back off
+//!                       │        ▼ unknown, 404 or 409
+//!                       └────── read ─► bound, gone, or (once no bind can still land) forget
+//! ```
+//!
+//! The pod's room stays charged throughout. A bind is only ever sent again to the same node.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+
+use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Outcome, Reply};
+use crate::{
+    cache::{NodeId, PodId},
+    model::{Key, Sym, Time},
+    plugins::Verdict,
+    queue::Timers,
+};
+
+/// How long after its answer was lost a bind is assumed able to land.
+const DOUBT: Duration = Duration::from_secs(10);
+const MAX_SENDS: u32 = 3;
+const PAUSE_BEFORE_READ: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    /// A timer runs to the deadline.
+    AwaitPermit,
+    ToBind,
+    ToRead,
+    Sent {
+        call: CallId,
+        at: Time,
+    },
+    /// A timer runs to the next read.
+    Resting,
+}
+
+struct Bind {
+    node: Sym,
+    step: Step,
+    assumed_at: Time,
+    /// `Engine::outside_changes` when the pod was last seen to fit.
+    checked_at: u64,
+    sends: u32,
+    /// Until when a bind that was sent may still land.
+    doubt_until: Option<Time>,
+    error: Sym,
+}
+
+#[derive(Default)]
+pub(super) struct Binds {
+    by_pod: HashMap<PodId, Bind>,
+    awaiting_permit: BTreeSet<PodId>,
+    queue: VecDeque<PodId>,
+    timers: Timers,
+}
+
+impl Binds {
+    pub fn is_empty(&self) -> bool {
+        self.by_pod.is_empty()
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    fn step(&mut self, id: PodId, step: Step) {
+        let Some(bind) = self.by_pod.get_mut(&id) else { return };
+        match std::mem::replace(&mut bind.step, step) {
+            Step::AwaitPermit => _ = self.awaiting_permit.remove(&id),
+            Step::ToBind | Step::ToRead => self.queue.retain(|queued| *queued != id),
+            _ => {}
+        }
+        self.timers.cancel(id);
+        match step {
+            Step::AwaitPermit => _ = self.awaiting_permit.insert(id),
+            Step::ToBind | Step::ToRead => self.queue.push_back(id),
+            _ => {}
+        }
+    }
+
+    fn rest(&mut self, id: PodId, until: Time) {
+        self.step(id, Step::Resting);
+        self.timers.set(id, until);
+    }
+
+    fn remove(&mut self, id: PodId) -> Option<Bind> {
+        self.step(id, Step::Resting);
+        self.by_pod.remove(&id)
+    }
+}
+
+impl Engine {
+    /// Charges a pod to the node chosen for it, and starts it on its way.
+    pub(super) fn assume(&mut self, id: PodId, node: NodeId, now: Time) {
+        let node = self.cache.nodes()[node].node.name.clone();
+        self.cache.place(id, &node);
+        let bind = Bind {
+            node,
+            step: Step::Resting,
+            assumed_at: now,
+            checked_at: self.outside_changes,
+            sends: 0,
+            doubt_until: None,
+            error: Sym::default(),
+        };
+        self.binds.by_pod.insert(id, bind);
+        self.ask_permit(id, now);
+    }
+
+    /// Asks again for every pod that waits for a permit.
+    pub(super) fn review_permits(&mut self, now: Time) {
+        for id in self.binds.awaiting_permit.clone() {
+            self.ask_permit(id, now);
+        }
+    }
+
+    fn ask_permit(&mut self, id: PodId, now: Time) {
+        let pod = self.cache.pod(id);
+        let (Some(profile), Some(node)) = (self.profiles.get_mut(&pod.shape.scheduler), self.cache.node_of(id)) else {
+            return self.reconsider(id, now);
+        };
+        match profile.permit(pod, node, &self.cache) {
+            Verdict::Allow => self.binds.step(id, Step::ToBind),
+            Verdict::Wait(limit) => {
+                self.binds.step(id, Step::AwaitPermit);
+                self.binds.timers.set(id, self.binds.by_pod[&id].assumed_at + limit);
+            }
+            Verdict::Deny(why) => self.give_up(id, "PermitDenied", why.as_str().into(), now),
+        }
+    }
+
+    pub(super) fn advance_binds(&mut self, now: Time) {
+        while let Some(id) = self.binds.timers.pop_due(now) {
+            if self.binds.by_pod[&id].step == Step::AwaitPermit {
+                self.give_up(id, "PermitDenied", "timed out waiting for a permit".into(), now);
+            } else {
+                self.binds.step(id, Step::ToRead);
+            }
+        }
+    }
+
+    /// The next bind or read, which will go out as `call`.
+    pub(super) fn next_bind_call(&mut self, call: CallId, now: Time) -> Option<Call> {
+        loop {
+            let id = *self.binds.queue.front()?;
+            let pod = self.cache.pod(id).clone();
+            let Bind { step, checked_at, doubt_until, .. } = self.binds.by_pod[&id];
+            if step == Step::ToBind && (pod.terminating || (checked_at != self.outside_changes && !self.still_fits(id)))
+            {
+                match doubt_until {
+                    Some(until) => self.binds.rest(id, until),
+                    None => self.reconsider(id, now),
+                }
+                continue;
+            }
+            self.binds.step(id, Step::Sent { call, at: now });
+            let bind = self.binds.by_pod.get_mut(&id)?;
+            return Some(if step == Step::ToBind {
+                Call::Bind { pod, node: bind.node.clone() }
+            } else {
+                Call::Read { pod }
+            });
+        }
+    }
+
+    fn still_fits(&mut self, id: PodId) -> bool {
+        let pod = self.cache.pod(id).clone();
+        let (Some(profile), Some(node)) = (self.profiles.get_mut(&pod.shape.scheduler), self.cache.node_of(id)) else {
+            return false;
+        };
+        profile.unsupported(&pod).is_none()
+            && self.cache.without(id, |cache| profile.feasible(&pod, cache).contains(node))
+    }
+
+    /// The bind that `call` was made for, and when, unless something has settled it since.
+    fn awaiting(&mut self, id: PodId, call: CallId) -> Option<(&mut Bind, Time)> {
+        let bind = self.binds.by_pod.get_mut(&id)?;
+        match bind.step {
+            Step::Sent { call: sent, at } if sent == call => Some((bind, at)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn bind_answered(&mut self, id: PodId, call: CallId, reply: &Reply, now: Time) {
+        let Some((bind, _)) = self.awaiting(id, call) else { return };
+        let (code, message) = match reply {
+            Reply::Throttled(_) => return self.binds.step(id, Step::ToBind),
+            Reply::Failed { code, message } => (*code, message),
+            _ => {
+                let node = bind.node.clone();
+                return self.bound(id, &node, now);
+            }
+        };
+        bind.error = format!("running Bind plugin \"DefaultBinder\": {message}").as_str().into();
+        if reply.bind_answer() == BindAnswer::Unknown {
+            bind.sends += 1;
+            bind.doubt_until = Some(now + DOUBT);
+            self.binds.rest(id, now + PAUSE_BEFORE_READ);
+        } else if bind.doubt_until.is_some() || matches!(code, Some(404 | 409)) {
+            bind.sends = MAX_SENDS;
+            self.binds.step(id, Step::ToRead);
+        } else {
+            let error = bind.error.clone();
+            self.give_up(id, "SchedulerError", error, now);
+        }
+    }
+
+    pub(super) fn read_answered(&mut self, id: PodId, call: CallId, reply: &Reply, now: Time) {
+        let own_uid = self.cache.pod(id).uid.clone();
+        let Some((bind, read_at)) = self.awaiting(id, call) else { return };
+        let error = bind.error.clone();
+        match reply {
+            Reply::Found { uid, node: Some(node) } if *uid == own_uid => self.bound(id, node, now),
+            Reply::Found { uid, node: None } if *uid == own_uid => match bind.doubt_until {
+                Some(_) if bind.sends < MAX_SENDS && bind.doubt_until > Some(read_at) => {
+                    self.binds.step(id, Step::ToBind);
+                }
+                Some(until) if until > read_at => {
+                    self.binds.rest(id, until);
+                    self.report(id, "SchedulerError", error, now);
+                }
+                _ => self.give_up(id, "SchedulerError", error, now),
+            },
+            Reply::Found { .. } | Reply::Failed { code: Some(404), .. } => self.delete(&Key::Pod(own_uid)),
+            _ => {
+                self.binds.rest(id, now + PAUSE_AFTER_FAILED_READ);
+                self.report(id, "SchedulerError", error, now);
+            }
+        }
+    }
+
+    /// The pod is known to be bound, by berth or by someone else.
+    pub(super) fn bound(&mut self, id: PodId, node: &Sym, now: Time) {
+        let (bind, history) = (self.binds.remove(id), self.queue.remove(id));
+        self.reports.forget(id);
+        let (Some(bind), Some(history)) = (bind, history) else { return };
+        if bind.node != *node {
+            self.cache.place(id, node);
+            self.outside_changes += 1;
+            return;
+        }
+        let pod = self.cache.pod(id).clone();
+        self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::Scheduled { node: node.clone() } });
+        let outcome = Outcome::Scheduled { node: node.clone(), history };
+        self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: now.saturating_sub(bind.assumed_at) }));
+    }
+
+    pub(super) fn abandon_bind(&mut self, id: PodId) {
+        self.binds.remove(id);
+    }
+
+    /// Frees the room of the pods for which no bind has gone out.
+    pub(super) fn recall_unsent(&mut self, now: Time) {
+        let waiting = self.binds.queue.iter().chain(&self.binds.awaiting_permit).copied();
+        let unsent = |id: &PodId| self.binds.by_pod[id].step != Step::ToRead && self.binds.by_pod[id].sends == 0;
+        for id in Vec::from_iter(waiting.filter(unsent)) {
+            self.reconsider(id, now);
+        }
+    }
+
+    /// Frees the pod's room, which must be safe, and returns how long it was held.
+    fn forget(&mut self, id: PodId, now: Time) -> Duration {
+        self.cache.unplace(id);
+        // A pod placed since may have been placed because of this one.
+        self.outside_changes += 1;
+        self.binds.remove(id).map_or(Duration::ZERO, |bind| now.saturating_sub(bind.assumed_at))
+    }
+
+    /// The choice is out of date, through no fault of the pod: it keeps its turn.
+    fn reconsider(&mut self, id: PodId, now: Time) {
+        self.forget(id, now);
+        self.admit(id, "PlacementOutdated", now);
+    }
+
+    fn give_up(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
+        let binding = self.forget(id, now);
+        let pod = self.cache.pod(id).clone();
+        if self.wants_placing(&pod) {
+            self.queue.retry_later(id, now);
+            self.report(id, reason, message.clone(), now);
+        } else {
+            self.admit(id, "", now);
+        }
+        self.effects.push(Effect::Note(Note::Attempted { pod, outcome: Outcome::Error(message), binding }));
+    }
+}
+
+impl Reply {
+    pub(super) fn bind_answer(&self) -> BindAnswer {
+        match self {
+            Self::Done | Self::Found { .. } => BindAnswer::Done,
+            // A proxy sends 408 or 499 when it gave up waiting, which says nothing of the server.
+            Self::Throttled(_) | Self::Failed { code: Some(400..=407 | 409..=498), .. } => BindAnswer::Refused,
+            Self::Failed { .. } => BindAnswer::Unknown,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Whether the cache can be trusted, and which objects a new list has lost.
+
+use foldhash::{HashMap, HashSet};
+
+use super::FeedEvent;
+use crate::{
+    cache::Cache,
+    model::{Key, Kind, Object},
+};
+
+#[derive(Default)]
+pub(super) struct Feeds {
+    current: HashSet<Kind>,
+    /// For each kind being listed, the cached objects that the list has not shown yet.
+    unseen: HashMap<Kind, HashSet<Key>>,
+}
+
+impl Feeds {
+    pub fn all_current(&self) -> bool {
+        self.current.len() == Kind::ALL.len()
+    }
+
+    pub fn saw(&mut self, object: &Object) {
+        if !self.unseen.is_empty() {
+            let key = object.key();
+            self.unseen.get_mut(&key.kind()).map(|unseen| unseen.remove(&key));
+        }
+    }
+
+    /// Returns the objects that turned out to be gone, in a fixed order.
+    pub fn handle(&mut self, kind: Kind, event: FeedEvent, cache: &Cache) -> Vec<Key> {
+        match event {
+            FeedEvent::Listing => {
+                self.current.remove(&kind);
+                self.unseen.insert(kind, cache.keys(kind).into_iter().collect());
+            }
+            FeedEvent::Listed => {
+                let mut gone = Vec::from_iter(self.unseen.remove(&kind).unwrap_or_default());
+                gone.sort_unstable();
+                return gone;
+            }
+            FeedEvent::Watching => _ = self.current.insert(kind),
+            FeedEvent::Interrupted => _ = self.current.remove(&kind),
+        }
+        Vec::new()
+    }
+}

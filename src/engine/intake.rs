@@ -1,0 +1,88 @@
+//! Takes objects and configs in, and decides which pods belong in the queue.
+
+use super::{Engine, Event, Happening};
+use crate::{
+    cache::PodId,
+    config::Config,
+    model::{Key, Object, Pod, Time},
+    placement::Profile,
+    queue::Lane,
+};
+
+impl Engine {
+    pub(super) fn apply(&mut self, object: Object, now: Time) {
+        self.feeds.saw(&object);
+        match object {
+            Object::Pod(pod) => self.apply_pod(pod, now),
+            other => self.cache.upsert(other),
+        }
+    }
+
+    fn apply_pod(&mut self, mut pod: Pod, now: Time) {
+        let old = self.cache.pod_id(&pod.uid).map(|id| self.cache.pod(id).clone());
+        // The last known usage of a running pod is better than closing its node.
+        if let Some(old) = old.as_ref().filter(|old| pod.shape.unreadable && old.node.is_some()) {
+            pod.shape = old.shape.clone();
+        }
+        let id = self.cache.upsert_pod(pod);
+        let pod = self.cache.pod(id).clone();
+        if let Some(node) = &pod.node {
+            return self.bound(id, node, now);
+        }
+        let terms = |pod: &Pod| (pod.likeness(), pod.gated, pod.terminating);
+        match old {
+            Some(old) if terms(&old) == terms(&pod) => {}
+            Some(_) if self.cache.node_of(id).is_some() => self.outside_changes += 1,
+            Some(_) => self.admit(id, "UnscheduledPodUpdate", now),
+            None => self.admit(id, "UnscheduledPodAdd", now),
+        }
+        self.reports.review(id, &pod, now);
+    }
+
+    pub(super) fn delete(&mut self, key: &Key) {
+        if let Key::Pod(uid) = key
+            && let Some(id) = self.cache.pod_id(uid)
+        {
+            self.abandon_bind(id);
+            self.queue.remove(id);
+            self.reports.forget(id);
+        }
+        self.cache.remove(key);
+    }
+
+    pub(super) fn wants_placing(&self, pod: &Pod) -> bool {
+        !pod.terminating && self.profiles.contains_key(&pod.shape.scheduler)
+    }
+
+    /// Puts a pod that holds no room where it belongs: in the queue, behind its gates, or out of berth's hands.
+    pub(super) fn admit(&mut self, id: PodId, cause: &'static str, now: Time) {
+        let pod = self.cache.pod(id);
+        if !self.wants_placing(pod) {
+            self.reports.forget(id);
+            if self.queue.remove(id).is_some() && pod.terminating && self.leads(now) {
+                let message = format!("skip schedule deleting pod: {pod}").as_str().into();
+                self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::FailedScheduling { message } });
+            }
+        } else if self.profiles[&pod.shape.scheduler].gates(pod) {
+            self.reports.forget(id);
+            self.queue.hold(id, pod.shape.priority, Lane::Gated, cause);
+        } else {
+            self.queue.activate(id, pod.shape.priority, cause);
+        }
+    }
+
+    /// Swaps in new profiles and tries every waiting pod under them.
+    pub(super) fn configure(&mut self, config: Config<Profile>, now: Time) {
+        let Config { settings, profiles, .. } = config;
+        self.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
+        self.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
+        self.calls.limiter.configure(&settings.client, now);
+        self.diagnoses.clear();
+        self.outside_changes += 1;
+        self.recall_unsent(now);
+        let waiting = self.cache.pod_ids().filter(|id| self.cache.node_of(*id).is_none());
+        for id in Vec::from_iter(waiting) {
+            self.admit(id, "ConfigReload", now);
+        }
+    }
+}

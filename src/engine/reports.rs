@@ -1,0 +1,169 @@
+//! `PodScheduled` conditions and events that have yet to be written.
+//!
+//! A status write names the version of the pod that it was made for, so it can never land on a pod that has
+//! been bound or replaced. That version is then spent, and the next write waits for the watch to bring another.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+
+use super::{Call, Event, Happening, Reply};
+use crate::{
+    cache::{Cache, PodId},
+    model::{Condition, Pod, Time},
+    queue::Timers,
+};
+
+/// Events beyond this many are dropped.
+const EVENT_BACKLOG: usize = if cfg!(test) { 64 } else { 16_384 };
+
+/// The API server keeps an event for an hour, so a pod that still waits gets it again.
+const REPEAT_EVENT_AFTER: Duration = Duration::from_mins(30);
+
+/// After this many writes for one pod, each further one waits twice as long as the last, up to a minute.
+const PROMPT_WRITES: u32 = 4;
+
+struct Report {
+    wanted: Condition,
+    /// The message of the last event, and when it was raised.
+    announced: Option<(Condition, Time)>,
+    spent_version: Option<Box<str>>,
+    /// Its key in `Reports::due`.
+    ticket: Option<u64>,
+    writes: u32,
+    not_before: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Reports {
+    by_pod: HashMap<PodId, Report>,
+    due: BTreeMap<u64, PodId>,
+    tickets: u64,
+    timers: Timers,
+    events: VecDeque<Event>,
+    dropped: usize,
+}
+
+fn shown(pod: &Pod) -> Option<&Condition> {
+    pod.status.as_ref()?.condition.as_ref()
+}
+
+impl Reports {
+    /// Has the pod's condition say why it waits.
+    pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
+        let report = self.by_pod.entry(id).or_insert_with(|| Report {
+            wanted: condition.clone(),
+            announced: shown(pod).map(|shown| (shown.clone(), now)),
+            spent_version: None,
+            ticket: None,
+            writes: 0,
+            not_before: now,
+        });
+        // Autoscalers act on the reason, so a new one is not held back.
+        if report.wanted.reason != condition.reason {
+            report.not_before = now;
+        }
+        report.wanted = condition;
+        if report.announced.as_ref().is_some_and(|(_, at)| now >= *at + REPEAT_EVENT_AFTER) {
+            report.announced = None;
+            self.announce(id, pod, now);
+        }
+        self.review(id, pod, now);
+    }
+
+    /// Queues a write if the pod shows another condition than it should.
+    pub fn review(&mut self, id: PodId, pod: &Pod, now: Time) {
+        let (Some(report), Some(status)) = (self.by_pod.get_mut(&id), &pod.status) else { return };
+        if shown(pod) == Some(&report.wanted) || report.spent_version.as_ref() == Some(&status.resource_version) {
+            report.ticket.take().map(|ticket| self.due.remove(&ticket));
+        } else if now < report.not_before {
+            self.timers.set(id, report.not_before);
+        } else if report.ticket.is_none() {
+            self.tickets += 1;
+            report.ticket = Some(self.tickets);
+            self.due.insert(self.tickets, id);
+        }
+    }
+
+    /// The pod no longer waits.
+    pub fn forget(&mut self, id: PodId) {
+        if let Some(report) = self.by_pod.remove(&id) {
+            report.ticket.map(|ticket| self.due.remove(&ticket));
+            self.timers.cancel(id);
+        }
+    }
+
+    fn announce(&mut self, id: PodId, pod: &Arc<Pod>, now: Time) {
+        let Some(report) = self.by_pod.get_mut(&id) else { return };
+        if report.announced.as_ref().is_none_or(|(announced, _)| *announced != report.wanted) {
+            report.announced = Some((report.wanted.clone(), now));
+            let what = Happening::FailedScheduling { message: report.wanted.message.clone() };
+            self.raise(Event { pod: pod.clone(), at: now, what });
+        }
+    }
+
+    pub fn raise(&mut self, event: Event) {
+        if self.events.len() < EVENT_BACKLOG {
+            self.events.push_back(event);
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    /// How many events were lost since the last call.
+    pub fn take_dropped(&mut self) -> usize {
+        std::mem::take(&mut self.dropped)
+    }
+
+    pub fn has_due(&self) -> bool {
+        !(self.due.is_empty() && self.events.is_empty())
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub fn advance(&mut self, cache: &Cache, now: Time) {
+        while let Some(id) = self.timers.pop_due(now) {
+            self.review(id, cache.pod(id), now);
+        }
+    }
+
+    /// The next write: conditions before events.
+    pub fn next_call(&mut self, cache: &Cache, now: Time) -> Option<Call> {
+        let Some((_, id)) = self.due.pop_first() else {
+            return self.events.pop_front().map(Call::Event);
+        };
+        let pod = cache.pod(id);
+        self.announce(id, pod, now);
+        let report = self.by_pod.get_mut(&id)?;
+        report.ticket = None;
+        report.spent_version = pod.status.as_ref().map(|status| status.resource_version.clone());
+        report.writes = report.writes.saturating_add(1);
+        let doublings = report.writes.checked_sub(PROMPT_WRITES);
+        report.not_before = now + Duration::from_secs(doublings.map_or(0, |n| 2_u64.saturating_pow(n).min(60)));
+        Some(Call::Status { pod: pod.clone(), condition: report.wanted.clone() })
+    }
+
+    pub fn status_answered(&mut self, id: PodId, pod: &Pod, reply: &Reply, now: Time) {
+        let Some(report) = self.by_pod.get_mut(&id) else { return };
+        // After these, the watch brings a new version or the pod's deletion.
+        if !matches!(reply, Reply::Done | Reply::Failed { code: Some(404 | 409), .. }) {
+            report.spent_version = None;
+            report.not_before = report.not_before.max(now + Duration::from_secs(1));
+            self.review(id, pod, now);
+        }
+    }
+
+    pub fn event_answered(&mut self, event: Event, reply: &Reply) {
+        match reply {
+            Reply::Throttled(_) => self.raise(event),
+            Reply::Failed { .. } => self.dropped += 1,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Requests to the API server, each with a deadline and no hidden retries.
+
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{HeaderValue, header};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+
+pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// The longest pause that a `Retry-After` header can impose.
+const MAX_PAUSE: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    /// The HTTP status, if there was an answer.
+    pub code: Option<u16>,
+    pub message: String,
+    /// The pause that came with a 429.
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn unanswered(error: impl Into<anyhow::Error>) -> Self {
+        Self { code: None, message: format!("{:#}", error.into()), retry_after: None }
+    }
+
+    pub fn timed_out(limit: Duration) -> Self {
+        Self::unanswered(anyhow::anyhow!("no answer from the API server within {limit:?}"))
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self { code: Some(status.code), message: status.message, retry_after: None }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The cluster named by `kubeconfig`, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
+pub(super) async fn cluster(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let load = async {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+            };
+            load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+        }
+        None => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+    };
+    // A bind that is sent again behind the engine's back would hide whether the first one landed.
+    config.default_retry = false;
+    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")))));
+    Ok(config)
+}
+
+/// One pool of connections. Clones share it.
+#[derive(Clone)]
+pub(super) struct Api(Arc<(Config, Mutex<Client>)>);
+
+impl Api {
+    pub fn connect(config: &Config) -> anyhow::Result<Self> {
+        let client = Client::try_from(config.clone()).context("cannot set up a client for the API server")?;
+        Ok(Self(Arc::new((config.clone(), Mutex::new(client)))))
+    }
+
+    /// A client certificate from an exec plugin expires, and only a new client gets another.
+    fn client(&self) -> kube::Result<Client> {
+        let (config, client) = &*self.0;
+        let mut client = client.lock().unwrap_or_else(PoisonError::into_inner);
+        if client.valid_until().is_some_and(|until| until <= jiff::Timestamp::now()) {
+            *client = Client::try_from(config.clone())?;
+        }
+        Ok(client.clone())
+    }
+
+    /// The body of a successful answer, to be read as it comes.
+    pub async fn open(&self, request: Request, limit: Duration) -> Result<Body, Failure> {
+        tokio::time::timeout(limit, self.send(request)).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
+    }
+
+    /// The whole body of a successful answer.
+    pub async fn call(&self, request: Request, limit: Duration) -> Result<Bytes, Failure> {
+        let whole = async { self.send(request).await?.collect_bytes().await.map_err(Failure::unanswered) };
+        tokio::time::timeout(limit, whole).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
+    }
+
+    async fn send(&self, request: Request) -> Result<Body, Failure> {
+        let request = request.map_err(Failure::unanswered)?.map(Body::from);
+        let client = self.client().map_err(Failure::unanswered)?;
+        let (head, body) = client.send(request).await.map_err(Failure::unanswered)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let status = serde_json::from_slice::<Status>(&body.collect_bytes().await.unwrap_or_default());
+        let message = status.ok().map(|status| status.message).filter(|message| !message.is_empty());
+        let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Failure {
+            code: Some(head.status.as_u16()),
+            message: message.unwrap_or_else(|| format!("the API server answered {}", head.status)),
+            retry_after: (head.status == 429).then(|| Duration::from_secs(asked.unwrap_or(1).max(1)).min(MAX_PAUSE)),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! The loop that feeds the engine and carries out its effects.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::bail;
+use tokio::{sync::watch, task::JoinSet};
+use tracing::{debug, info, warn};
+
+use super::{
+    api::{Api, Failure},
+    feeds::Feeds,
+    health::Health,
+    lease::Role,
+    metrics::Metrics,
+    reload::Reloader,
+    signals::Signals,
+};
+use crate::{
+    config::{Point, Settings},
+    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Outcome, Reply},
+    model::{Kind, Time},
+    wire::{self, Requests},
+};
+
+const CALL_LIMIT: Duration = Duration::from_secs(10);
+/// How long the engine may place pods before the watches and replies get a turn.
+const TURN_LIMIT: Duration = Duration::from_millis(5);
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const IDLE_TURN: Duration = Duration::from_secs(1);
+/// On shutdown: how long binds get to settle, and how long conditions and events get to go out.
+const BIND_GRACE: Duration = Duration::from_secs(15);
+const REPORT_GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Driver {
+    pub engine: Engine,
+    pub settings: Settings,
+    pub api: Api,
+    pub requests: Arc<Requests>,
+    pub metrics: Metrics,
+    pub health: Arc<Health>,
+    pub reloader: Reloader,
+    /// `None` without an election.
+    pub role: Option<watch::Receiver<Role>>,
+    pub started: Instant,
+    pub calls: JoinSet<(CallId, Reply)>,
+}
+
+/// How a shutdown went.
+#[derive(PartialEq, Eq)]
+pub(super) enum Ending {
+    Settled,
+    /// A bind may still land, so a successor should not start at once.
+    Unsettled,
+}
+
+async fn next_role(role: &mut Option<watch::Receiver<Role>>) -> Role {
+    let Some(role) = role else { return std::future::pending().await };
+    if role.changed().await.is_ok() { *role.borrow_and_update() } else { Role::Deposed }
+}
+
+impl Driver {
+    fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    fn handle(&mut self, input: Input) {
+        self.engine.handle(input, self.now());
+    }
+
+    pub async fn run(mut self, signals: &mut Signals) -> anyhow::Result<Ending> {
+        // The lists of a replica that leads from the start must begin after it has the lease.
+        let mut feeds: Option<Feeds> = None;
+        let mut leading = self.role.is_none();
+        if leading {
+            self.handle(Input::Lead { until: Time::MAX });
+            self.metrics.leader.set(1);
+            feeds = Some(Feeds::start(&self.api, &self.health));
+        }
+        let mut stop_at: Option<Time> = None;
+        let (mut synced, mut sampled) = (false, Time::ZERO);
+        loop {
+            let busy = self.turn();
+            let now = self.now();
+            self.health.turned(self.started + now, self.engine.is_synced());
+            if !synced && self.engine.is_synced() {
+                synced = true;
+                let cache = self.engine.cache();
+                info!(nodes = cache.nodes().existing().len(), pods = cache.pod_ids().len(), "synced");
+            }
+            let mut wake_at = self.engine.next_deadline(now).unwrap_or(Time::MAX).min(now + IDLE_TURN);
+            if now >= sampled + SAMPLE_EVERY {
+                self.metrics.sample(&mut self.engine);
+                sampled = now;
+            } else {
+                wake_at = wake_at.min(sampled + SAMPLE_EVERY);
+            }
+            if let Some(stop_at) = stop_at {
+                let unsettled = self.engine.has_unsettled_binds();
+                let until = stop_at + if unsettled { BIND_GRACE } else { REPORT_GRACE };
+                if now >= until || !(unsettled || self.engine.has_writes()) {
+                    return Ok(if unsettled { Ending::Unsettled } else { Ending::Settled });
+                }
+                wake_at = wake_at.min(until);
+            }
+
+            tokio::select! {
+                biased;
+                () = signals.next(), if stop_at.is_none() => {
+                    info!("shutting down");
+                    self.health.stopping();
+                    self.handle(Input::Stop);
+                    stop_at = Some(self.now());
+                }
+                role = next_role(&mut self.role) => match role {
+                    Role::Starting => {}
+                    Role::Standby => _ = feeds.get_or_insert_with(|| Feeds::start(&self.api, &self.health)),
+                    Role::Leader { until } => {
+                        if !std::mem::replace(&mut leading, true) {
+                            feeds = Some(self.take_over());
+                        }
+                        self.handle(Input::Lead { until: until.saturating_duration_since(self.started) });
+                    }
+                    Role::Deposed => bail!("lost the lease"),
+                },
+                () = self.reloader.changed() => {
+                    if let Some(config) = self.reloader.take(Some(&self.settings), leading) {
+                        self.handle(Input::Configure(Box::new(config)));
+                    }
+                }
+                Some(batch) = async { feeds.as_mut()?.inputs.recv().await } => {
+                    batch.into_iter().for_each(|input| self.handle(input));
+                }
+                Some(ended) = self.calls.join_next() => {
+                    let (id, reply) = ended?;
+                    self.handle(Input::Reply(id, reply));
+                }
+                () = tokio::task::yield_now(), if busy => {}
+                () = tokio::time::sleep_until((self.started + wake_at).into()) => {}
+            }
+            // Everything that has arrived is taken in before the next pod is placed.
+            while let Some(batch) = feeds.as_mut().and_then(|feeds| feeds.inputs.try_recv().ok()) {
+                batch.into_iter().for_each(|input| self.handle(input));
+            }
+            while let Some(ended) = self.calls.try_join_next() {
+                let (id, reply) = ended?;
+                self.handle(Input::Reply(id, reply));
+            }
+        }
+    }
+
+    /// Lists everything again: a standby's watches may not have shown the old leader's last binds yet.
+    fn take_over(&mut self) -> Feeds {
+        info!("became the leader");
+        self.metrics.leader.set(1);
+        for kind in Kind::ALL {
+            self.handle(Input::Feed(kind, FeedEvent::Interrupted));
+        }
+        Feeds::start(&self.api, &self.health)
+    }
+
+    /// Lets the engine work for a moment. Returns whether it has more to do.
+    fn turn(&mut self) -> bool {
+        self.carry_out(Duration::ZERO);
+        let began = Instant::now();
+        loop {
+            let start = Instant::now();
+            let mut lap_start = start;
+            let tried = self.engine.step(start - self.started, &mut |profile, point| {
+                let took = std::mem::replace(&mut lap_start, Instant::now()).elapsed();
+                let point = if point == Point::Filter { "Filter" } else { "Score" };
+                self.metrics.extension_point(point, "Success", profile, took);
+            });
+            let took = start.elapsed();
+            self.carry_out(took);
+            if !tried {
+                return false;
+            }
+            self.metrics.algorithm_seconds.observe(took.as_secs_f64());
+            if start - began > TURN_LIMIT {
+                return true;
+            }
+        }
+    }
+
+    fn carry_out(&mut self, placing: Duration) {
+        let now = self.now();
+        for effect in self.engine.effects() {
+            match effect {
+                Effect::Call(id, call) => {
+                    let (api, request) = (self.api.clone(), self.requests.build(&call, now, jiff::Timestamp::now()));
+                    self.calls.spawn(async move { (id, reply(&call, api.call(request, CALL_LIMIT).await)) });
+                }
+                Effect::Note(note) => {
+                    self.metrics.record(&note, placing, now);
+                    log(&note);
+                }
+            }
+        }
+    }
+}
+
+fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
+    let result = result.and_then(|body| match call {
+        Call::Read { .. } => wire::found(&body).map_err(Failure::unanswered),
+        _ => Ok(Reply::Done),
+    });
+    result.unwrap_or_else(|Failure { code, message, retry_after }| {
+        let (what, pod) = match call {
+            Call::Bind { pod, .. } => ("bind", pod),
+            Call::Read { pod } => ("read", pod),
+            Call::Status { pod, .. } => ("update the status of", pod),
+            Call::Event(event) => ("write an event for", &event.pod),
+        };
+        // A pod that changed or went away meanwhile is routine.
+        if matches!(code, Some(404 | 409)) {
+            debug!(%pod, error = message, "cannot {what} the pod");
+        } else {
+            warn!(%pod, error = message, "cannot {what} the pod");
+        }
+        retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled)
+    })
+}
+
+fn log(note: &Note) {
+    if let Note::Attempted { pod, outcome, .. } = note {
+        match outcome {
+            Outcome::Scheduled { node, .. } => debug!(%pod, %node, "bound"),
+            Outcome::Unschedulable(reason) => debug!(%pod, %reason, "cannot place the pod"),
+            Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
+        }
+    }
+}

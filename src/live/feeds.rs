@@ -1,0 +1,78 @@
+//! Runs one informer for each kind, and turns what they see into the engine's inputs.
+
+use std::sync::Arc;
+
+use tokio::{sync::mpsc, task::JoinSet};
+use tracing::{debug, warn};
+
+use super::{
+    api::{Api, Failure},
+    health::Health,
+    informer::{Consumer, Informer},
+};
+use crate::{
+    engine::{FeedEvent, Input},
+    model::Kind,
+    wire::{self, Collection},
+};
+
+/// Dropping it stops the informers and discards what they had not yet delivered.
+pub(super) struct Feeds {
+    pub inputs: mpsc::Receiver<Vec<Input>>,
+    _informers: JoinSet<()>,
+}
+
+impl Feeds {
+    pub fn start(api: &Api, health: &Arc<Health>) -> Self {
+        let (sender, inputs) = mpsc::channel(32);
+        let mut informers = JoinSet::new();
+        for kind in Kind::ALL {
+            let Collection { api: group, plural, field_selector } = Collection::of(kind);
+            let consumer = Feed { kind, plural, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
+            let (path, field_selector) = (format!("{group}/{plural}"), field_selector.map(Into::into));
+            informers.spawn(Informer { api: api.clone(), path, field_selector, consumer }.run());
+        }
+        Self { inputs, _informers: informers }
+    }
+}
+
+struct Feed {
+    kind: Kind,
+    plural: &'static str,
+    batch: Vec<Input>,
+    sender: mpsc::Sender<Vec<Input>>,
+    health: Arc<Health>,
+}
+
+impl Consumer for Feed {
+    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
+        let decoded = if deleted { wire::decode_deleted(self.kind, json) } else { wire::decode(self.kind, json) }?;
+        if let Some(defect) = decoded.defect {
+            warn!(kind = self.plural, defect, "cannot decode an object");
+        }
+        self.batch.push(decoded.input);
+        Ok(decoded.resource_version)
+    }
+
+    fn feed(&mut self, event: FeedEvent) {
+        debug!(kind = self.plural, ?event, "informer");
+        if event == FeedEvent::Watching {
+            self.health.set_problem(self.plural, None);
+        }
+        self.batch.push(Input::Feed(self.kind, event));
+    }
+
+    fn failed(&mut self, verb: &str, failure: &Failure) {
+        if failure.code != Some(410) {
+            warn!(kind = self.plural, error = %failure, "cannot {verb}");
+            self.health.set_problem(self.plural, Some(format!("cannot {verb} {}: {failure}", self.plural)));
+        }
+    }
+
+    async fn flush(&mut self) {
+        if !self.batch.is_empty() {
+            // The receiver is dropped only together with this task.
+            _ = self.sender.send(std::mem::take(&mut self.batch)).await;
+        }
+    }
+}

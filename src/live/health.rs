@@ -1,0 +1,66 @@
+//! What the probes answer.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+/// The driver turns at least once a second, so this long without a turn means that it is stuck.
+const STUCK_AFTER: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+struct State {
+    last_turn: Option<Instant>,
+    synced: bool,
+    stopping: bool,
+    problems: BTreeMap<&'static str, String>,
+}
+
+#[derive(Default)]
+pub(super) struct Health(Mutex<State>);
+
+impl Health {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The driver went round its loop.
+    pub fn turned(&self, at: Instant, synced: bool) {
+        let mut state = self.state();
+        state.last_turn = Some(at);
+        // The routine renewal of a watch is no reason to leave the Service; a failure sets a problem.
+        state.synced |= synced;
+    }
+
+    pub fn stopping(&self) {
+        self.state().stopping = true;
+    }
+
+    pub fn set_problem(&self, subject: &'static str, problem: Option<String>) {
+        match problem {
+            Some(problem) => self.state().problems.insert(subject, problem),
+            None => self.state().problems.remove(subject),
+        };
+    }
+
+    pub fn live(&self) -> Result<(), String> {
+        match self.state().last_turn.map(|at| at.elapsed()) {
+            Some(idle) if idle > STUCK_AFTER => Err(format!("the engine has not run for {}s", idle.as_secs())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn ready(&self) -> Result<(), String> {
+        let state = self.state();
+        if state.stopping {
+            Err("shutting down".into())
+        } else if !state.problems.is_empty() {
+            Err(Vec::from_iter(state.problems.values().map(String::as_str)).join("\n"))
+        } else if state.synced {
+            Ok(())
+        } else {
+            Err("the cache has not synced yet".into())
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Prometheus metrics. Those named `scheduler_` have kube-scheduler's labels and buckets.
+
+use std::time::Duration;
+
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    core::Collector, exponential_buckets,
+};
+
+use crate::{
+    engine::{BindAnswer, Engine, Note, Outcome},
+    model::Time,
+    queue::Lane,
+};
+
+#[derive(Clone)]
+pub(super) struct Metrics {
+    pub registry: Registry,
+    attempts: IntCounterVec,
+    attempt_seconds: HistogramVec,
+    pub algorithm_seconds: Histogram,
+    point_seconds: HistogramVec,
+    pod_attempts: Histogram,
+    pod_seconds: HistogramVec,
+    pending: IntGaugeVec,
+    incoming: IntCounterVec,
+    cache_size: IntGaugeVec,
+    binds: IntCounterVec,
+    events_dropped: IntCounter,
+    pub config_reloads: IntCounterVec,
+    pub config_valid: IntGauge,
+    pub leader: IntGauge,
+}
+
+struct Maker(Registry);
+
+impl Maker {
+    fn add<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
+        self.0.register(Box::new(metric.clone()))?;
+        Ok(metric)
+    }
+
+    fn counters(&self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+    }
+
+    fn gauges(&self, name: &str, labels: &[&str], help: &str) -> Result<IntGaugeVec> {
+        self.add(IntGaugeVec::new(Opts::new(name, help), labels)?)
+    }
+
+    /// Buckets double from `start`.
+    fn histograms(
+        &self,
+        name: &str,
+        labels: &[&str],
+        (start, count): (f64, usize),
+        help: &str,
+    ) -> Result<HistogramVec> {
+        self.add(HistogramVec::new(
+            HistogramOpts::new(name, help).buckets(exponential_buckets(start, 2.0, count)?),
+            labels,
+        )?)
+    }
+}
+
+const NO_LABELS: &[&str] = &[];
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let m = Maker(Registry::new());
+        #[cfg(target_os = "linux")]
+        m.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let build = m.gauges("berth_build_info", &["version"], "Always 1; the label is berth's version.")?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let by_result = &["result", "profile"];
+        let metrics = Self {
+            attempts: m.counters("scheduler_schedule_attempts_total", by_result, "Attempts to schedule a pod.")?,
+            attempt_seconds: m.histograms(
+                "scheduler_scheduling_attempt_duration_seconds",
+                by_result,
+                (0.001, 15),
+                "Length of an attempt, binding included.",
+            )?,
+            algorithm_seconds: m
+                .histograms(
+                    "scheduler_scheduling_algorithm_duration_seconds",
+                    &[],
+                    (0.001, 15),
+                    "Time to choose a node.",
+                )?
+                .with_label_values(NO_LABELS),
+            point_seconds: m.histograms(
+                "scheduler_framework_extension_point_duration_seconds",
+                &["extension_point", "status", "profile"],
+                (0.0001, 12),
+                "Time spent filtering, scoring and binding.",
+            )?,
+            pod_attempts: m
+                .histograms("scheduler_pod_scheduling_attempts", &[], (1.0, 5), "Attempts that a bound pod took.")?
+                .with_label_values(NO_LABELS),
+            pod_seconds: m.histograms(
+                "scheduler_pod_scheduling_sli_duration_seconds",
+                &["attempts"],
+                (0.01, 20),
+                "Time from a pod's first attempt to its bind.",
+            )?,
+            pending: m.gauges("scheduler_pending_pods", &["queue"], "Pods waiting in each queue.")?,
+            incoming: m.counters(
+                "scheduler_queue_incoming_pods_total",
+                &["queue", "event"],
+                "Pods put in each queue.",
+            )?,
+            cache_size: m.gauges("scheduler_cache_size", &["type"], "Nodes and pods in the cache.")?,
+            binds: m.counters("berth_binds_total", &["outcome"], "Bind requests: done, refused or unknown.")?,
+            events_dropped: m.add(IntCounter::new("berth_events_dropped_total", "Events that were not written.")?)?,
+            config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
+            config_valid: m.add(IntGauge::new("berth_config_valid", "0 while the config's source is invalid.")?)?,
+            leader: m.add(IntGauge::new("berth_leader", "1 on the replica that schedules.")?)?,
+            registry: m.0,
+        };
+        // A series that exists from the start lets `increase()` see its first step.
+        for outcome in ["done", "refused", "unknown"] {
+            metrics.binds.with_label_values(&[outcome]);
+        }
+        for result in ["success", "error"] {
+            metrics.config_reloads.with_label_values(&[result]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn extension_point(&self, point: &str, status: &str, profile: &str, took: Duration) {
+        self.point_seconds.with_label_values(&[point, status, profile]).observe(took.as_secs_f64());
+    }
+
+    /// `placing` is the time that the engine just spent, if the note comes from choosing a node.
+    pub fn record(&self, note: &Note, placing: Duration, now: Time) {
+        match note {
+            Note::Attempted { pod, outcome, binding } => {
+                let result = match outcome {
+                    Outcome::Scheduled { history, .. } => {
+                        let attempts = if history.attempts < 15 { history.attempts.to_string() } else { "15+".into() };
+                        let waited = now.saturating_sub(history.first_attempt);
+                        self.pod_seconds.with_label_values(&[attempts]).observe(waited.as_secs_f64());
+                        self.pod_attempts.observe(history.attempts.into());
+                        "scheduled"
+                    }
+                    Outcome::Unschedulable(_) => "unschedulable",
+                    Outcome::Error(_) => "error",
+                };
+                let labels = [result, &pod.shape.scheduler];
+                self.attempts.with_label_values(&labels).inc();
+                self.attempt_seconds.with_label_values(&labels).observe((placing + *binding).as_secs_f64());
+            }
+            Note::BindAnswered { profile, answer, took } => {
+                let (outcome, status) = match answer {
+                    BindAnswer::Done => ("done", "Success"),
+                    BindAnswer::Refused => ("refused", "Error"),
+                    BindAnswer::Unknown => ("unknown", "Error"),
+                };
+                self.binds.with_label_values(&[outcome]).inc();
+                self.extension_point("Bind", status, profile, *took);
+            }
+            Note::EventDropped => self.events_dropped.inc(),
+        }
+    }
+
+    /// Copies the engine's levels into the gauges.
+    pub fn sample(&self, engine: &mut Engine) {
+        for (lane, name) in Lane::ALL {
+            self.pending.with_label_values(&[name]).set(engine.waiting(lane) as i64);
+        }
+        for ((lane, cause), count) in engine.take_queue_arrivals() {
+            self.incoming.with_label_values(&[Lane::ALL[lane as usize].1, cause]).inc_by(count);
+        }
+        let cache = engine.cache();
+        self.cache_size.with_label_values(&["nodes"]).set(cache.nodes().existing().len() as i64);
+        self.cache_size.with_label_values(&["pods"]).set(cache.pod_ids().len() as i64);
+    }
+}

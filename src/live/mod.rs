@@ -1,0 +1,159 @@
+//! Drives the engine from a real cluster.
+//!
+//! The engine, the informers and the writes share one thread, which spares them every lock and hand-over.
+//! The lease and the probes have another, with its own connections, so they never wait behind that work.
+
+mod api;
+mod config_source;
+mod driver;
+mod feeds;
+mod health;
+mod informer;
+mod lease;
+mod metrics;
+mod reload;
+mod server;
+mod signals;
+
+use std::{path::PathBuf, sync::Arc, time::Instant};
+
+use anyhow::anyhow;
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::{oneshot, watch},
+    task::JoinSet,
+};
+
+pub(crate) use self::config_source::{ConfigSource, read_file};
+use self::{
+    api::Api,
+    config_source::Version,
+    driver::{Driver, Ending},
+    health::Health,
+    lease::{Elector, Role},
+    metrics::Metrics,
+    reload::Reloader,
+    signals::Signals,
+};
+use crate::{
+    config::{self, Config, LeaderElection},
+    engine::Engine,
+    placement::Profile,
+    wire::{Reference, Requests},
+};
+
+pub(crate) struct Options {
+    pub source: ConfigSource,
+    pub kubeconfig: Option<PathBuf>,
+    pub listen: String,
+    /// Overrides the config.
+    pub leader_elect: Option<bool>,
+}
+
+/// Schedules until SIGTERM or SIGINT, or until the lease is lost.
+pub(crate) fn run(options: Options) -> anyhow::Result<()> {
+    let side = Builder::new_multi_thread().worker_threads(1).thread_name("lease-and-probes").enable_all().build()?;
+    let main = Builder::new_current_thread().enable_all().build()?;
+    let result = main.block_on(schedule(options, side.handle()));
+    // A name lookup that hangs must not delay the exit.
+    main.shutdown_background();
+    side.shutdown_background();
+    result
+}
+
+async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
+    let Options { source, kubeconfig, listen, leader_elect } = options;
+    let mut signals = Signals::listen()?;
+    let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
+
+    let first = match &source {
+        ConfigSource::BuiltIn => Some(Version { content: Ok(config::BUILT_IN.into()), uid: None }),
+        ConfigSource::File(path) => Some(config_source::file_version(path)),
+        ConfigSource::ConfigMap { .. } => None,
+    };
+    let local = first.as_ref().map(reload::load).transpose().map_err(|cause| anyhow!("{source}: {cause}"))?;
+    let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
+    let cluster = api::cluster(kubeconfig.as_deref()).await?;
+    let api = Api::connect(&cluster)?;
+    side.spawn(server::serve(server::listen(&listen)?, health.clone(), metrics.registry.clone()));
+
+    let (sender, versions) = watch::channel(first);
+    match source.clone() {
+        ConfigSource::BuiltIn => {}
+        ConfigSource::File(path) => _ = tokio::spawn(config_source::follow_file(path, sender)),
+        ConfigSource::ConfigMap { namespace, name } => {
+            tokio::spawn(config_source::follow_config_map(api.clone(), (namespace, name), sender, health.clone()));
+        }
+    }
+    let own_namespace = env("POD_NAMESPACE").unwrap_or_else(|| cluster.default_namespace.clone());
+    let election = local.as_ref().map(|config| config.settings.leader_election.clone()).unwrap_or_default();
+    let requests = Arc::new(Requests { hostname: gethostname::gethostname().to_string_lossy().into() });
+    let subject = event_subject(&source, &own_namespace, &election);
+    let mut reloader =
+        Reloader { source, versions, subject, api: api.clone(), requests: requests.clone(), metrics: metrics.clone() };
+    let config = if let Some(config) = local {
+        config
+    } else {
+        tokio::select! {
+            config = first_valid(&mut reloader, &health) => config,
+            () = signals.next() => return Ok(()),
+        }
+    };
+    metrics.config_valid.set(1);
+    reload::log_start(&config, &reloader.source);
+
+    let settings = config.settings.clone();
+    let election = &settings.leader_election;
+    let (resign, resigned) = oneshot::channel();
+    let (mut role, mut elector) = (None, None);
+    if leader_elect.unwrap_or(election.enabled) {
+        let namespace = election.namespace.as_ref().unwrap_or(&own_namespace);
+        let own_api = {
+            let _on_side = side.enter();
+            Api::connect(&cluster)?
+        };
+        let (sender, receiver) = watch::channel(Role::Starting);
+        let candidate = Elector::new(own_api, election.clone(), namespace, &requests.hostname, health.clone());
+        (role, elector) = (Some(receiver), Some(side.spawn(candidate.run(sender, resigned))));
+    }
+
+    let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
+    let driver = Driver { engine, settings, api, requests, metrics, health, reloader, role, started, calls };
+    match (driver.run(&mut signals).await?, elector) {
+        (Ending::Settled, Some(elector)) => {
+            _ = resign.send(());
+            elector.await?;
+        }
+        (Ending::Settled, None) => {}
+        (Ending::Unsettled, _) => tracing::warn!("some binds are unsettled, so the lease is left to run out"),
+    }
+    Ok(())
+}
+
+async fn first_valid(reloader: &mut Reloader, health: &Health) -> Config<Profile> {
+    health.set_problem("config", Some(format!("waiting for a valid config in {}", reloader.source)));
+    loop {
+        reloader.changed().await;
+        if let Some(config) = reloader.take(None, true) {
+            health.set_problem("config", None);
+            return config;
+        }
+    }
+}
+
+fn env(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Events about the config go to its ConfigMap, else to berth's pod, else to its lease.
+fn event_subject(source: &ConfigSource, own_namespace: &str, election: &LeaderElection) -> Reference {
+    let (api_version, kind, namespace, name) = match (source, env("POD_NAME")) {
+        (ConfigSource::ConfigMap { namespace, name }, _) => ("v1", "ConfigMap", &**namespace, name.clone()),
+        (_, Some(pod)) => ("v1", "Pod", own_namespace, pod),
+        (_, None) => {
+            let namespace = election.namespace.as_deref().unwrap_or(own_namespace);
+            ("coordination.k8s.io/v1", "Lease", namespace, election.name.clone())
+        }
+    };
+    Reference { api_version, kind, namespace: namespace.into(), name, uid: None }
+}

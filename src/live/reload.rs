@@ -1,0 +1,92 @@
+//! Loads each version of the config, and tells the log, the metrics and the cluster how that went.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use super::{
+    api::Api,
+    config_source::{ConfigSource, Version},
+    metrics::Metrics,
+};
+use crate::{
+    config::{Config, Settings},
+    placement::{self, Profile},
+    wire::{Notice, Reference, Requests},
+};
+
+pub(super) struct Reloader {
+    pub source: ConfigSource,
+    pub versions: watch::Receiver<Option<Version>>,
+    /// What the events are about.
+    pub subject: Reference,
+    pub api: Api,
+    pub requests: Arc<Requests>,
+    pub metrics: Metrics,
+}
+
+pub(super) fn load(version: &Version) -> Result<Config<Profile>, String> {
+    let config = placement::load(version.content.as_ref()?).map_err(|problem| problem.to_string())?;
+    for warning in &config.warnings {
+        warn!("config: {warning}");
+    }
+    Ok(config)
+}
+
+fn profile_names(config: &Config<Profile>) -> String {
+    Vec::from_iter(config.profiles.iter().map(|profile| &*profile.name)).join(", ")
+}
+
+pub(super) fn log_start(config: &Config<Profile>, source: &ConfigSource) {
+    info!(%source, profiles = profile_names(config), "loaded the config");
+}
+
+impl Reloader {
+    /// Waits for the source to change, which the built-in config never does.
+    pub async fn changed(&mut self) {
+        if self.versions.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// The source's latest version, if it is valid. `running` is what berth started with, if it has started.
+    ///
+    /// Replicas all see an edit, so only one of them should `announce` it.
+    pub fn take(&mut self, running: Option<&Settings>, announce: bool) -> Option<Config<Profile>> {
+        let version = self.versions.borrow_and_update().clone()?;
+        if matches!(self.source, ConfigSource::ConfigMap { .. }) {
+            self.subject.uid.clone_from(&version.uid);
+        }
+        let (source, loaded) = (&self.source, load(&version));
+        self.metrics.config_valid.set(loaded.is_ok().into());
+        let (warning, reason, note) = match (&loaded, running) {
+            (Ok(_), None) => return loaded.ok(),
+            (Ok(config), Some(running)) => {
+                let Settings { leader_election, client, .. } = &config.settings;
+                if (leader_election, &client.kubeconfig) != (&running.leader_election, &running.client.kubeconfig) {
+                    warn!("config: changes to leaderElection and clientConnection.kubeconfig take effect at a restart");
+                }
+                info!(%source, profiles = profile_names(config), "reloaded the config");
+                (false, "ConfigReloaded", format!("Reloaded {source}; profiles: {}", profile_names(config)))
+            }
+            (Err(cause), _) => {
+                let effect = if running.is_some() { "keeping the last good one" } else { "waiting for a valid one" };
+                error!(%source, error = cause, "invalid config; {effect}");
+                (true, "InvalidConfig", format!("{source} is invalid, so berth is {effect}: {cause}"))
+            }
+        };
+        self.metrics.config_reloads.with_label_values(&[if warning { "error" } else { "success" }]).inc();
+        if announce {
+            let notice = Notice { controller: "berth", warning, reason, action: "Reload", note: &note };
+            let (api, request) =
+                (self.api.clone(), self.requests.event(&self.subject, &notice, jiff::Timestamp::now()));
+            tokio::spawn(async move {
+                if let Err(failure) = api.call(request, Duration::from_secs(10)).await {
+                    warn!(error = %failure, "cannot write the event about the config");
+                }
+            });
+        }
+        loaded.ok()
+    }
+}

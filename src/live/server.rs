@@ -1,0 +1,44 @@
+//! The probes and `/metrics`.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use axum::{Router, http::StatusCode, routing::get};
+use prometheus::{Registry, TextEncoder};
+
+use super::health::Health;
+
+/// `:PORT` is every address, of both families where the host has both.
+pub(super) fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        Some(port) => TcpListener::bind(
+            &[SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))][..],
+        ),
+        None => TcpListener::bind(address),
+    };
+    let listener =
+        listener.with_context(|| format!("cannot listen on {address:?} (--listen takes HOST:PORT or :PORT)"))?;
+    listener.set_nonblocking(true)?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
+
+pub(super) async fn serve(listener: TcpListener, health: Arc<Health>, registry: Registry) -> std::io::Result<()> {
+    let probe = |check: fn(&Health) -> Result<(), String>| {
+        let health = health.clone();
+        get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n")))
+    };
+    let metrics = async move || match TextEncoder.encode_to_string(&registry.gather()) {
+        Ok(text) => Ok(([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    };
+    let routes = Router::new()
+        .route("/healthz", probe(Health::live))
+        .route("/livez", probe(Health::live))
+        .route("/readyz", probe(Health::ready))
+        .route("/metrics", get(metrics));
+    axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await
+}

@@ -1,0 +1,24 @@
+//! The small records that API objects become on arrival.
+
+mod intern;
+mod labels;
+mod node;
+mod node_rules;
+mod objects;
+mod pod;
+mod pod_rules;
+mod quantity;
+mod resources;
+
+pub(crate) use intern::{Shared, Sym};
+pub(crate) use labels::{Labels, Operator, Requirement, Selector};
+pub(crate) use node::{Node, Taint, TaintEffect};
+pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
+pub(crate) use objects::{Key, Kind, Object, Owner, OwnerKind};
+pub(crate) use pod::{Condition, HostPort, Pod, PodStatus, Shape, Uid};
+pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, SpreadConstraint};
+pub(crate) use quantity::Quantity;
+pub(crate) use resources::{Demand, ResourceName, Resources};
+
+/// Time since the driver started, real or virtual.
+pub(crate) type Time = std::time::Duration;

@@ -1,0 +1,34 @@
+//! The node record.
+
+use serde::Deserialize;
+
+use super::{Labels, Resources, Sym};
+
+/// What scheduling needs of a Node. Heartbeats leave it equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub name: Sym,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+    /// Each name of each image present, with its size in bytes.
+    pub images: Box<[(Sym, i64)]>,
+    /// The object could not be decoded, so only its name and labels are known.
+    pub unreadable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) struct Taint {
+    pub key: Sym,
+    #[serde(default)]
+    pub value: Sym,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub(crate) enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}

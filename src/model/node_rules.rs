@@ -1,0 +1,70 @@
+//! What a pod asks of a node's labels, name and taints.
+
+use super::{Node, Requirement, Selector, Sym, Taint, TaintEffect};
+
+/// One term of a node affinity. A term with no requirement matches no node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NodeTerm {
+    pub labels: Selector,
+    /// Requirements on `metadata.name`.
+    pub name: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    pub fn matches(&self, node: &Node) -> bool {
+        !(self.labels.is_empty() && self.name.is_empty())
+            && self.labels.matches(&node.labels)
+            && self.name.iter().all(|requirement| requirement.accepts(Some(&node.name)))
+    }
+}
+
+/// A `nodeSelector` and a required node affinity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NodeRule {
+    pub selector: Selector,
+    /// One must match. `None` is no affinity; an empty list matches nothing.
+    pub terms: Option<Vec<NodeTerm>>,
+}
+
+impl NodeRule {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.selector.matches(&node.labels)
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.selector.is_empty() && self.terms.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NodePreference {
+    pub weight: i32,
+    pub term: NodeTerm,
+}
+
+/// A toleration; `None` in a field stands for any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Toleration {
+    pub key: Option<Sym>,
+    pub value: Option<Sym>,
+    pub effect: Option<TaintEffect>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Tolerations(pub Vec<Toleration>);
+
+impl Tolerations {
+    pub fn tolerate(&self, taint: &Taint) -> bool {
+        self.0.iter().any(|toleration| {
+            toleration.effect.is_none_or(|effect| effect == taint.effect)
+                && toleration.key.as_ref().is_none_or(|key| *key == taint.key)
+                && toleration.value.as_ref().is_none_or(|value| *value == taint.value)
+        })
+    }
+
+    /// Whether they cover every taint that keeps pods off `node`.
+    pub fn admit(&self, node: &Node) -> bool {
+        (node.taints.iter()).all(|taint| taint.effect == TaintEffect::PreferNoSchedule || self.tolerate(taint))
+    }
+}

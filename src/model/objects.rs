@@ -1,0 +1,96 @@
+//! Every kind of object that the scheduler follows, and how one is named.
+
+use super::{Labels, Node, Pod, Selector, Sym, Uid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Node,
+    Pod,
+    Namespace,
+    Service,
+    ReplicationController,
+    ReplicaSet,
+    StatefulSet,
+}
+
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::Node,
+        Self::Pod,
+        Self::Namespace,
+        Self::Service,
+        Self::ReplicationController,
+        Self::ReplicaSet,
+        Self::StatefulSet,
+    ];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Key {
+    Pod(Uid),
+    /// The namespace is empty for a cluster-scoped kind.
+    Named {
+        kind: Kind,
+        namespace: Sym,
+        name: Sym,
+    },
+}
+
+impl Key {
+    pub fn cluster_scoped(kind: Kind, name: &Sym) -> Self {
+        Self::Named { kind, namespace: Sym::default(), name: name.clone() }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Pod(_) => Kind::Pod,
+            Self::Named { kind, .. } => *kind,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Object {
+    Node(Node),
+    Pod(Pod),
+    Namespace {
+        name: Sym,
+        labels: Labels,
+    },
+    /// A Service or a controller, of which only the selector matters.
+    Group {
+        kind: Kind,
+        namespace: Sym,
+        name: Sym,
+        selector: Selector,
+    },
+}
+
+impl Object {
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Node(node) => Key::cluster_scoped(Kind::Node, &node.name),
+            Self::Pod(pod) => Key::Pod(pod.uid.clone()),
+            Self::Namespace { name, .. } => Key::cluster_scoped(Kind::Namespace, name),
+            Self::Group { kind, namespace, name, .. } => {
+                Key::Named { kind: *kind, namespace: namespace.clone(), name: name.clone() }
+            }
+        }
+    }
+}
+
+/// A pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Owner {
+    pub kind: OwnerKind,
+    pub name: Sym,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum OwnerKind {
+    /// A controller whose selector gives default spreading.
+    Group(Kind),
+    DaemonSet,
+    /// The owner of a static pod.
+    Node,
+}

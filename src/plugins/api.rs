@@ -1,0 +1,190 @@
+//! What a plugin is.
+//!
+//! Plugins see the cache and one pod, and work on sets of nodes. They cannot reach the API server.
+
+use std::{cell::OnceCell, time::Duration};
+
+use super::Sieve;
+use crate::{
+    cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
+    config::{self, Field, PluginInfo, Point, Settings},
+    model::{Demand, Pod},
+};
+
+/// A plugin's score for a node, from 0 to `100 * POINT`.
+pub(crate) type Score = i64;
+
+/// One of kube-scheduler's whole points. The fraction lets berth's own plugins tell close nodes apart.
+pub(crate) const POINT: Score = 1 << 16;
+
+/// A plugin's entry in the registry.
+#[derive(Clone, Copy)]
+pub(crate) struct Descriptor {
+    pub info: PluginInfo,
+    /// Reads the arguments. It is called for every profile, so that wrong ones are refused even where it is off.
+    pub build: fn(&Field, &Settings) -> config::Result<Plugin>,
+}
+
+impl Descriptor {
+    /// A plugin that is on by default, with weight 1.
+    pub const fn new(
+        name: &'static str,
+        points: &'static [Point],
+        build: fn(&Field, &Settings) -> config::Result<Plugin>,
+    ) -> Self {
+        Self { info: PluginInfo { name, points, default_weight: Some(1), inert: None }, build }
+    }
+
+    pub const fn weight(mut self, weight: i64) -> Self {
+        self.info.default_weight = Some(weight);
+        self
+    }
+
+    pub const fn off_by_default(mut self) -> Self {
+        self.info.default_weight = None;
+        self
+    }
+
+    pub const fn inert(mut self, why: &'static str) -> Self {
+        self.info.inert = Some(why);
+        self
+    }
+}
+
+/// The parts of a configured plugin.
+#[derive(Default)]
+pub(crate) struct Plugin {
+    pub gate: Option<fn(&Pod) -> bool>,
+    pub filter: Option<Box<dyn Filter>>,
+    pub scorer: Option<Scorer>,
+    pub permit: Option<Box<dyn Permit>>,
+}
+
+impl Plugin {
+    pub fn filter(filter: impl Filter + 'static) -> Self {
+        Self { filter: Some(Box::new(filter)), ..Self::default() }
+    }
+
+    pub fn with_local_score(self, scorer: impl LocalScore + 'static) -> Self {
+        Self { scorer: Some(Scorer::Local(Box::new(scorer))), ..self }
+    }
+
+    pub fn with_set_score(self, scorer: impl SetScore + 'static) -> Self {
+        Self { scorer: Some(Scorer::Set(Box::new(scorer))), ..self }
+    }
+}
+
+pub(crate) trait Filter: Send {
+    /// Runs before any plugin's `filter`.
+    fn pre_filter(&mut self, _pod: &Pod, _cache: &Cache, _sieve: &mut Sieve) {}
+
+    /// Takes the nodes that `pod` may not use out of `sieve`.
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve);
+
+    /// The part of the verdict that one node alone decides.
+    fn admits(&self, _pod: &Pod, _node: &NodeState) -> bool {
+        true
+    }
+
+    /// Whether `change` may let in a pod that this plugin refused. It must never miss one that does.
+    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
+        match change {
+            Change::Node(id) => cache.nodes().get(*id).is_some_and(|node| self.admits(pod, node)).into(),
+            _ => Wake::No,
+        }
+    }
+
+    /// Whether `wakes` has to hear of pods arriving, which they do all the time.
+    fn watches_arrivals(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wake {
+    No,
+    Yes,
+    /// Only if every filter `admits` the pod to this node.
+    IfAdmitted(NodeId),
+}
+
+impl From<bool> for Wake {
+    fn from(wake: bool) -> Self {
+        if wake { Self::Yes } else { Self::No }
+    }
+}
+
+/// `wakes` for a filter on something that pods use up.
+pub(super) fn wakes_when_freed(filter: &impl Filter, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
+    match change {
+        Change::Node(id) => cache.nodes().get(*id).is_some_and(|node| filter.admits(pod, node)).into(),
+        Change::PodLeft(_, id) => Wake::IfAdmitted(*id),
+        _ => Wake::No,
+    }
+}
+
+pub(crate) enum Scorer {
+    Local(Box<dyn LocalScore>),
+    Set(Box<dyn SetScore>),
+}
+
+/// A score that depends only on the pod's demand and on one node, so it holds until that node changes.
+pub(crate) trait LocalScore: Send {
+    /// Updates whatever else the scores depend on. Returns true if earlier scores no longer hold.
+    fn revise(&mut self, _cache: &Cache) -> bool {
+        false
+    }
+
+    /// One score for each of `nodes`.
+    fn score(&self, demand: &Demand, nodes: &[NodeId], cache: &Cache) -> Vec<Score>;
+}
+
+/// A score that is relative to the other feasible nodes, or depends on the whole cluster.
+pub(crate) trait SetScore: Send {
+    /// Whole points for each of `feasible.list()`. `None`, if all would be equal, spares a pass over the nodes.
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>>;
+}
+
+/// The nodes that passed every filter.
+pub(crate) struct Feasible<'a> {
+    pub set: &'a NodeSet,
+    list: OnceCell<Vec<NodeId>>,
+}
+
+impl<'a> Feasible<'a> {
+    pub fn new(set: &'a NodeSet) -> Self {
+        Self { set, list: OnceCell::new() }
+    }
+
+    pub fn list(&self) -> &[NodeId] {
+        self.list.get_or_init(|| {
+            let mut list = Vec::with_capacity(self.set.len());
+            self.set.iter().for_each(|node| list.push(node));
+            list
+        })
+    }
+
+    /// Each node's value as a percentage of the largest, or `None` if none is positive.
+    pub fn percent_of_max(&self, column: &Column) -> Option<Vec<i64>> {
+        if !self.set.overlaps(column.non_zero()) {
+            return None;
+        }
+        let values = || self.list().iter().map(|node| column.get(*node));
+        let max = values().max().filter(|max| *max > 0)?;
+        Some(values().map(|value| 100 * value.max(0) / max).collect())
+    }
+}
+
+/// Decides whether a pod that holds its room may be bound yet.
+pub(crate) trait Permit: Send {
+    /// Asked when the pod is assumed, and again after each change while it waits.
+    fn permit(&mut self, pod: &Pod, node: NodeId, cache: &Cache) -> Verdict;
+}
+
+#[cfg_attr(not(test), expect(dead_code, reason = "no built-in plugin withholds a permit"))]
+pub(crate) enum Verdict {
+    Allow,
+    /// Hold the room, for at most this long after the pod was assumed.
+    Wait(Duration),
+    Deny(String),
+}

@@ -1,0 +1,28 @@
+//! Plugins that are a line of logic, or whose work is part of the engine.
+
+use super::{Descriptor, Plugin};
+use crate::config::{Field, Point, Result, Settings};
+
+/// For a plugin that takes no arguments; kube-scheduler accepts any and ignores them.
+#[expect(clippy::unnecessary_wraps, reason = "it ends a plugin's `build`")]
+pub(super) fn no_args(args: &Field, plugin: Plugin) -> Result<Plugin> {
+    args.unused("this plugin takes no arguments");
+    Ok(plugin)
+}
+
+pub(super) fn nothing(args: &Field, _: &Settings) -> Result<Plugin> {
+    no_args(args, Plugin::default())
+}
+
+pub(super) const SCHEDULING_GATES: Descriptor = Descriptor::new("SchedulingGates", &[Point::PreEnqueue], |args, _| {
+    no_args(args, Plugin { gate: Some(|pod| pod.gated), ..Plugin::default() })
+});
+
+/// The order of the one queue.
+pub(super) const PRIORITY_SORT: Descriptor = Descriptor::new("PrioritySort", &[Point::QueueSort], nothing);
+
+/// A pod that names a node is already bound, so this passes every pod that reaches it.
+pub(super) const NODE_NAME: Descriptor = Descriptor::new("NodeName", &[Point::Filter], nothing);
+
+/// The engine's bind queue.
+pub(super) const DEFAULT_BINDER: Descriptor = Descriptor::new("DefaultBinder", &[Point::Bind], nothing);

@@ -1,0 +1,77 @@
+//! Required terms: the pod's own, and the anti-affinity of the pods already placed.
+
+use super::query;
+use crate::{
+    cache::{Cache, Change, NodeCounts, NodeSet},
+    model::{AffinityKind, AffinityTerm, Pod, Shared},
+    plugins::{Filter, Sieve, Wake},
+};
+
+pub(super) struct RequiredTerms;
+
+fn terms(pod: &Pod, kind: AffinityKind) -> impl Iterator<Item = &Shared<AffinityTerm>> {
+    pod.shape.affinity.iter().filter(move |term| term.kind == kind)
+}
+
+/// The nodes that share a domain of `term` with any of `occupied`.
+fn neighbours(term: &AffinityTerm, occupied: &NodeCounts, cache: &Cache) -> NodeSet {
+    let topology = cache.nodes().topology(&term.topology_key);
+    let mut neighbours = NodeSet::default();
+    for &node in occupied.keys() {
+        if let Some(domain) = topology.domain_of(node).filter(|_| !neighbours.contains(node)) {
+            topology.members(domain).iter().for_each(|member| neighbours.set(*member, true));
+        }
+    }
+    neighbours
+}
+
+fn attract(pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    let required = || terms(pod, AffinityKind::Required);
+    if required().next().is_none() {
+        return;
+    }
+    let wanted = query(required());
+    let near: Vec<_> = cache.count(&wanted, |occupied| required().map(|t| neighbours(t, occupied, cache)).collect());
+    // Otherwise a group of pods that want one another could never start.
+    let is_first = near.iter().all(NodeSet::is_empty) && wanted.matches(pod, cache.namespace_labels(pod));
+    for (term, near) in required().zip(&near) {
+        let topology = cache.nodes().topology(&term.topology_key);
+        sieve.keep(if is_first { topology.labelled() } else { near }, "node(s) didn't match pod affinity rules");
+    }
+}
+
+impl Filter for RequiredTerms {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        attract(pod, cache, sieve);
+        for term in terms(pod, AffinityKind::RequiredAnti) {
+            let near = cache.count(&query([term]), |occupied| neighbours(term, occupied, cache));
+            sieve.remove(&near, "node(s) didn't match pod anti-affinity rules");
+        }
+        for (term, carriers) in cache.terms_matching(pod).filter(|(term, _)| term.kind == AffinityKind::RequiredAnti) {
+            let near = neighbours(term, carriers, cache);
+            sieve.remove(&near, "node(s) didn't satisfy existing pods anti-affinity rules");
+        }
+    }
+
+    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
+        // Labels alone rule out most pods, and need no query to be built.
+        let may_match = |kind, other: &Pod| {
+            terms(pod, kind).any(|term| term.pods.selector.as_ref().is_some_and(|s| s.matches(&other.labels)))
+        };
+        Wake::from(match change {
+            Change::Node(_) | Change::NodeRemoved | Change::NamespaceLabels => true,
+            Change::PodArrived(other) => may_match(AffinityKind::Required, other),
+            Change::PodLeft(other, _) => {
+                may_match(AffinityKind::Required, other)
+                    || may_match(AffinityKind::RequiredAnti, other)
+                    || terms(other, AffinityKind::RequiredAnti)
+                        .any(|term| term.pods.matches(pod, cache.namespace_labels(pod)))
+            }
+            Change::Groups(_) => false,
+        })
+    }
+
+    fn watches_arrivals(&self) -> bool {
+        true
+    }
+}

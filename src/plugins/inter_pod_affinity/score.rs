@@ -1,0 +1,77 @@
+//! Preferred terms, and the pull of the required affinity of the pods already placed.
+
+use std::sync::Arc;
+
+use super::query;
+use crate::{
+    cache::{Cache, NodeCounts, Topology},
+    model::{AffinityKind, AffinityTerm, Pod, Sym},
+    plugins::{Feasible, SetScore},
+};
+
+pub(super) struct PreferredTerms {
+    pub hard_weight: i64,
+    /// Skip the pods that have no preferred term themselves.
+    pub needs_own_terms: bool,
+}
+
+/// For each topology key, what each of its domains has earned.
+#[derive(Default)]
+struct Credits(Vec<(Sym, Arc<Topology>, Vec<i64>)>);
+
+impl Credits {
+    fn add(&mut self, term: &AffinityTerm, weight: i64, pods: &NodeCounts, cache: &Cache) {
+        if pods.is_empty() || weight == 0 {
+            return;
+        }
+        let key = &term.topology_key;
+        let index = self.0.iter().position(|(known, ..)| known == key).unwrap_or_else(|| {
+            let topology = cache.nodes().topology(key);
+            let credits = vec![0; topology.capacity()];
+            self.0.push((key.clone(), topology, credits));
+            self.0.len() - 1
+        });
+        let (_, topology, credits) = &mut self.0[index];
+        for (&node, &count) in pods {
+            if let Some(domain) = topology.domain_of(node) {
+                credits[domain] += weight * i64::from(count);
+            }
+        }
+    }
+}
+
+impl SetScore for PreferredTerms {
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let mut credits = Credits::default();
+        let mut has_own_terms = false;
+        for term in &pod.shape.affinity {
+            if let AffinityKind::Preferred(weight) = term.kind {
+                has_own_terms = true;
+                cache.count(&query([term]), |pods| credits.add(term, weight.into(), pods, cache));
+            }
+        }
+        if self.needs_own_terms && !has_own_terms {
+            return None;
+        }
+        for (term, carriers) in cache.terms_matching(pod) {
+            match term.kind {
+                AffinityKind::Preferred(weight) => credits.add(term, weight.into(), carriers, cache),
+                AffinityKind::Required => credits.add(term, self.hard_weight, carriers, cache),
+                AffinityKind::RequiredAnti => {}
+            }
+        }
+        if credits.0.is_empty() {
+            return None;
+        }
+
+        let mut sums = vec![0; feasible.list().len()];
+        for (_, topology, credits) in &credits.0 {
+            for (node, sum) in feasible.list().iter().zip(&mut sums) {
+                *sum += topology.domain_of(*node).map_or(0, |domain| credits[domain]);
+            }
+        }
+        let (min, max) = (*sums.iter().min()?, *sums.iter().max()?);
+        let points = |sum: i64| (100.0 * ((sum - min) as f64 / (max - min) as f64)) as i64;
+        (max > min).then(|| sums.into_iter().map(points).collect())
+    }
+}

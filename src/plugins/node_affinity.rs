@@ -1,0 +1,87 @@
+//! NodeAffinity: `nodeSelector`, node affinity, and the affinity that a profile adds to every pod.
+
+use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
+use crate::{
+    cache::{Cache, Column, Memo, NodeState},
+    config::{self, Point},
+    model::{Node, NodePreference, NodeRule, Operator, Pod, Shared, Sym},
+};
+
+pub(super) const PLUGIN: Descriptor =
+    Descriptor::new("NodeAffinity", &[Point::PreFilter, Point::Filter, Point::PreScore, Point::Score], |args, _| {
+        let [added] = args.args(["addedAffinity"])?;
+        let (rule, preferences) = config::node_affinity(&added)?;
+        let required = Required { added: Shared::new(rule) };
+        Ok(Plugin::filter(required).with_set_score(Preferred { added: preferences, sums: Memo::default() }))
+    })
+    .weight(2);
+
+struct Required {
+    added: Shared<NodeRule>,
+}
+
+/// The only nodes that can match, if every term names its node, as a DaemonSet's pods do.
+fn named_nodes(rule: &NodeRule) -> Option<Vec<&Sym>> {
+    let mut names = Vec::new();
+    for term in rule.terms.as_ref().filter(|terms| !terms.is_empty())? {
+        let mut lists = term.name.iter().filter(|r| r.operator == Operator::In).map(|r| &r.values);
+        let first = lists.next()?;
+        names.extend(first.iter().filter(|name| lists.clone().all(|list| list.contains(name))));
+    }
+    Some(names)
+}
+
+impl Filter for Required {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        match named_nodes(&pod.shape.node_rule) {
+            None => {}
+            Some(names) if names.is_empty() => sieve.refuse("pod affinity terms conflict"),
+            Some(names) => {
+                let named = names.into_iter().filter_map(|name| cache.nodes().id(name)).collect();
+                sieve.keep(&named, "node(s) didn't satisfy plugin(s) [NodeAffinity]");
+            }
+        }
+    }
+
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        let nodes = cache.nodes();
+        for (rule, reason) in [
+            (&self.added, "node(s) didn't match scheduler-enforced node affinity"),
+            (&pod.shape.node_rule, "node(s) didn't match Pod's node affinity/selector"),
+        ] {
+            if rule.is_empty() {
+                continue;
+            }
+            // A rule that names a node is used once, so a memo of it would only push out useful ones.
+            if named_nodes(rule).is_some() {
+                let matching = sieve.remaining().iter().filter(|id| rule.matches(&nodes[*id].node)).collect();
+                sieve.keep(&matching, reason);
+            } else {
+                sieve.keep(&nodes.matching(rule), reason);
+            }
+        }
+    }
+
+    fn admits(&self, pod: &Pod, state: &NodeState) -> bool {
+        self.added.matches(&state.node) && pod.shape.node_rule.matches(&state.node)
+    }
+}
+
+struct Preferred {
+    added: Vec<NodePreference>,
+    sums: Memo<Shared<Vec<NodePreference>>, Column>,
+}
+
+impl SetScore for Preferred {
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let own = &pod.shape.node_preferences;
+        if own.is_empty() && self.added.is_empty() {
+            return None;
+        }
+        let sum = |node: &Node| {
+            let matching = own.iter().chain(&self.added).filter(|preference| preference.term.matches(node));
+            matching.map(|preference| i64::from(preference.weight)).sum()
+        };
+        feasible.percent_of_max(self.sums.get_or(own, Column::default).refresh(cache.nodes(), sum))
+    }
+}

@@ -1,0 +1,34 @@
+//! NodeUnschedulable: keeps pods off cordoned nodes.
+
+use super::{Descriptor, Filter, Plugin, Sieve, built_in::no_args};
+use crate::{
+    cache::{Cache, NodeState, SetMemo},
+    config::Point,
+    model::{Pod, Sym, Taint, TaintEffect},
+};
+
+pub(super) const PLUGIN: Descriptor = Descriptor::new("NodeUnschedulable", &[Point::Filter], |args, _| {
+    let key = "node.kubernetes.io/unschedulable".into();
+    let cordon = Taint { key, value: Sym::default(), effect: TaintEffect::NoSchedule };
+    no_args(args, Plugin::filter(NodeUnschedulable { cordon, open: SetMemo::default() }))
+});
+
+struct NodeUnschedulable {
+    /// A pod that tolerates this may use a cordoned node.
+    cordon: Taint,
+    open: SetMemo<()>,
+}
+
+impl Filter for NodeUnschedulable {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        if !pod.shape.tolerations.tolerate(&self.cordon) {
+            let nodes = cache.nodes();
+            let open = |id| nodes.get(id).is_some_and(|state| !state.node.cordoned);
+            sieve.keep(self.open.get(&(), nodes.spec_changes(), open), "node(s) were unschedulable");
+        }
+    }
+
+    fn admits(&self, pod: &Pod, state: &NodeState) -> bool {
+        !state.node.cordoned || pod.shape.tolerations.tolerate(&self.cordon)
+    }
+}

@@ -1,0 +1,45 @@
+//! PodTopologySpread: evens out a group of pods over zones, hosts or any other label.
+
+mod constraints;
+mod filter;
+mod score;
+
+use std::sync::Arc;
+
+use self::{constraints::Defaults, filter::HardSpread, score::SoftSpread};
+use super::{Descriptor, Plugin};
+use crate::{
+    cache::{Cache, NodeSet, Topology},
+    config::Point,
+    model::{Pod, SpreadConstraint},
+};
+
+pub(super) const PLUGIN: Descriptor = Descriptor::new(
+    "PodTopologySpread",
+    &[Point::PreFilter, Point::Filter, Point::PreScore, Point::Score],
+    |args, _| {
+        let defaults = Defaults::read(args)?;
+        Ok(Plugin::filter(HardSpread(defaults.clone())).with_set_score(SoftSpread::new(defaults)))
+    },
+)
+.weight(2);
+
+/// Each constraint's topology, and the nodes that have the labels of all of them.
+fn topologies(constraints: &[SpreadConstraint], cache: &Cache) -> (Vec<Arc<Topology>>, NodeSet) {
+    let topologies: Vec<_> = constraints.iter().map(|c| cache.nodes().topology(&c.topology_key)).collect();
+    let mut labelled = cache.nodes().existing().clone();
+    topologies.iter().for_each(|topology| labelled.intersect(topology.labelled()));
+    (topologies, labelled)
+}
+
+/// Those of `nodes` whose pods count towards a constraint.
+fn counted_nodes(constraint: &SpreadConstraint, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> NodeSet {
+    let mut counted = nodes.clone();
+    if constraint.honor_node_affinity && !pod.shape.node_rule.is_empty() {
+        counted.intersect(&cache.nodes().matching(&pod.shape.node_rule));
+    }
+    if constraint.honor_taints {
+        counted.intersect(&cache.nodes().tolerated(&pod.shape.tolerations));
+    }
+    counted
+}

@@ -1,0 +1,43 @@
+//! TaintToleration: keeps pods off nodes whose taints they don't tolerate, and away from soft taints.
+
+use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve, built_in::no_args};
+use crate::{
+    cache::{Cache, Column, Memo, NodeState},
+    config::Point,
+    model::{Node, Pod, Shared, TaintEffect, Tolerations},
+};
+
+pub(super) const PLUGIN: Descriptor =
+    Descriptor::new("TaintToleration", &[Point::Filter, Point::PreScore, Point::Score], |args, _| {
+        no_args(args, Plugin::filter(HardTaints).with_set_score(SoftTaints::default()))
+    })
+    .weight(3);
+
+struct HardTaints;
+
+impl Filter for HardTaints {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        sieve.keep(&cache.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
+    }
+
+    fn admits(&self, pod: &Pod, state: &NodeState) -> bool {
+        pod.shape.tolerations.admit(&state.node)
+    }
+}
+
+#[derive(Default)]
+struct SoftTaints {
+    untolerated: Memo<Shared<Tolerations>, Column>,
+}
+
+impl SetScore for SoftTaints {
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let tolerations = &pod.shape.tolerations;
+        let count = |node: &Node| {
+            let soft = node.taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
+            soft.filter(|taint| !tolerations.tolerate(taint)).count() as i64
+        };
+        let column = self.untolerated.get_or(tolerations, Column::default).refresh(cache.nodes(), count);
+        Some(feasible.percent_of_max(column)?.into_iter().map(|percent| 100 - percent).collect())
+    }
+}

@@ -1,0 +1,251 @@
+//! The pods that wait for berth, in one queue for all profiles.
+//!
+//! ```text
+//! add ──► active ──pop──► in flight ──► (bound)
+//!          ▲  ▲              │  │
+//!          │  └── backoff ◄──┘  │ no node fits
+//!          │        ▲   error   ▼
+//!          └────────┴─ wake ─ parked          held: gated, or not supported
+//! ```
+
+mod parked;
+mod timers;
+
+use std::{cmp::Reverse, collections::BTreeMap, hash::Hash, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+
+use self::parked::{Parked, Spot};
+pub(crate) use self::timers::Timers;
+use crate::{
+    cache::PodId,
+    model::{Pod, Time},
+};
+
+/// A parked pod is tried this often even if nothing wakes it.
+const RETRY_PARKED_AFTER: Duration = Duration::from_mins(5);
+
+/// Where a pod waits, by the names that kube-scheduler's metrics use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Lane {
+    Active,
+    Backoff,
+    Unschedulable,
+    Gated,
+}
+
+impl Lane {
+    pub const ALL: [(Self, &str); 4] = [
+        (Self::Active, "active"),
+        (Self::Backoff, "backoff"),
+        (Self::Unschedulable, "unschedulable"),
+        (Self::Gated, "gated"),
+    ];
+}
+
+/// Priority first. A woken pod that is still backing off yields to its equals, but not to lower priorities,
+/// which would otherwise take the room that woke it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    priority: Reverse<i32>,
+    backing_off: bool,
+    ticket: u64,
+}
+
+enum Place<W> {
+    Ready(Turn),
+    /// Backoff after an error, which is always served in full.
+    Cooling,
+    Parked(Spot<W>),
+    Held(Lane),
+    InFlight,
+}
+
+impl<W> Place<W> {
+    fn lane(&self) -> Option<Lane> {
+        match self {
+            Self::Ready(Turn { backing_off: false, .. }) => Some(Lane::Active),
+            Self::Ready(_) | Self::Cooling => Some(Lane::Backoff),
+            Self::Parked(_) => Some(Lane::Unschedulable),
+            Self::Held(lane) => Some(*lane),
+            Self::InFlight => None,
+        }
+    }
+}
+
+/// A pod's time in the queue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct History {
+    pub first_attempt: Time,
+    pub attempts: u32,
+}
+
+struct Entry<W> {
+    place: Place<W>,
+    priority: i32,
+    ticket: u64,
+    history: History,
+    errors_in_a_row: u32,
+    backoff_until: Time,
+}
+
+/// `W` says why a pod was parked, and is handed back to decide on waking it.
+pub(crate) struct Queue<W> {
+    entries: HashMap<PodId, Entry<W>>,
+    ready: BTreeMap<Turn, PodId>,
+    parked: Parked<W>,
+    timers: Timers,
+    tickets: u64,
+    backoff: (Duration, Duration),
+    lengths: [usize; 4],
+    arrivals: HashMap<(Lane, &'static str), u64>,
+}
+
+impl<W> Default for Queue<W> {
+    fn default() -> Self {
+        Self {
+            entries: HashMap::default(),
+            ready: BTreeMap::new(),
+            parked: Parked::default(),
+            timers: Timers::default(),
+            tickets: 0,
+            backoff: Default::default(),
+            lengths: [0; 4],
+            arrivals: HashMap::default(),
+        }
+    }
+}
+
+impl<W: Copy + Eq + Hash> Queue<W> {
+    pub fn set_backoff(&mut self, initial: Duration, max: Duration) {
+        self.backoff = (initial, max);
+    }
+
+    pub fn len(&self, lane: Lane) -> usize {
+        self.lengths[lane as usize]
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    /// How many pods entered each lane for each cause since the last call.
+    pub fn take_arrivals(&mut self) -> impl Iterator<Item = ((Lane, &'static str), u64)> {
+        self.arrivals.drain()
+    }
+
+    /// Has a pod tried as soon as its turn comes, adding it if need be.
+    pub fn activate(&mut self, id: PodId, priority: i32, cause: &'static str) {
+        let Entry { priority, ticket, .. } = *self.enter(id, priority);
+        self.relocate(id, Place::Ready(Turn { priority: Reverse(priority), backing_off: false, ticket }), cause);
+    }
+
+    /// Keeps a pod out of turn until it is activated, adding it if need be.
+    pub fn hold(&mut self, id: PodId, priority: i32, lane: Lane, cause: &'static str) {
+        self.enter(id, priority);
+        self.relocate(id, Place::Held(lane), cause);
+    }
+
+    fn enter(&mut self, id: PodId, priority: i32) -> &Entry<W> {
+        self.tickets += 1;
+        self.entries.entry(id).or_insert(Entry {
+            place: Place::InFlight,
+            priority,
+            ticket: self.tickets,
+            history: History { first_attempt: Time::ZERO, attempts: 0 },
+            errors_in_a_row: 0,
+            backoff_until: Time::ZERO,
+        })
+    }
+
+    /// Takes the next pod to try. It stays in flight until it is parked, retried or removed.
+    pub fn pop(&mut self, now: Time) -> Option<PodId> {
+        let id = *self.ready.values().next()?;
+        self.relocate(id, Place::InFlight, "");
+        let history = &mut self.entries.get_mut(&id)?.history;
+        if history.attempts == 0 {
+            history.first_attempt = now;
+        }
+        history.attempts = history.attempts.saturating_add(1);
+        Some(id)
+    }
+
+    pub fn remove(&mut self, id: PodId) -> Option<History> {
+        self.relocate(id, Place::InFlight, "");
+        self.entries.remove(&id).map(|entry| entry.history)
+    }
+
+    /// Sets aside a pod that no node took, until something wakes it.
+    pub fn park(&mut self, id: PodId, pod: &Arc<Pod>, cause: W, watches_arrivals: bool, now: Time) {
+        self.fail(id, false, now);
+        let spot = self.parked.insert(id, pod, cause, watches_arrivals);
+        self.relocate(id, Place::Parked(spot), "ScheduleAttemptFailure");
+        self.timers.set(id, now + RETRY_PARKED_AFTER);
+    }
+
+    /// Tries a pod again once its backoff is over.
+    pub fn retry_later(&mut self, id: PodId, now: Time) {
+        if let Some(until) = self.fail(id, true, now) {
+            self.relocate(id, Place::Cooling, "ScheduleAttemptFailure");
+            self.timers.set(id, until);
+        }
+    }
+
+    /// Sends a pod to the back of its priority, and returns when its backoff ends.
+    fn fail(&mut self, id: PodId, is_error: bool, now: Time) -> Option<Time> {
+        let entry = self.entries.get_mut(&id)?;
+        entry.errors_in_a_row = if is_error { entry.errors_in_a_row.saturating_add(1) } else { 0 };
+        let failures = if is_error { entry.errors_in_a_row } else { entry.history.attempts };
+        let (initial, max) = self.backoff;
+        entry.backoff_until = now + initial.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(max);
+        self.tickets += 1;
+        entry.ticket = self.tickets;
+        Some(entry.backoff_until)
+    }
+
+    /// Makes ready the parked pods that `wakes` picks.
+    pub fn wake(&mut self, is_arrival: bool, cause: &'static str, now: Time, wakes: impl Fn(&Pod, W) -> bool) {
+        for id in self.parked.select(is_arrival, wakes) {
+            let Entry { priority, ticket, backoff_until, .. } = self.entries[&id];
+            let backing_off = backoff_until > now;
+            self.relocate(id, Place::Ready(Turn { priority: Reverse(priority), backing_off, ticket }), cause);
+            if backing_off {
+                self.timers.set(id, backoff_until);
+            }
+        }
+    }
+
+    /// Activates the pods whose backoff or time parked is over.
+    pub fn advance(&mut self, now: Time) {
+        while let Some(id) = self.timers.pop_due(now) {
+            let entry = &self.entries[&id];
+            let parked = matches!(entry.place, Place::Parked(_));
+            self.activate(id, entry.priority, if parked { "UnschedulableTimeout" } else { "BackoffComplete" });
+        }
+    }
+
+    fn relocate(&mut self, id: PodId, place: Place<W>, cause: &'static str) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let old = std::mem::replace(&mut entry.place, place);
+        self.timers.cancel(id);
+        match &old {
+            Place::Ready(turn) => _ = self.ready.remove(turn),
+            Place::Parked(spot) => self.parked.remove(id, spot),
+            _ => {}
+        }
+        if let Place::Ready(turn) = entry.place {
+            self.ready.insert(turn, id);
+        }
+        if let Some(lane) = old.lane() {
+            self.lengths[lane as usize] -= 1;
+        }
+        if let Some(lane) = entry.place.lane() {
+            self.lengths[lane as usize] += 1;
+            *self.arrivals.entry((lane, cause)).or_default() += 1;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The parts that many kinds share.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
+
+use crate::model::{Kind, Labels, Owner, OwnerKind, Quantity, Requirement, ResourceName, Selector, Sym, Uid};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub name: String,
+    pub namespace: Sym,
+    uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub labels: Labels,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OwnerReference {
+    api_version: String,
+    kind: String,
+    name: Sym,
+    controller: bool,
+}
+
+impl Metadata {
+    pub fn uid(&self) -> Uid {
+        Uid(self.uid.as_str().into())
+    }
+
+    pub fn controller(&self) -> Option<Owner> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        let kind = match (&*owner.api_version, &*owner.kind) {
+            ("v1", "ReplicationController") => OwnerKind::Group(Kind::ReplicationController),
+            ("apps/v1", "ReplicaSet") => OwnerKind::Group(Kind::ReplicaSet),
+            ("apps/v1", "StatefulSet") => OwnerKind::Group(Kind::StatefulSet),
+            (_, "DaemonSet") => OwnerKind::DaemonSet,
+            ("v1", "Node") => OwnerKind::Node,
+            _ => return None,
+        };
+        Some(Owner { kind, name: owner.name.clone() })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct LabelSelector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl From<LabelSelector> for Selector {
+    fn from(json: LabelSelector) -> Self {
+        let mut selector = Self::from(&json.match_labels);
+        selector.0.extend(json.match_expressions);
+        selector
+    }
+}
+
+/// Exact amounts of the resources that the scheduler tracks. An explicit zero is kept.
+#[derive(Clone, Default)]
+pub(super) struct ResourceList(pub Vec<(ResourceName, Quantity)>);
+
+impl<'de> Deserialize<'de> for ResourceList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = ResourceList;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map of quantities")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<ResourceList, A::Error> {
+                let mut list = Vec::new();
+                while let Some((Name(name), quantity)) = map.next_entry()? {
+                    list.extend(ResourceName::parse(&name).map(|name| (name, quantity)));
+                }
+                Ok(ResourceList(list))
+            }
+        }
+        deserializer.deserialize_map(Visitor)
+    }
+}

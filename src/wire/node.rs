@@ -1,0 +1,62 @@
+//! A Node as JSON.
+
+use serde::Deserialize;
+
+use super::meta::{Metadata, ResourceList};
+use crate::{
+    engine::Input,
+    model::{Node, Object, Sym, Taint},
+};
+
+#[derive(Deserialize)]
+pub(super) struct NodeJson {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    allocatable: ResourceList,
+    images: Vec<Image>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Image {
+    /// The API sends null for an image with no name.
+    names: Option<Vec<Sym>>,
+    size_bytes: i64,
+}
+
+impl NodeJson {
+    pub fn into_input(self) -> (Input, Metadata) {
+        let Self { metadata, spec, status } = self;
+        let named = |image: Image| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes));
+        let node = Node {
+            name: metadata.name.as_str().into(),
+            labels: metadata.labels.clone(),
+            taints: spec.taints,
+            cordoned: spec.unschedulable,
+            allocatable: status.allocatable.0.into_iter().collect(),
+            images: status.images.into_iter().flat_map(named).collect(),
+            unreadable: false,
+        };
+        (Input::Apply(Object::Node(node)), metadata)
+    }
+}
+
+/// Stands in for a node that can't be decoded: it takes no pod, but its pods still count in its domains.
+pub(super) fn unreadable(metadata: &Metadata) -> Node {
+    Node { name: metadata.name.as_str().into(), labels: metadata.labels.clone(), unreadable: true, ..Node::default() }
+}

@@ -1,0 +1,237 @@
+//! A Pod as JSON.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    meta::{Metadata, ResourceList},
+    pod_demand,
+    pod_rules::{Affinity, SpreadJson, TolerationJson},
+};
+use crate::{
+    engine::Input,
+    model::{Condition, HostPort, Key, Labels, Object, Pod, PodStatus, Selector, Shape, Shared, Sym, Tolerations},
+};
+
+#[derive(Deserialize)]
+pub(super) struct PodJson {
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    node_name: Sym,
+    scheduler_name: Sym,
+    priority: i32,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Requirements,
+    pub overhead: ResourceList,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<TolerationJson>,
+    topology_spread_constraints: Vec<SpreadJson>,
+    scheduling_gates: Vec<IgnoredAny>,
+    volumes: Vec<Volume>,
+    resource_claims: Vec<IgnoredAny>,
+    scheduling_group: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: String,
+    image: String,
+    pub resources: Requirements,
+    ports: Vec<Port>,
+    restart_policy: String,
+}
+
+impl Container {
+    /// For an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+
+    fn tagged_image(&self) -> Sym {
+        let last_part = self.image.rsplit('/').next().unwrap_or_default();
+        if last_part.contains(':') {
+            self.image.as_str().into()
+        } else {
+            format!("{}:latest", self.image).as_str().into()
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    pub requests: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    #[serde(rename = "hostPort")]
+    on_host: i32,
+    protocol: String,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+}
+
+/// The volume sources that decide where a pod can run.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    #[serde(alias = "ephemeral")]
+    persistent_volume_claim: Option<IgnoredAny>,
+    #[serde(alias = "awsElasticBlockStore", alias = "azureDisk", alias = "azureFile", alias = "cinder")]
+    #[serde(alias = "iscsi", alias = "portworxVolume", alias = "rbd", alias = "vsphereVolume")]
+    gce_persistent_disk: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    phase: String,
+    pub conditions: Vec<ConditionJson>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ConditionJson {
+    pub r#type: String,
+    status: String,
+    pub reason: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: String,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: ResourceList,
+}
+
+impl Spec {
+    fn ports(&self) -> Vec<HostPort> {
+        let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
+        let ports = running.flat_map(|container| &container.ports).filter(|port| port.on_host > 0);
+        let convert = |port: &Port| HostPort {
+            port: port.on_host,
+            protocol: if port.protocol.is_empty() { "TCP" } else { &port.protocol }.into(),
+            ip: (!matches!(&*port.host_ip, "" | "0.0.0.0")).then(|| port.host_ip.as_str().into()),
+        };
+        ports.map(convert).collect()
+    }
+
+    /// A constraint that berth would have to ignore in order to place the pod.
+    fn unsupported(&self) -> Option<String> {
+        let volume = |has: fn(&Volume) -> bool| self.volumes.iter().find(|volume| has(volume)).map(|v| &v.name);
+        if let Some(name) = volume(|volume| volume.persistent_volume_claim.is_some()) {
+            Some(format!("berth does not place pods with a PersistentVolumeClaim (volume {name:?})"))
+        } else if let Some(name) = volume(|volume| volume.gce_persistent_disk.is_some()) {
+            Some(format!("berth does not place pods with an attached disk (volume {name:?})"))
+        } else if !self.resource_claims.is_empty() {
+            Some("berth does not place pods with a resource claim (spec.resourceClaims)".into())
+        } else if self.scheduling_group.is_some() {
+            Some("berth does not place pods in a scheduling group (spec.schedulingGroup)".into())
+        } else {
+            let operator = self.tolerations.iter().find_map(TolerationJson::unknown_operator)?;
+            Some(format!("berth does not implement the toleration operator {operator:?}"))
+        }
+    }
+}
+
+impl PodJson {
+    pub fn into_input(self) -> (Input, Metadata) {
+        let Self { metadata, mut spec, status } = self;
+        if matches!(&*status.phase, "Succeeded" | "Failed") {
+            return (Input::Delete(Key::Pod(metadata.uid())), metadata);
+        }
+        let mut shape = Shape {
+            demand: Shared::new(pod_demand::demand(&spec, &status)),
+            ports: Shared::new(spec.ports()),
+            affinity: spec.affinity.take_pod_terms(&metadata.namespace),
+            ..base_shape(&metadata, &spec.scheduler_name, spec.priority)
+        };
+        if spec.node_name.is_empty() {
+            let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
+            let containers = spec.init_containers.iter().chain(&spec.containers);
+            shape.unsupported = spec.unsupported().map(|why| why.as_str().into());
+            shape.images = Shared::new(containers.map(Container::tagged_image).collect());
+            shape.node_rule = Shared::new(rule);
+            shape.node_preferences = Shared::new(preferences);
+            shape.tolerations = Shared::new(Tolerations(spec.tolerations.into_iter().map(Into::into).collect()));
+            shape.spread = spec.topology_spread_constraints.into_iter().map(|c| c.compile(&metadata)).collect();
+        }
+        let pod = record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions);
+        (Input::Apply(Object::Pod(pod)), metadata)
+    }
+}
+
+fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32) -> Shape {
+    let (namespace, scheduler) = (metadata.namespace.clone(), scheduler.clone());
+    Shape { namespace, scheduler, priority, owner: metadata.controller(), ..Shape::default() }
+}
+
+fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions: &[ConditionJson]) -> Pod {
+    let status = node.is_empty().then(|| {
+        let unscheduled = conditions.iter().find(|c| c.r#type == "PodScheduled" && c.status == "False");
+        Box::new(PodStatus {
+            resource_version: metadata.resource_version.as_str().into(),
+            generation: metadata.generation,
+            condition: unscheduled.map(|c| Condition { reason: (*c.reason).into(), message: (*c.message).into() }),
+        })
+    });
+    Pod {
+        uid: metadata.uid(),
+        name: metadata.name.as_str().into(),
+        labels: metadata.labels.clone(),
+        shape: Shared::new(shape),
+        node: Some(node).filter(|node| !node.is_empty()),
+        terminating: metadata.deletion_timestamp.is_some(),
+        gated,
+        status,
+    }
+}
+
+/// The least of a pod's spec that says whose it is and where.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Routing {
+    pub node_name: Sym,
+    scheduler_name: Sym,
+    scheduling_gates: Vec<IgnoredAny>,
+}
+
+/// Stands in for a pod that can't be decoded: it closes its node, or waits with the reason.
+pub(super) fn unreadable(metadata: &Metadata, spec: Routing, json: &str) -> Pod {
+    // The path alone, with no position, so that the message stays the same as the object changes.
+    let traced = serde_path_to_error::deserialize::<_, PodJson>(&mut serde_json::Deserializer::from_str(json));
+    let path = traced.err().map(|error| error.path().to_string()).unwrap_or_default();
+    let shape = Shape {
+        unreadable: true,
+        unsupported: Some(format!("berth does not understand the pod's {path}").as_str().into()),
+        ..base_shape(metadata, &spec.scheduler_name, 0)
+    };
+    let conditions = serde_json::from_str::<Conditions>(json).unwrap_or_default().status.conditions;
+    record(metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &conditions)
+}
+
+#[derive(Default, Deserialize)]
+struct Conditions {
+    status: ConditionList,
+}
+
+#[derive(Default, Deserialize)]
+struct ConditionList {
+    conditions: Vec<ConditionJson>,
+}
