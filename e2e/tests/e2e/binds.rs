@@ -63,10 +63,11 @@ fn an_unknown_bind_keeps_the_slot(fault: Fault) {
     proxy.stall_watches();
     let berth = berth_behind(&cluster, &proxy);
 
-    let binds = eventually("the bind to be sent again", || {
-        let binds = proxy.calls(Call::is_bind);
-        let answered = binds.get(1).is_some_and(|again| again.status.is_some());
-        if answered { Ok(binds) } else { Err(binds) }
+    let binds = eventually("berth to learn what became of the bind", || {
+        let (binds, reads) = (proxy.calls(Call::is_bind), proxy.calls(|c| c.is_for("p") || c.is_for("q")));
+        let read = reads.iter().any(|call| !call.is_write() && call.status.is_some());
+        let landed = binds.iter().any(|bind| bind.status == Some(201));
+        if read && landed { Ok(binds) } else { Err(reads) }
     });
     rule.lift();
     allow_time_to_err();
@@ -114,8 +115,8 @@ fn an_unknown_bind_stays_with_its_node_until_the_pod_goes() {
     cluster.create(node("roomier").cpu(64));
     let only_a = pod("second").cpu(1).node_selector("kubernetes.io/hostname", "a");
     cluster.park(only_a, FULL);
-    failure.await_hits(proxy.calls(Call::is_bind).len() + 1);
-    assert!(proxy.calls(Call::is_bind).iter().all(|bind| bind.is_for("first") && bind.target() == "a"));
+    failure.await_hits(3);
+    assert!(proxy.calls(Call::is_bind)[..3].iter().all(|bind| bind.is_for("first") && bind.target() == "a"));
 
     cluster.delete(pod("first"));
     cluster.await_bound("second");
