@@ -4,6 +4,8 @@ mod cache;
 mod cli;
 mod config;
 mod engine;
+#[cfg(test)]
+mod fixtures;
 mod live;
 mod model;
 mod placement;

@@ -98,10 +98,14 @@ impl Api {
 
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
-        match self.must(&Method::GET, path, &Value::Null)["items"].take() {
-            Value::Array(items) => items,
-            _ => Vec::new(),
+        let mut list = self.must(&Method::GET, path, &Value::Null);
+        let Value::Array(mut items) = list["items"].take() else { return Vec::new() };
+        // The items of a list don't say what they are.
+        for item in &mut items {
+            item["apiVersion"] = list["apiVersion"].clone();
+            item["kind"] = text(&list["kind"]).trim_end_matches("List").into();
         }
+        items
     }
 
     #[track_caller]
@@ -182,12 +186,16 @@ fn collection(object: &Value) -> String {
         "v1" => "/api/v1".to_owned(),
         group => format!("/apis/{group}"),
     };
-    let kind = text(&object["kind"]).to_lowercase();
-    let plural = if kind.ends_with('s') { "es" } else { "s" };
+    let plural = plural(text(&object["kind"]));
     match object["metadata"]["namespace"].as_str() {
-        Some(namespace) => format!("{root}/namespaces/{namespace}/{kind}{plural}"),
-        None => format!("{root}/{kind}{plural}"),
+        Some(namespace) => format!("{root}/namespaces/{namespace}/{plural}"),
+        None => format!("{root}/{plural}"),
     }
+}
+
+/// The name of a kind's collection.
+pub fn plural(kind: &str) -> String {
+    kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" }
 }
 
 fn path(object: impl Into<Value>) -> String {

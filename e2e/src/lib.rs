@@ -17,10 +17,11 @@ mod overcommit;
 mod pods;
 mod process;
 pub mod proxy;
+pub mod random;
 pub mod upstream;
 mod wait;
 
-pub use api::{Api, Refusal};
+pub use api::{Api, Refusal, plural};
 pub use berth::{Berth, validate};
 pub use cluster::{Cluster, repository};
 pub use objects::{Node, Pod, items, merge, namespace, node, object, pod, text};

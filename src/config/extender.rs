@@ -43,10 +43,11 @@ pub(super) fn read_all(field: &Field) -> Result<Vec<Extender>> {
         https.flag()?;
         caches.flag()?;
         timeout.seconds()?;
-        let [insecure, texts @ ..] =
+        let [insecure, texts @ .., cert, key, authority] =
             tls.fields(["insecure", "serverName", "certFile", "keyFile", "caFile", "certData", "keyData", "caData"])?;
         insecure.flag()?;
         texts.iter().try_for_each(|field| field.text().map(drop))?;
+        [cert, key, authority].iter().try_for_each(|field| field.base64().map(drop))?;
         let weighted = weight.int(i64::MIN..=i64::MAX)?.is_some_and(|weight| weight > 0);
         weight.require(weighted || prioritize.text()?.is_empty(), "must be positive when prioritizeVerb is set")?;
         let binds = !bind.text()?.is_empty();

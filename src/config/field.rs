@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, fmt, ops::RangeInclusive, time::Duration};
 
+use k8s_openapi::ByteString;
 use serde_json::Value;
 
 /// What is wrong, or worth a warning, and where.
@@ -131,6 +132,12 @@ impl<'a> Field<'a> {
         let text = self.text()?;
         self.require(!text.is_empty(), "is required")?;
         Ok(text)
+    }
+
+    /// Empty if unset. The message never quotes the value, which may be a key.
+    pub fn base64(&self) -> Result<Vec<u8>> {
+        let text = Value::from(self.text()?.replace(['\r', '\n'], ""));
+        serde_json::from_value(text).map(|ByteString(bytes)| bytes).or_else(|_| self.fail("is not base64"))
     }
 
     /// The value that goes with the field's text, or `None` if it is unset.

@@ -8,6 +8,8 @@ mod field;
 mod node_affinity;
 mod process;
 mod profile;
+#[cfg(test)]
+mod tests;
 
 use std::{cell::RefCell, time::Duration};
 

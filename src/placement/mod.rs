@@ -3,6 +3,8 @@
 mod diagnosis;
 mod profile;
 mod ranking;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::{
     diagnosis::{Diagnosis, FilterSet},

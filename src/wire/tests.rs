@@ -1,1 +1,145 @@
+use std::collections::BTreeSet;
 
+use berth_e2e::pod;
+use k8s_openapi::api::core::v1::PodSpec;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, Visitor, value::Error},
+    forward_to_deserialize_any,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    fixtures::record,
+    model::{Kind, ResourceName},
+};
+
+/// The fields of a struct, which its `Deserialize` gives away.
+fn fields<'de, T: Deserialize<'de>>() -> BTreeSet<&'static str> {
+    struct Spy<'a>(&'a mut BTreeSet<&'static str>);
+
+    impl<'de> Deserializer<'de> for Spy<'_> {
+        type Error = Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            Err(de::Error::custom("only looking"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Error> {
+            self.0.extend(fields);
+            self.deserialize_any(visitor)
+        }
+
+        forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+
+    let mut found = BTreeSet::new();
+    _ = T::deserialize(Spy(&mut found));
+    found
+}
+
+#[test]
+fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
+    let handled = "affinity containers initContainers nodeName nodeSelector overhead priority resources \
+        schedulerName schedulingGates tolerations topologySpreadConstraints";
+    let refused = "resourceClaims schedulingGroup volumes";
+    // Admission turns these into fields that are handled.
+    let translated = "hostNetwork priorityClassName runtimeClassName";
+    let irrelevant = "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
+        ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostUsers hostname hostnameOverride \
+        imagePullSecrets os preemptionPolicy readinessGates restartPolicy securityContext serviceAccount \
+        serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds";
+    let words = |lists: &[&'static str]| lists.iter().flat_map(|list| list.split_whitespace()).collect::<BTreeSet<_>>();
+    assert_eq!(fields::<super::pod::Spec>(), words(&[handled, refused]));
+    assert_eq!(fields::<PodSpec>(), words(&[handled, refused, translated, irrelevant]));
+}
+
+#[test]
+fn what_berth_lacks_is_named() {
+    for (spec, named) in [
+        (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
+        (json!({"schedulingGroup": {"podGroupName": "g"}}), "spec.schedulingGroup"),
+        (json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]}), "\"data\""),
+        (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), "\"Gt\""),
+    ] {
+        let why = record(pod("p").spec(spec)).shape.unsupported.clone();
+        assert!(why.as_ref().is_some_and(|why| why.contains(named)), "{named}: {why:?}");
+    }
+    assert_eq!(record(pod("p").spec(json!({"volumes": [{"name": "v", "emptyDir": {}}]}))).shape.unsupported, None);
+}
+
+fn container(name: &str, cpu: &str) -> Value {
+    json!({"name": name, "resources": {"requests": {"cpu": cpu}}})
+}
+
+fn sidecar(cpu: &str) -> Value {
+    json!({"name": "sidecar", "restartPolicy": "Always", "resources": {"requests": {"cpu": cpu}}})
+}
+
+#[test]
+fn requests_add_up_as_the_kubelet_counts_them() {
+    for (what, spec, millicores) in [
+        ("containers add", json!({"containers": [container("a", "1"), container("b", "250m")]}), 1250),
+        ("rounded once", json!({"containers": [container("a", "500u"), container("b", "500u")]}), 1),
+        ("a small init container", json!({"initContainers": [container("i", "500m")]}), 1000),
+        ("a large init container", json!({"initContainers": [container("i", "3")]}), 3000),
+        ("a sidecar adds", json!({"initContainers": [sidecar("250m")]}), 1250),
+        ("init after a sidecar", json!({"initContainers": [sidecar("250m"), container("i", "3")]}), 3250),
+        ("init before a sidecar", json!({"initContainers": [container("i", "3"), sidecar("250m")]}), 3000),
+        ("pod level replaces", json!({"resources": {"requests": {"cpu": "2"}}}), 2000),
+        ("pod level of another resource", json!({"resources": {"requests": {"memory": "1Gi"}}}), 1000),
+        ("overhead is last", json!({"resources": {"requests": {"cpu": "2"}}, "overhead": {"cpu": "100m"}}), 2100),
+    ] {
+        assert_eq!(
+            record(pod("p").cpu(1).spec(spec)).shape.demand.requests.get(&ResourceName::Cpu),
+            millicores,
+            "{what}"
+        );
+    }
+}
+
+#[test]
+fn a_pod_being_resized_counts_the_most_that_it_may_use() {
+    for (wanted, actual, granted, pending, millicores) in [
+        ("3", "1", "2", "Deferred", 3000),
+        ("1", "3", "2", "", 3000),
+        ("1", "2", "3", "", 3000),
+        ("9", "1", "2", "Infeasible", 2000),
+    ] {
+        let mut status = container("main", actual);
+        status["allocatedResources"] = json!({"cpu": granted});
+        let conditions = json!([{"type": "PodResizePending", "status": "True", "reason": pending}]);
+        let pod = pod("p").cpu(wanted).on("a");
+        let pod = record(pod.with(json!({"status": {"containerStatuses": [status], "conditions": conditions}})));
+        assert_eq!(pod.shape.demand.requests.get(&ResourceName::Cpu), millicores, "{wanted} {actual} {granted}");
+    }
+}
+
+#[test]
+fn only_a_missing_request_gets_a_stand_in() {
+    let demand = record(pod("p").cpu(0)).shape.demand.clone();
+    assert_eq!((demand.padded.get(&ResourceName::Cpu), demand.padded.get(&ResourceName::Memory)), (0, 200 << 20));
+    assert_eq!(demand.requests.iter().count(), 0);
+}
+
+#[test]
+fn pods_of_one_template_share_a_shape_whatever_their_labels() {
+    let [a, b] = ["0", "1"].map(|index| record(pod(index).cpu(1).spread("web", "zone").label("index", index)));
+    assert!(std::ptr::eq(&raw const *a.shape, &raw const *b.shape));
+}
+
+#[test]
+fn the_word_about_an_undecodable_pod_quotes_no_secret() {
+    let env = json!([{"name": "TOKEN", "value": "hunter2"}]);
+    let pod: Value = pod("p").spec(json!({"containers": [{"env": env}], "priority": "high"})).into();
+    let defect = super::decode(Kind::Pod, &pod.to_string()).unwrap().defect.unwrap();
+    assert!(defect.starts_with("default/p: ") && !defect.contains("hunter2"), "{defect}");
+}

@@ -4,10 +4,6 @@
 //! two runs can still drift apart at a tie, where any top node may be chosen.
 
 mod coverage;
-mod dice;
-mod nodes;
-mod pods;
-mod profiles;
 mod referee;
 mod verdict;
 mod world;
@@ -15,9 +11,9 @@ mod world;
 use std::env;
 
 use berth_e2e::Cluster;
+use berth_e2e::random::Dice;
 
 use coverage::Coverage;
-use dice::Dice;
 use referee::Referee;
 use world::World;
 

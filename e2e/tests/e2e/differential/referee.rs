@@ -7,10 +7,10 @@ use std::fmt;
 use std::time::Instant;
 
 use berth_e2e::proxy::{Call, Fault, Proxy, Rule};
+use berth_e2e::random::profiles::{self, PROBE};
 use berth_e2e::{Berth, Cluster, Outcome, Pod, Process, eventually, namespace, node, object, pod, text, upstream};
 use serde_json::{Value, json};
 
-use super::profiles::{self, PROBE};
 use super::verdict::{Choice, LOG_FLAGS, Verdict};
 
 /// The name of a node, a namespace, a pod and a Service, and the key of a label on them.

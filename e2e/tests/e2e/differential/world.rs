@@ -1,12 +1,11 @@
 //! The cluster's contents, and what happens to them between one pod and the next.
 
+use berth_e2e::random::pods::{APPS, NAMESPACES, OWNERS, RUNTIME_CLASS, TEAMS};
+use berth_e2e::random::{Dice, groups, nodes, pods};
 use berth_e2e::{Cluster, merge, namespace, node, object, pod, text};
 use serde_json::{Value, json};
 
-use super::dice::{Dice, pruned};
-use super::pods::{APPS, NAMESPACES, OWNERS, RUNTIME_CLASS, TEAMS, TIERS};
 use super::referee::Changed;
-use super::{nodes, pods};
 
 /// Full enough that resources run out on some nodes, and not on all.
 const POPULATION: usize = 85;
@@ -48,7 +47,7 @@ impl<'a> World<'a> {
         };
         world.create_owners();
         for index in 0..SERVICES {
-            cluster.create(world.service(index));
+            cluster.create(groups::service(&world.dice, index));
         }
         for _ in 0..POPULATION / 3 {
             world.add_foreign_pod();
@@ -59,31 +58,12 @@ impl<'a> World<'a> {
     /// Some are left out, so that some pods name an owner that does not exist.
     fn create_owners(&self) {
         for namespace in NAMESPACES {
-            for (api_version, kind) in &OWNERS[..3] {
+            for owner in &OWNERS[..3] {
                 for app in self.dice.some(4..=4, &APPS) {
-                    let mut owner = pod(app).namespace(namespace).replicated(kind, 0);
-                    owner["apiVersion"] = json!(api_version);
-                    if *kind == "ReplicationController" {
-                        owner["spec"]["selector"] = json!({"app": app});
-                    } else if self.dice.percent(40) {
-                        let absent = json!([{"key": "revision", "operator": "NotIn", "values": ["2"]}]);
-                        owner["spec"]["selector"]["matchExpressions"] = absent;
-                    }
-                    self.cluster.create(owner);
+                    self.cluster.create(groups::owner(&self.dice, *owner, namespace, app));
                 }
             }
         }
-    }
-
-    fn service(&self, index: usize) -> Value {
-        let dice = &self.dice;
-        let selector = json!({
-            "app": dice.maybe(70, || dice.pick(&APPS)),
-            "tier": dice.maybe(40, || dice.pick(&TIERS)),
-        });
-        let mut service = object("v1", "Service", NAMESPACES[index % 2], &format!("s{index}"));
-        service["spec"] = pruned(json!({"clusterIP": "None", "selector": selector}));
-        service
     }
 
     pub fn next_pod(&mut self) -> Value {
@@ -249,7 +229,7 @@ impl<'a> World<'a> {
     }
 
     fn replace_service(&mut self) {
-        let service = self.service(self.dice.int(0..=SERVICES - 1));
+        let service = groups::service(&self.dice, self.dice.int(0..=SERVICES - 1));
         self.note("replaced", &service);
         self.cluster.delete(service.clone());
         self.cluster.create(service);

@@ -1,9 +1,9 @@
 //! Random nodes. Their sizes all differ, which keeps ties rare.
 
-use berth_e2e::{merge, object};
 use serde_json::{Value, json};
 
-use super::dice::{Dice, pruned};
+use super::{Dice, pruned};
+use crate::{merge, object};
 
 pub const COUNT: usize = 24;
 

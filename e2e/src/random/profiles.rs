@@ -1,12 +1,12 @@
-//! The configuration that both schedulers get.
+//! A configuration with a profile for each name that the random pods use.
 //!
 //! Only the winning node is compared, so an error in a score shows only if it changes the winner. The profiles
 //! therefore take turns in giving each score plugin the last word.
 
-use berth_e2e::config::with_profiles;
 use serde_json::{Value, json};
 
 use super::nodes::{HOST, ZONE};
+use crate::config::with_profiles;
 
 pub const NAMES: [&str; 7] = ["stock", "most", "ratio", "balanced", "spread", "social", "fenced"];
 

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::dice::{Dice, pruned};
 use super::nodes::{self, DISKS, HOST, RACKS, TAINT_KEYS, TAINT_VALUES, ZONE, ZONES};
-use super::profiles;
+use super::{Dice, profiles, pruned};
 
 pub const NAMESPACES: [&str; 3] = ["default", "blue", "green"];
 pub const TEAMS: [&str; 2] = ["ads", "maps"];
@@ -126,7 +125,7 @@ fn resources(dice: &Dice) -> Value {
 
 /// Pod-level requests must cover the containers', so one is set only where their sum is easy to tell.
 fn pod_level_resources(dice: &Dice, spec: &Value) -> Value {
-    let containers = ["containers", "initContainers"].map(|list| berth_e2e::items(&spec[list])).concat();
+    let containers = ["containers", "initContainers"].map(|list| crate::items(&spec[list])).concat();
     let requested = |resource: &str, unit: &str| -> Option<usize> {
         let quantities = containers.iter().filter_map(|c| c["resources"]["requests"][resource].as_str());
         quantities.map(|quantity| quantity.strip_suffix(unit)?.parse::<usize>().ok()).sum()

@@ -1,0 +1,11 @@
+//! Seeded random objects, for the differential test and for berth's property tests.
+
+mod churn;
+mod dice;
+pub mod groups;
+pub mod nodes;
+pub mod pods;
+pub mod profiles;
+
+pub use churn::{Churn, Edit};
+pub use dice::{Dice, pruned};

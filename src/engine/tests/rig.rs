@@ -1,0 +1,248 @@
+//! An engine, a virtual clock and a fake API server.
+
+use std::time::Duration;
+
+use berth_e2e::{
+    Outcome, Waiting,
+    config::{PACK, SPREAD, packing, spreading, with_profiles},
+    object, pod,
+    random::Edit,
+    text,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    config::Config,
+    engine::{Call, CallId, Effect, Engine, FeedEvent, Happening, Input, Note, Reply},
+    fixtures::{self, Store},
+    model::{Kind, Pod, Time, Uid},
+    placement::Profile,
+};
+
+pub fn built_in() -> Value {
+    with_profiles(&[spreading(SPREAD), packing(PACK)])
+}
+
+pub fn failure(code: impl Into<Option<u16>>) -> Reply {
+    Reply::Failed { code: code.into(), message: "it failed".into() }
+}
+
+pub fn is_bind(call: &Call) -> bool {
+    matches!(call, Call::Bind { .. })
+}
+
+fn identity(pod: &Pod) -> Value {
+    object("v1", "Pod", pod.namespace(), &pod.name)
+}
+
+/// Each method that changes something lets the engine run until it has nothing more to do at this instant.
+pub struct Rig {
+    pub engine: Engine,
+    pub store: Store,
+    pub now: Time,
+    /// Every call so far.
+    pub calls: Vec<(Time, Call)>,
+    pub dropped_events: usize,
+    /// The calls that get no answer until the test gives one.
+    pub holds: fn(&Call) -> bool,
+    pub held: Vec<(CallId, Call)>,
+    /// What the watches owe the engine, while they are stalled.
+    stalled: Option<Vec<Input>>,
+}
+
+impl Rig {
+    /// A synced leader with the built-in profiles.
+    pub fn new() -> Self {
+        Self::with(fixtures::config(&built_in()))
+    }
+
+    pub fn with(config: Config<Profile>) -> Self {
+        let mut rig = Self::cold(config);
+        rig.send(Input::Lead { until: Time::MAX });
+        Kind::ALL.into_iter().for_each(|kind| rig.send(Input::Feed(kind, FeedEvent::Watching)));
+        rig
+    }
+
+    /// Neither leading nor synced.
+    pub fn cold(config: Config<Profile>) -> Self {
+        Self {
+            engine: Engine::new(config, 0),
+            store: Store::default(),
+            now: Time::ZERO,
+            calls: Vec::new(),
+            dropped_events: 0,
+            holds: |_| false,
+            held: Vec::new(),
+            stalled: None,
+        }
+    }
+
+    pub fn send(&mut self, input: Input) {
+        self.engine.handle(input, self.now);
+        self.run();
+    }
+
+    pub fn edit(&mut self, edit: Edit) {
+        self.write(edit);
+        self.run();
+    }
+
+    pub fn create(&mut self, object: impl Into<Value>) {
+        self.edit(Edit::Put(object.into()));
+    }
+
+    /// The engine sees them all before it tries any.
+    pub fn create_all(&mut self, objects: impl IntoIterator<Item: Into<Value>>) {
+        objects.into_iter().for_each(|object| self.write(Edit::Put(object.into())));
+        self.run();
+    }
+
+    pub fn patch(&mut self, object: impl Into<Value>, patch: Value) {
+        self.edit(Edit::Patch(object.into(), patch));
+    }
+
+    pub fn delete(&mut self, object: impl Into<Value>) {
+        self.edit(Edit::Delete(object.into()));
+    }
+
+    pub fn stall_watches(&mut self) {
+        self.stalled = Some(Vec::new());
+    }
+
+    pub fn resume_watches(&mut self) {
+        self.stalled.take().into_iter().flatten().for_each(|input| self.engine.handle(input, self.now));
+        self.run();
+    }
+
+    fn write(&mut self, edit: Edit) {
+        match (self.store.edit(edit), &mut self.stalled) {
+            (Some(input), Some(owed)) => owed.push(input),
+            (Some(input), None) => self.engine.handle(input, self.now),
+            (None, _) => {}
+        }
+    }
+
+    fn run(&mut self) {
+        for _ in 0..100_000 {
+            let tried = self.engine.step(self.now, &mut |_, _| {});
+            let effects: Vec<_> = self.engine.effects().collect();
+            if !tried && effects.is_empty() {
+                return;
+            }
+            for effect in effects {
+                match effect {
+                    Effect::Call(id, call) => {
+                        self.calls.push((self.now, call.clone()));
+                        if (self.holds)(&call) {
+                            self.held.push((id, call));
+                        } else {
+                            let reply = self.carry_out(&call);
+                            self.engine.handle(Input::Reply(id, reply), self.now);
+                        }
+                    }
+                    Effect::Note(note) => self.dropped_events += usize::from(matches!(note, Note::EventDropped)),
+                }
+            }
+        }
+        panic!("the engine is spinning");
+    }
+
+    pub fn wait(&mut self, seconds: f64) {
+        let end = self.now + Duration::from_secs_f64(seconds);
+        while self.now < end {
+            let next = self.engine.next_deadline(self.now).unwrap_or(end).min(end);
+            assert!(next > self.now, "a deadline has passed unserved");
+            self.now = next;
+            self.run();
+        }
+    }
+
+    /// Does what the API server would, and returns its answer.
+    pub fn carry_out(&mut self, call: &Call) -> Reply {
+        let (Call::Bind { pod, .. } | Call::Read { pod } | Call::Status { pod, .. }) = call else {
+            return Reply::Done;
+        };
+        let Some(stored) = self.store.get(identity(pod)) else { return failure(404) };
+        let (metadata, bound) = (&stored["metadata"], stored["spec"]["nodeName"].as_str());
+        let uid = Uid(text(&metadata["uid"]).into());
+        let patch = match call {
+            Call::Bind { node, .. } if uid == pod.uid && bound.is_none() && metadata["deletionTimestamp"].is_null() => {
+                json!({"spec": {"nodeName": node}, "status": {"conditions": null}})
+            }
+            Call::Status { condition, .. }
+                if pod
+                    .status
+                    .as_ref()
+                    .is_some_and(|status| metadata["resourceVersion"] == *status.resource_version) =>
+            {
+                let (reason, message) = (&condition.reason, &condition.message);
+                let condition =
+                    json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
+                json!({"status": {"conditions": [condition]}})
+            }
+            Call::Read { .. } => return Reply::Found { uid, node: bound.map(Into::into) },
+            _ => return failure(409),
+        };
+        self.write(Edit::Patch(identity(pod), patch));
+        Reply::Done
+    }
+
+    /// Answers the oldest held call, which the server never saw.
+    pub fn answer(&mut self, reply: Reply) -> Call {
+        let (id, call) = self.held.remove(0);
+        self.send(Input::Reply(id, reply));
+        call
+    }
+
+    /// Lets the held calls through, and holds no more.
+    pub fn release(&mut self) {
+        self.holds = |_| false;
+        for (id, call) in std::mem::take(&mut self.held) {
+            let reply = self.carry_out(&call);
+            self.engine.handle(Input::Reply(id, reply), self.now);
+        }
+        self.run();
+    }
+
+    pub fn outcome(&self, name: &str) -> Outcome {
+        Outcome::of(self.store.get(pod(name)).expect("the pod exists"))
+    }
+
+    #[track_caller]
+    pub fn node_of(&self, name: &str) -> String {
+        match self.outcome(name) {
+            Outcome::Bound(node) => node,
+            other => panic!("{name} is not bound: {other:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_waits(&self, name: &str, reason: &str, why: &str) {
+        match self.outcome(name) {
+            Outcome::Waiting(Waiting { reason: given, message }) if given == reason && message.contains(why) => {}
+            other => panic!("{name} should wait as {reason} with {why:?}: {other:?}"),
+        }
+    }
+
+    /// The binds sent, as `POD NODE`.
+    pub fn binds(&self) -> Vec<String> {
+        let bind = |(_, call): &(Time, Call)| match call {
+            Call::Bind { pod, node } => Some(format!("{} {node}", pod.name)),
+            _ => None,
+        };
+        self.calls.iter().filter_map(bind).collect()
+    }
+
+    pub fn events(&self, name: &str) -> Vec<Happening> {
+        let event = |(_, call): &(Time, Call)| match call {
+            Call::Event(event) if *event.pod.name == *name => Some(event.what.clone()),
+            _ => None,
+        };
+        self.calls.iter().filter_map(event).collect()
+    }
+
+    /// When each of the calls that `wanted` picks was made, in seconds.
+    pub fn times(&self, wanted: impl Fn(&Call) -> bool) -> Vec<f64> {
+        self.calls.iter().filter(|(_, call)| wanted(call)).map(|(at, _)| at.as_secs_f64()).collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! JSON objects as the engine's inputs, for tests.
+
+use std::collections::BTreeMap;
+
+use berth_e2e::{
+    merge, plural,
+    random::{Edit, pruned},
+    text,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    config::Config,
+    engine::Input,
+    model::{Kind, Object, Pod},
+    placement::{self, Profile},
+    wire::{self, Collection},
+};
+
+pub(crate) fn config(config: &Value) -> Config<Profile> {
+    placement::load(config.to_string().as_bytes()).unwrap()
+}
+
+fn kind_of(object: &Value) -> Kind {
+    let plural = plural(text(&object["kind"]));
+    Kind::ALL.into_iter().find(|kind| Collection::of(*kind).plural == plural).expect("a kind that berth follows")
+}
+
+pub(crate) fn input(object: &Value, deleted: bool) -> Input {
+    let decode = if deleted { wire::decode_deleted } else { wire::decode };
+    decode(kind_of(object), &object.to_string()).unwrap().input
+}
+
+/// The record of a pod, as it would be once the API server had taken it.
+pub(crate) fn record(pod: impl Into<Value>) -> Pod {
+    let mut pod = pod.into();
+    default_requests(&mut pod);
+    match input(&pod, false) {
+        Input::Apply(Object::Pod(pod)) => pod,
+        _ => panic!("not a live pod: {pod}"),
+    }
+}
+
+fn default_requests(pod: &mut Value) {
+    for list in ["containers", "initContainers"] {
+        let containers = pod.get_mut("spec").and_then(|spec| spec.get_mut(list)?.as_array_mut());
+        for resources in containers.into_iter().flatten().filter_map(|container| container.get_mut("resources")) {
+            for (name, limit) in resources["limits"].as_object().cloned().into_iter().flatten() {
+                if resources["requests"][&name].is_null() {
+                    resources["requests"][&name] = limit;
+                }
+            }
+        }
+    }
+    *pod = pruned(pod.take());
+}
+
+/// The objects of an API server, with their UIDs and versions.
+#[derive(Default)]
+pub(crate) struct Store {
+    objects: BTreeMap<(Kind, String, String), Value>,
+    version: u64,
+}
+
+impl Store {
+    fn key(object: &Value) -> (Kind, String, String) {
+        let metadata = &object["metadata"];
+        (kind_of(object), text(&metadata["namespace"]).into(), text(&metadata["name"]).into())
+    }
+
+    pub fn get(&self, object: impl Into<Value>) -> Option<&Value> {
+        self.objects.get(&Self::key(&object.into()))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Value> {
+        self.objects.values()
+    }
+
+    /// Returns what a watch would bring, if anything.
+    pub fn edit(&mut self, edit: Edit) -> Option<Input> {
+        let mut object = match edit {
+            Edit::Delete(object) => return Some(input(&self.objects.remove(&Self::key(&object))?, true)),
+            Edit::Put(object) => object,
+            Edit::Patch(object, patch) => {
+                let mut object = self.get(object)?.clone();
+                merge(&mut object, patch);
+                object
+            }
+        };
+        self.version += 1;
+        let key = Self::key(&object);
+        let uid = self.objects.get(&key).map_or(json!(self.version.to_string()), |old| old["metadata"]["uid"].clone());
+        merge(&mut object["metadata"], json!({"uid": uid, "resourceVersion": self.version.to_string()}));
+        default_requests(&mut object);
+        let event = input(&object, false);
+        self.objects.insert(key, object);
+        Some(event)
+    }
+}

@@ -1,0 +1,108 @@
+//! The placer, with all its memos and counts, against placers that remember nothing.
+
+mod reference;
+
+use std::collections::BTreeSet;
+
+use berth_e2e::{
+    random::{Churn, Edit, profiles},
+    text,
+};
+use serde_json::Value;
+
+use self::reference::Reference;
+use super::Profile;
+use crate::{
+    cache::Cache,
+    engine::Input,
+    fixtures::{self, Store},
+    model::Pod,
+};
+
+/// More than one word of a `NodeSet`.
+const NODES: usize = 90;
+
+#[derive(Debug, PartialEq)]
+enum Decision {
+    Place { feasible: BTreeSet<String>, top: BTreeSet<String> },
+    Refuse(String),
+}
+
+struct Placer {
+    cache: Cache,
+    profiles: Vec<Profile>,
+}
+
+impl Placer {
+    fn of(store: &Store) -> Self {
+        let mut placer = Self { cache: Cache::default(), profiles: fixtures::config(&profiles::config()).profiles };
+        store.all().for_each(|object| placer.take(fixtures::input(object, false)));
+        placer
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Apply(object) => self.cache.upsert(object),
+            Input::Delete(key) => self.cache.remove(&key),
+            _ => unreachable!("a watch brings only objects"),
+        }
+    }
+
+    fn decide(&mut self, pod: &Pod) -> Decision {
+        let profile = self.profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler).unwrap();
+        let feasible = profile.feasible(pod, &self.cache);
+        if feasible.is_empty() {
+            return Decision::Refuse(profile.diagnose(pod, &self.cache).message.to_string());
+        }
+        let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache), feasible]
+            .map(|set| set.iter().map(|id| self.cache.nodes()[id].node.name.to_string()).collect());
+        Decision::Place { feasible, top }
+    }
+}
+
+/// Edits a cluster at random, and now and then asks for a pod's place, has `expect` say the same, and binds it.
+fn compare(seed: u64, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Pod) -> Decision) {
+    let mut churn = Churn::new(seed, NODES, 150);
+    let mut store = Store::default();
+    churn.start().into_iter().for_each(|edit| drop(store.edit(edit)));
+    let mut veteran = Placer::of(&store);
+    let mut refusals = 0;
+    for _ in 0..pods {
+        // A long run of edits leaves a memo further behind than the journal reaches.
+        for _ in 0..churn.dice.pick(&[0, 0, 0, 1, 1, 2, 3, 5, 8, 80]) {
+            store.edit(churn.edit()).into_iter().for_each(|input| veteran.take(input));
+        }
+        let mut pod = churn.pod();
+        adapt(&mut pod);
+        let record = fixtures::record(pod.clone());
+        let decision = veteran.decide(&record);
+        assert_eq!(decision, expect(&store, &record), "seed {seed}, {}: {pod}", text(&pod["metadata"]["name"]));
+        match decision {
+            Decision::Place { top, .. } => {
+                pod["spec"]["nodeName"] = top.first().cloned().into();
+                store.edit(Edit::Put(pod)).into_iter().for_each(|input| veteran.take(input));
+            }
+            Decision::Refuse(_) => refusals += 1,
+        }
+    }
+    assert!((1..pods * 3 / 4).contains(&refusals), "seed {seed} is a blunt test: {refusals} refusals");
+}
+
+#[test]
+fn the_default_profile_equals_the_plain_reference() {
+    for seed in 0..4 {
+        compare(
+            seed,
+            150,
+            |pod| pod["spec"]["schedulerName"] = "stock".into(),
+            |store, pod| Reference::of(store).decide(pod),
+        );
+    }
+}
+
+#[test]
+fn every_profile_decides_as_it_would_after_a_restart() {
+    for seed in 4..6 {
+        compare(seed, 150, |_| {}, |store, pod| Placer::of(store).decide(pod));
+    }
+}
