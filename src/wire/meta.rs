@@ -69,6 +69,7 @@ pub(super) struct ResourceList(pub Vec<(ResourceName, Quantity)>);
 impl<'de> Deserialize<'de> for ResourceList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
+        #[serde(transparent)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
         struct Visitor;

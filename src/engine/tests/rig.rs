@@ -149,6 +149,7 @@ impl Rig {
 
     pub fn wait(&mut self, seconds: f64) {
         let end = self.now + Duration::from_secs_f64(seconds);
+        self.run();
         while self.now < end {
             let next = self.engine.next_deadline(self.now).unwrap_or(end).min(end);
             assert!(next > self.now, "a deadline has passed unserved");
