@@ -195,7 +195,11 @@ fn collection(object: &Value) -> String {
 
 /// The name of a kind's collection.
 pub fn plural(kind: &str) -> String {
-    kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" }
+    match kind.to_lowercase() {
+        name if name.ends_with('s') => name + "es",
+        name if name.ends_with("ty") => name.replace("ity", "ities"),
+        name => name + "s",
+    }
 }
 
 fn path(object: impl Into<Value>) -> String {

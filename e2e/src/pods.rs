@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use http::Method;
 use serde_json::{Value, json};
 
 use crate::api::condition;
-use crate::{Api, Pod, eventually, pod, text};
+use crate::storage::with;
+use crate::{Api, Pod, eventually, object, pod, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -79,6 +81,23 @@ impl Api {
     pub fn bind(&self, name: &str, node: &str) {
         let binding = json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": node}});
         self.post(pod(name), "binding", &binding);
+    }
+
+    pub fn create_priorities(&self, values: &[i32]) {
+        for value in values {
+            let class = object("scheduling.k8s.io/v1", "PriorityClass", "", &format!("p{value}"));
+            self.create(with(class, json!({"value": value})));
+        }
+        // Admission reads the classes through a watch.
+        let probe: Value = pod("probe").priority(*values.last().expect("a priority")).into();
+        eventually("the priority classes", || {
+            self.call(&Method::POST, "/api/v1/namespaces/default/pods?dryRun=All", &probe)
+        });
+    }
+
+    /// The names of all pods, in order.
+    pub fn pod_names(&self) -> Vec<String> {
+        self.pods().iter().map(|pod| text(&pod["metadata"]["name"]).into()).collect()
     }
 
     pub fn pods(&self) -> Vec<Value> {

@@ -3,17 +3,34 @@
 use std::sync::Arc;
 
 use super::NodeId;
-use crate::model::{Pod, Sym};
+use crate::model::{Name, Pod, Sym};
 
 /// An update to a placed pod is its old record leaving and its new one arriving.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
     /// A node was added or edited.
     Node(NodeId),
-    NodeRemoved,
-    PodArrived(Arc<Pod>),
+    NodeRemoved(Sym),
+    PodArrived(Arc<Pod>, NodeId),
     PodLeft(Arc<Pod>, NodeId),
+    /// Room was set aside, for a nominated pod or a DaemonSet. It lets no pod in.
+    Reserved,
+    /// Room that was set aside on this node no longer is, or a pod there has changed its [`Fate`](super::Fate).
+    Released(NodeId),
     NamespaceLabels,
     /// A Service or controller in this namespace came, went or changed its selector.
     Groups(Sym),
+    /// This claim changed, or a volume that is meant for it.
+    Claim(Name),
+    /// Any other storage object changed.
+    Storage,
+}
+
+impl Change {
+    pub fn node(&self) -> Option<NodeId> {
+        match self {
+            Self::Node(id) | Self::PodArrived(_, id) | Self::PodLeft(_, id) | Self::Released(id) => Some(*id),
+            _ => None,
+        }
+    }
 }

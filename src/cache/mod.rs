@@ -7,16 +7,20 @@ mod census;
 mod change;
 mod column;
 mod counts;
+mod daemons;
+mod disruption;
 mod groups;
 mod images;
 mod journal;
 mod memo;
 mod node_set;
 mod nodes;
+mod nominations;
 mod room;
+mod storage;
 mod topology;
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -24,22 +28,29 @@ use slab::Slab;
 use self::{
     anchor::{Anchor, AnchorIndex},
     counts::Counts,
+    daemons::Daemons,
+    disruption::Disruption,
     groups::Groups,
+    nominations::Nominations,
 };
 pub(crate) use self::{
     census::Census,
     change::Change,
     column::Column,
     counts::NodeCounts,
+    disruption::{Allowance, Fate},
     images::Images,
     journal::{Cursor, Journal},
     memo::{Memo, SetMemo},
     node_set::{NodeId, NodeSet},
     nodes::{NodeState, Nodes},
     room::{Level, Room},
+    storage::{Pledge, Stores},
     topology::{Domain, Topology},
 };
-use crate::model::{AffinityTerm, Key, Kind, Labels, Node, Object, Pod, PodQuery, Selector, Shared, Sym, Uid};
+use crate::model::{
+    AffinityTerm, Key, Kind, Labels, Name, Node, Object, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
+};
 
 /// A pod's slot in the cache. It is reused once the pod is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -62,10 +73,32 @@ pub(crate) struct Cache {
     census: Census,
     namespaces: HashMap<Sym, Labels>,
     groups: Groups,
+    storage: Stores,
+    daemons: Daemons,
+    disruption: Disruption,
+    nominations: Nominations,
+    /// How many placed pods have each priority.
+    priorities: BTreeMap<i32, i32>,
     changes: Vec<Change>,
+    /// Set by the owner. Holds and marks are dated by it.
+    pub now: Time,
 }
 
 impl Cache {
+    pub fn storage(&self) -> &Stores {
+        &self.storage
+    }
+
+    /// Whether any placed pod has a priority below this.
+    pub fn has_pods_below(&self, priority: i32) -> bool {
+        self.priorities.keys().next().is_some_and(|lowest| *lowest < priority)
+    }
+
+    /// The pods that are charged to a node.
+    pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
+        self.nodes[node].pods.iter().map(|id| &**self.pod(*id))
+    }
+
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
     }
@@ -124,7 +157,9 @@ impl Cache {
             Kind::Pod => self.pods.iter().map(|(_, entry)| Key::Pod(entry.pod.uid.clone())).collect(),
             Kind::Node => self.nodes.existing().iter().map(|id| named(&self.nodes[id].node.name)).collect(),
             Kind::Namespace => self.namespaces.keys().map(named).collect(),
-            _ => self.groups.keys().filter(|key| key.kind() == kind).cloned().collect(),
+            Kind::DaemonSet => self.daemons.templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
+            Kind::PodDisruptionBudget => self.disruption.budget_keys().collect(),
+            _ => self.groups.keys().chain(self.storage.keys()).filter(|key| key.kind() == kind).cloned().collect(),
         }
     }
 
@@ -148,6 +183,9 @@ impl Cache {
                     self.changes.push(Change::Groups(namespace));
                 }
             }
+            Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
+            Object::Budget(name, budget) => self.replace_budget(name, Some(budget)),
+            Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
         }
     }
 
@@ -156,13 +194,24 @@ impl Cache {
             Key::Pod(uid) => {
                 if let Some(id) = self.by_uid.remove(uid) {
                     self.unplace(id);
-                    self.census.replace(Some(&self.pods.remove(id.0 as usize).pod.shape), None);
+                    self.nominate(id, None);
+                    self.disruption.forget(id);
+                    let old = self.pods.remove(id.0 as usize).pod;
+                    self.census.replace(Some(&old.shape), None);
+                    self.track_waiting_daemon(id, Some(&old), None);
                 }
             }
             Key::Named { kind: Kind::Node, name, .. } => {
-                if self.nodes.remove(name) {
-                    self.changes.push(Change::NodeRemoved);
+                if let Some(id) = self.nodes.remove(name) {
+                    self.review_daemons(id);
+                    self.changes.push(Change::NodeRemoved(name.clone()));
                 }
+            }
+            Key::Named { kind: Kind::DaemonSet, namespace, name } => {
+                self.replace_daemon_set((namespace.clone(), name.clone()), None);
+            }
+            Key::Named { kind: Kind::PodDisruptionBudget, namespace, name } => {
+                self.replace_budget((namespace.clone(), name.clone()), None);
             }
             Key::Named { kind: Kind::Namespace, name, .. } => {
                 if self.namespaces.remove(name).is_some() {
@@ -170,6 +219,7 @@ impl Cache {
                 }
             }
             Key::Named { namespace, .. } => {
+                self.storage.replace(key, None, &mut self.changes);
                 if self.groups.remove(key) {
                     self.changes.push(Change::Groups(namespace.clone()));
                 }
@@ -178,7 +228,19 @@ impl Cache {
     }
 
     fn upsert_node(&mut self, node: Node) {
-        self.changes.extend(self.nodes.upsert(node).map(Change::Node));
+        if let Some(id) = self.nodes.upsert(node, self.now) {
+            self.review_daemons(id);
+            self.changes.push(Change::Node(id));
+        }
+    }
+
+    /// Sets a volume or a node aside for a claim, until `release_pledge`.
+    pub fn pledge(&mut self, claim: &Name, pledge: &Pledge) {
+        self.storage.pledge(claim, pledge);
+    }
+
+    pub fn release_pledge(&mut self, claim: &Name) {
+        self.changes.extend(self.storage.release(claim));
     }
 
     fn relabel_namespace(&mut self) {
@@ -192,7 +254,7 @@ impl Cache {
         let Some(id) = self.pod_id(&pod.uid) else {
             let id = PodId(self.pods.insert(PodEntry { pod: pod.clone(), node: None }) as u32);
             self.by_uid.insert(pod.uid.clone(), id);
-            self.census.replace(None, Some(&pod.shape));
+            self.follow(id, None, &pod);
             if let Some(name) = &pod.node {
                 self.place(id, name);
             }
@@ -205,7 +267,7 @@ impl Cache {
         if recharge {
             self.unplace(id);
         }
-        self.census.replace(Some(&old.shape), Some(&pod.shape));
+        self.follow(id, Some(&old), &pod);
         self.pods[id.0 as usize].pod = pod.clone();
         if let Some(name) = node.filter(|_| recharge) {
             self.place(id, name);
@@ -213,12 +275,27 @@ impl Cache {
         id
     }
 
+    /// Updates what depends on a pod's record, wherever the pod is.
+    fn follow(&mut self, id: PodId, old: Option<&Pod>, new: &Pod) {
+        self.census.replace(old.map(|old| &*old.shape), Some(&new.shape));
+        self.track_waiting_daemon(id, old, Some(new));
+        if new.terminating && !old.is_some_and(|old| old.terminating) {
+            self.disruption.terminating(id, new, self.now);
+        }
+        if new.node.is_some() {
+            self.nominate(id, None);
+        }
+    }
+
     /// Charges a pod to a node, and to no other.
     pub fn place(&mut self, id: PodId, node: &Sym) {
         self.unplace(id);
         let node = self.nodes.slot(node);
         self.charge(id, node, 1);
-        self.changes.push(Change::PodArrived(self.pod(id).clone()));
+        self.changes.push(Change::PodArrived(self.pod(id).clone(), node));
+        if let Some(promised) = self.nomination(id).and_then(|name| self.nodes.id(name)) {
+            self.changes.push(Change::Released(promised));
+        }
     }
 
     /// Frees what a pod is charged.
@@ -251,16 +328,25 @@ impl Cache {
         } else {
             self.placed.remove(Anchor::of_pod(pod), &id);
         }
-        self.nodes.charge(node, &pod.shape, sign);
+        self.nodes.charge(node, id, pod, sign);
+        self.storage.charge(pod, sign);
+        let count = self.priorities.entry(pod.priority()).or_default();
+        *count += sign;
+        if *count == 0 {
+            self.priorities.remove(&pod.priority());
+        }
         self.queries.get_mut().charge(pod, self.namespaces.get(pod.namespace()), node, sign);
         self.terms.charge(pod, |anchor| self.placed.count(anchor), node, sign);
+        if pod.shape.is_daemon() {
+            self.review_daemon(node, &self.pod(id).clone());
+        }
     }
 }
 
 /// Whether two records of one pod add the same to every sum and count.
 fn counts_alike(old: &Pod, new: &Pod) -> bool {
     let (a, b) = (&*old.shape, &*new.shape);
-    (&old.labels, old.terminating) == (&new.labels, new.terminating)
+    (&old.labels, &old.mounts, old.terminating) == (&new.labels, &new.mounts, new.terminating)
         && (&a.demand, &a.ports, &a.affinity) == (&b.demand, &b.ports, &b.affinity)
-        && (&a.namespace, a.is_daemon(), a.unreadable) == (&b.namespace, b.is_daemon(), b.unreadable)
+        && (&a.namespace, &a.owner, a.priority, a.unreadable) == (&b.namespace, &b.owner, b.priority, b.unreadable)
 }

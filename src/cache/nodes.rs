@@ -5,15 +5,20 @@ use std::{cell::RefCell, ops::Index, sync::Arc};
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, Room, SetMemo, Topology};
-use crate::model::{HostPort, Node, NodeRule, ResourceName, Shape, Shared, Sym, Tolerations};
+use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
+use crate::model::{HostPort, Node, NodeRule, Operator, Pod, Selector, Shape, Shared, Sym, Time, Tolerations};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct NodeState {
     /// Blank but for its name while the node does not exist.
     pub node: Node,
+    /// When berth first saw it.
+    pub added: Time,
     pub room: Room,
     pub ports: Vec<HostPort>,
+    pub pods: Vec<PodId>,
+    /// How many mounts its pods have in all.
+    pub mounts: i32,
     /// How many of its pods are not daemons.
     pub workloads: i32,
     unreadable_pods: i32,
@@ -23,6 +28,22 @@ impl NodeState {
     /// Whether its free room is known.
     pub fn is_readable(&self) -> bool {
         !self.node.unreadable && self.unreadable_pods == 0
+    }
+
+    /// Adds a pod's shape to the sums for a `sign` of 1, and takes it away for -1.
+    pub fn charge(&mut self, shape: &Shape, sign: i32) {
+        self.room.charge(&shape.demand, sign);
+        self.workloads += sign * i32::from(!shape.is_daemon());
+        self.unreadable_pods += sign * i32::from(shape.unreadable);
+        shape.ports.iter().for_each(|port| enrol(&mut self.ports, port, sign));
+    }
+}
+
+fn enrol<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T, sign: i32) {
+    if sign > 0 {
+        list.push(item.clone());
+    } else if let Some(index) = list.iter().rposition(|listed| listed == item) {
+        list.swap_remove(index);
     }
 }
 
@@ -92,6 +113,21 @@ impl Nodes {
         self.matching.borrow_mut().get(rule, &self.spec_changes, test).clone()
     }
 
+    /// Those of `among` that match a rule too rare to be remembered. It takes time by the number that may match.
+    pub fn select(&self, rule: &NodeRule, among: &NodeSet) -> Vec<NodeId> {
+        let listed = |selector: &Selector| {
+            let requirement = selector.0.iter().find(|requirement| requirement.operator == Operator::In)?;
+            let topology = self.topology(&requirement.key);
+            let domains = requirement.values.iter().filter_map(|value| topology.domain_named(value));
+            Some(domains.flat_map(|domain| topology.members(domain)).copied().collect::<Vec<_>>())
+        };
+        let by_term = || rule.terms.as_ref()?.iter().map(|term| listed(&term.labels)).collect::<Option<Vec<_>>>();
+        let narrowed = listed(&rule.selector).or_else(|| Some(by_term()?.concat()));
+        let mut nodes = narrowed.unwrap_or_else(|| among.iter().collect());
+        nodes.retain(|id| among.contains(*id) && rule.matches(&self[*id].node));
+        nodes
+    }
+
     /// The nodes whose taints `tolerations` cover.
     pub fn tolerated(&self, tolerations: &Shared<Tolerations>) -> Arc<NodeSet> {
         let test = |id| self.get(id).is_some_and(|state| tolerations.admit(&state.node));
@@ -122,14 +158,18 @@ impl Nodes {
     }
 
     /// Returns the slot if anything but the images changed.
-    pub(super) fn upsert(&mut self, mut node: Node) -> Option<NodeId> {
+    pub(super) fn upsert(&mut self, mut node: Node, now: Time) -> Option<NodeId> {
         let id = self.slot(&node.name);
+        if !self.existing.contains(id) {
+            self.slots[id.index()].added = now;
+        }
         let current = &mut self.slots[id.index()].node;
         if current.images != node.images {
             self.images.replace(id, &current.images, &node.images);
             current.images.clone_from(&node.images);
         }
         if self.existing.contains(id) && *current == node {
+            current.whole = node.whole;
             return None;
         }
         std::mem::swap(current, &mut node);
@@ -137,16 +177,14 @@ impl Nodes {
         Some(id)
     }
 
-    /// Returns whether the node existed.
-    pub(super) fn remove(&mut self, name: &Sym) -> bool {
-        let Some(id) = self.id(name).filter(|id| self.existing.contains(*id)) else {
-            return false;
-        };
+    /// Returns the slot, if the node existed.
+    pub(super) fn remove(&mut self, name: &Sym) -> Option<NodeId> {
+        let id = self.id(name).filter(|id| self.existing.contains(*id))?;
         let blank = Node { name: name.clone(), ..Node::default() };
         let old = std::mem::replace(&mut self.slots[id.index()].node, blank);
         self.images.replace(id, &old.images, &[]);
         self.respecify(id, false);
-        true
+        Some(id)
     }
 
     fn respecify(&mut self, id: NodeId, exists: bool) {
@@ -158,25 +196,18 @@ impl Nodes {
     }
 
     /// Adds a pod for a `sign` of 1, and takes it away for -1.
-    pub(super) fn charge(&mut self, id: NodeId, shape: &Shape, sign: i32) {
+    pub(super) fn charge(&mut self, id: NodeId, pod_id: PodId, pod: &Pod, sign: i32) {
         let state = &mut self.slots[id.index()];
-        state.room.charge(&shape.demand, sign);
-        state.workloads += sign * i32::from(!shape.is_daemon());
-        state.unreadable_pods += sign * i32::from(shape.unreadable);
-        for port in shape.ports.iter() {
-            if sign > 0 {
-                state.ports.push(port.clone());
-            } else if let Some(index) = state.ports.iter().position(|used| used == port) {
-                state.ports.swap_remove(index);
-            }
-        }
+        state.charge(&pod.shape, sign);
+        state.mounts += sign * pod.mounts.len() as i32;
+        enrol(&mut state.pods, &pod_id, sign);
         self.touch(id);
     }
 
     fn touch(&mut self, id: NodeId) {
         self.all_changes.record(id);
         self.readable.set(id, self[id].is_readable());
-        if !self.existing.contains(id) && self[id].room.level(&ResourceName::Pods).requested == 0 {
+        if !self.existing.contains(id) && self[id].pods.is_empty() {
             let state = self.slots.remove(id.index());
             self.by_name.remove(&state.node.name);
         }

@@ -41,6 +41,17 @@ impl Topology {
         &self.labelled
     }
 
+    /// Counts by node, as counts by domain.
+    pub fn sum<'a>(&self, counts: impl IntoIterator<Item = (&'a NodeId, &'a i32)>) -> HashMap<Domain, i64> {
+        let mut sums = HashMap::default();
+        for (node, count) in counts {
+            if let Some(domain) = self.domain_of(*node) {
+                *sums.entry(domain).or_default() += i64::from(*count);
+            }
+        }
+        sums
+    }
+
     pub fn capacity(&self) -> usize {
         self.domains.capacity()
     }

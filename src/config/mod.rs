@@ -11,7 +11,7 @@ mod profile;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 pub(crate) use self::{
     document::MAX_BYTES,
@@ -21,6 +21,7 @@ pub(crate) use self::{
     process::{ClientConnection, LeaderElection},
     profile::{Enabled, PluginInfo, Point, ProfileConfig},
 };
+use crate::model::Sym;
 
 /// What berth runs with when it is given no config.
 pub(crate) const BUILT_IN: &str = include_str!("built_in.yaml");
@@ -32,7 +33,9 @@ pub(crate) struct Settings {
     pub max_backoff: Duration,
     pub leader_election: LeaderElection,
     pub client: ClientConnection,
-    pub extenders: Vec<Extender>,
+    pub extenders: Vec<Arc<Extender>>,
+    /// The names of the profiles.
+    pub schedulers: Vec<Sym>,
 }
 
 pub(crate) struct Config<P> {
@@ -54,8 +57,9 @@ pub(crate) fn load<P>(
     if documents.len() > 1 {
         root.warn(format_args!("only the first of {} documents is read", documents.len()));
     }
-    let settings = settings(&root)?;
+    let mut settings = settings(&root)?;
     let profiles = profile::read_all(&root.get("profiles"), catalog)?;
+    settings.schedulers = profiles.iter().map(|profile| profile.name.into()).collect();
     let profiles = profiles.iter().map(|profile| build(profile, &settings)).collect::<Result<_>>()?;
     Ok(Config { settings, profiles, warnings: warnings.take() })
 }
@@ -101,6 +105,7 @@ fn settings(root: &Field) -> Result<Settings> {
         max_backoff: seconds(max_seconds),
         leader_election: LeaderElection::read(&election)?,
         client: ClientConnection::read(&client)?,
-        extenders: extender::read_all(&extenders)?,
+        extenders: extender::read_all(&extenders)?.into_iter().map(Arc::new).collect(),
+        schedulers: Vec::new(),
     })
 }

@@ -1,10 +1,10 @@
 //! The life of an assumed pod, from the choice of a node until its bind is settled.
 //!
 //! ```text
-//! assume ─► permit ─► queued ─► sent ─► done
-//!                       ▲        ├─► refused ─► forget, and back off
-//!                       │        ▼ unknown, 404 or 409
-//!                       └────── read ─► bound, gone, or (once no bind can still land) forget
+//! assume ─► permit ─► volumes ─► queued ─► sent ─► done
+//!                                  ▲        ├─► refused ─► forget, and back off
+//!                                  │        ▼ unknown, 404 or 409
+//!                                  └────── read ─► bound, gone, or (once no bind can still land) forget
 //! ```
 //!
 //! The pod's room stays charged throughout. A bind is only ever sent again to the same node.
@@ -27,6 +27,8 @@ use crate::{
 /// How long after its answer was lost a bind is assumed able to land.
 const DOUBT: Duration = Duration::from_secs(10);
 const MAX_SENDS: u32 = 3;
+/// After this many 429s, a bind counts as refused, so that the pod says why it waits.
+const MAX_THROTTLES: u32 = 3;
 const PAUSE_BEFORE_READ: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(1);
 
@@ -34,6 +36,8 @@ const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(1);
 enum Step {
     /// A timer runs to the deadline.
     AwaitPermit,
+    /// `volumes.rs` has the timer.
+    AwaitVolumes,
     ToBind,
     ToRead,
     Sent {
@@ -51,6 +55,7 @@ struct Bind {
     /// `Engine::outside_changes` when the pod was last seen to fit.
     checked_at: u64,
     sends: u32,
+    throttles: u32,
     /// Until when a bind that was sent may still land.
     doubt_until: Option<Time>,
     error: Sym,
@@ -106,6 +111,7 @@ impl Binds {
 impl Engine {
     /// Charges a pod to the node chosen for it, and starts it on its way.
     pub(super) fn assume(&mut self, id: PodId, node: NodeId, now: Time) {
+        self.pledge_volumes(id, node);
         let node = self.cache.nodes()[node].node.name.clone();
         self.cache.place(id, &node);
         let bind = Bind {
@@ -114,6 +120,7 @@ impl Engine {
             assumed_at: now,
             checked_at: self.outside_changes,
             sends: 0,
+            throttles: 0,
             doubt_until: None,
             error: Sym::default(),
         };
@@ -134,13 +141,20 @@ impl Engine {
             return self.reconsider(id, now);
         };
         match profile.permit(pod, node, &self.cache) {
-            Verdict::Allow => self.binds.step(id, Step::ToBind),
+            Verdict::Allow => {
+                let step = if self.await_volumes(id, now) { Step::AwaitVolumes } else { Step::ToBind };
+                self.binds.step(id, step);
+            }
             Verdict::Wait(limit) => {
                 self.binds.step(id, Step::AwaitPermit);
                 self.binds.timers.set(id, self.binds.by_pod[&id].assumed_at + limit);
             }
             Verdict::Deny(why) => self.give_up(id, "PermitDenied", why.as_str().into(), now),
         }
+    }
+
+    pub(super) fn volumes_bound(&mut self, id: PodId) {
+        self.binds.step(id, Step::ToBind);
     }
 
     pub(super) fn advance_binds(&mut self, now: Time) {
@@ -153,8 +167,8 @@ impl Engine {
         }
     }
 
-    /// The next bind or read, which will go out as `call`.
-    pub(super) fn next_bind_call(&mut self, call: CallId, now: Time) -> Option<Call> {
+    /// The next bind or read.
+    pub(super) fn next_bind_call(&mut self, now: Time) -> Option<Call> {
         loop {
             let id = *self.binds.queue.front()?;
             let pod = self.cache.pod(id).clone();
@@ -167,13 +181,13 @@ impl Engine {
                 }
                 continue;
             }
-            self.binds.step(id, Step::Sent { call, at: now });
-            let bind = self.binds.by_pod.get_mut(&id)?;
-            return Some(if step == Step::ToBind {
-                Call::Bind { pod, node: bind.node.clone() }
-            } else {
-                Call::Read { pod }
-            });
+            self.binds.step(id, Step::Sent { call: self.calls.next_id(), at: now });
+            if step == Step::ToRead {
+                return Some(Call::Read { pod });
+            }
+            self.recent_binds.record(self.cache.node_of(id)?, now);
+            let via = self.consultations.binder(&pod);
+            return Some(Call::Bind { pod, node: self.binds.by_pod[&id].node.clone(), via });
         }
     }
 
@@ -182,8 +196,7 @@ impl Engine {
         let (Some(profile), Some(node)) = (self.profiles.get_mut(&pod.shape.scheduler), self.cache.node_of(id)) else {
             return false;
         };
-        profile.unsupported(&pod).is_none()
-            && self.cache.without(id, |cache| profile.feasible(&pod, cache).contains(node))
+        pod.shape.unsupported.is_none() && self.cache.without(id, |cache| profile.feasible(&pod, cache).contains(node))
     }
 
     /// The bind that `call` was made for, and when, unless something has settled it since.
@@ -195,11 +208,26 @@ impl Engine {
         }
     }
 
-    pub(super) fn bind_answered(&mut self, id: PodId, call: CallId, reply: &Reply, now: Time) {
+    pub(super) fn bind_answered(&mut self, id: PodId, call: CallId, by_extender: bool, reply: &Reply, now: Time) {
         let Some((bind, _)) = self.awaiting(id, call) else { return };
+        // Only the API server knows what an extender did. It is not asked twice, since it may keep accounts.
+        if by_extender {
+            bind.sends = MAX_SENDS;
+            bind.doubt_until = (reply.bind_answer() != BindAnswer::Refused).then_some(now + DOUBT);
+            bind.error = match reply {
+                Reply::Failed { message, .. } => message,
+                _ => "the extender said that it had bound the pod, but it has not",
+            }
+            .into();
+            return self.binds.rest(id, now + PAUSE_BEFORE_READ);
+        }
         let (code, message) = match reply {
-            Reply::Throttled(_) => return self.binds.step(id, Step::ToBind),
-            Reply::Failed { code, message } => (*code, message),
+            Reply::Throttled(_) if bind.throttles < MAX_THROTTLES => {
+                bind.throttles += 1;
+                return self.binds.step(id, Step::ToBind);
+            }
+            Reply::Throttled(_) => (Some(429), "the API server keeps answering 429 Too Many Requests"),
+            Reply::Failed { code, message } => (*code, &**message),
             _ => {
                 let node = bind.node.clone();
                 return self.bound(id, &node, now);
@@ -246,7 +274,7 @@ impl Engine {
     /// The pod is known to be bound, by berth or by someone else.
     pub(super) fn bound(&mut self, id: PodId, node: &Sym, now: Time) {
         let (bind, history) = (self.binds.remove(id), self.queue.remove(id));
-        self.reports.forget(id);
+        self.close_file(id);
         let (Some(bind), Some(history)) = (bind, history) else { return };
         if bind.node != *node {
             self.cache.place(id, node);
@@ -265,15 +293,25 @@ impl Engine {
 
     /// Frees the room of the pods for which no bind has gone out.
     pub(super) fn recall_unsent(&mut self, now: Time) {
-        let waiting = self.binds.queue.iter().chain(&self.binds.awaiting_permit).copied();
-        let unsent = |id: &PodId| self.binds.by_pod[id].step != Step::ToRead && self.binds.by_pod[id].sends == 0;
-        for id in Vec::from_iter(waiting.filter(unsent)) {
+        let mut assumed: Vec<_> = self.binds.by_pod.keys().copied().collect();
+        assumed.sort_unstable();
+        assumed.into_iter().for_each(|id| _ = self.recall(id, now));
+    }
+
+    /// Frees the room of an assumed pod, unless a bind has gone out. Returns whether it did.
+    pub(super) fn recall(&mut self, id: PodId, now: Time) -> bool {
+        let is_unsent =
+            |bind: &Bind| bind.sends == 0 && matches!(bind.step, Step::AwaitPermit | Step::AwaitVolumes | Step::ToBind);
+        let unsent = self.binds.by_pod.get(&id).is_some_and(is_unsent);
+        if unsent {
             self.reconsider(id, now);
         }
+        unsent
     }
 
     /// Frees the pod's room, which must be safe, and returns how long it was held.
     fn forget(&mut self, id: PodId, now: Time) -> Duration {
+        self.release_volumes(id);
         self.cache.unplace(id);
         // A pod placed since may have been placed because of this one.
         self.outside_changes += 1;
@@ -286,26 +324,23 @@ impl Engine {
         self.admit(id, "PlacementOutdated", now);
     }
 
-    fn give_up(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
+    /// The pod backs off, and then prefers other nodes.
+    pub(super) fn give_up(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
+        let failed = self.let_down_by.entry(id).or_default();
+        failed.extend(self.binds.by_pod.get(&id).map(|bind| bind.node.clone()));
         let binding = self.forget(id, now);
-        let pod = self.cache.pod(id).clone();
-        if self.wants_placing(&pod) {
-            self.queue.retry_later(id, now);
-            self.report(id, reason, message.clone(), now);
-        } else {
-            self.admit(id, "", now);
-        }
-        self.effects.push(Effect::Note(Note::Attempted { pod, outcome: Outcome::Error(message), binding }));
+        self.cache.nominate(id, None);
+        self.retry_after_error(id, reason, message, binding, now);
     }
 }
 
 impl Reply {
     pub(super) fn bind_answer(&self) -> BindAnswer {
         match self {
-            Self::Done | Self::Found { .. } => BindAnswer::Done,
             // A proxy sends 408 or 499 when it gave up waiting, which says nothing of the server.
             Self::Throttled(_) | Self::Failed { code: Some(400..=407 | 409..=498), .. } => BindAnswer::Refused,
             Self::Failed { .. } => BindAnswer::Unknown,
+            _ => BindAnswer::Done,
         }
     }
 }

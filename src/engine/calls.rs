@@ -1,7 +1,7 @@
 //! Which request goes out next, and where its reply belongs.
 //!
-//! Binds outrank status writes, which outrank events, when they compete for the rate limit. Each side has its
-//! own bound on requests in flight, so slow events never hold a bind's slot.
+//! When they compete for the rate limit, binds outrank volume writes and evictions, which outrank status writes,
+//! which outrank events. Each class has its own bound on requests in flight, so none can hold another's slots.
 
 use foldhash::HashMap;
 
@@ -9,13 +9,36 @@ use super::{Call, CallId, Effect, Engine, Note, Reply, limiter::Limiter};
 use crate::model::Time;
 
 pub(super) const BINDS_IN_FLIGHT: usize = 32;
-const REPORTS_IN_FLIGHT: usize = 16;
+const OTHERS_IN_FLIGHT: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    Bind,
+    /// What has to happen before a pod can be bound.
+    Groundwork,
+    Report,
+    // These two don't go to the API server. `extenders.rs` bounds them.
+    ExtenderBind,
+    Consultation,
+}
+
+impl Call {
+    fn class(&self) -> Class {
+        match self {
+            Self::Bind { via: Some(_), .. } => Class::ExtenderBind,
+            Self::Bind { .. } | Self::Read { .. } => Class::Bind,
+            Self::Storage { .. } | Self::Evict { .. } => Class::Groundwork,
+            Self::Status { .. } | Self::Event(_) => Class::Report,
+            Self::Consult { .. } | Self::Vet { .. } => Class::Consultation,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Calls {
     pub limiter: Limiter,
     in_flight: HashMap<CallId, (Call, Time)>,
-    binds_in_flight: usize,
+    counts: [usize; 5],
     sent: u64,
 }
 
@@ -23,71 +46,100 @@ impl Calls {
     pub fn is_empty(&self) -> bool {
         self.in_flight.is_empty()
     }
-}
 
-fn is_for_bind(call: &Call) -> bool {
-    matches!(call, Call::Bind { .. } | Call::Read { .. })
+    pub fn in_flight(&self, class: Class) -> usize {
+        self.counts[class as usize]
+    }
+
+    /// The id that the next call will get.
+    pub fn next_id(&self) -> CallId {
+        CallId(self.sent)
+    }
 }
 
 impl Engine {
     fn can_bind(&self) -> bool {
-        self.binds.has_due() && self.calls.binds_in_flight < BINDS_IN_FLIGHT && self.feeds.all_current()
+        self.binds.has_due() && self.calls.in_flight(Class::Bind) < BINDS_IN_FLIGHT && self.feeds.all_current()
+    }
+
+    fn can_lay_groundwork(&self) -> bool {
+        (self.volumes.has_due() || self.has_due_eviction())
+            && self.calls.in_flight(Class::Groundwork) < OTHERS_IN_FLIGHT
+            && self.feeds.all_current()
     }
 
     fn can_report(&self) -> bool {
-        self.reports.has_due() && self.calls.in_flight.len() - self.calls.binds_in_flight < REPORTS_IN_FLIGHT
+        self.reports.has_due() && self.calls.in_flight(Class::Report) < OTHERS_IN_FLIGHT
     }
 
     /// When the rate limit lets out the next request that is waiting for nothing else.
     pub(super) fn next_call_time(&self) -> Option<Time> {
-        (self.can_bind() || self.can_report()).then(|| self.calls.limiter.ready_at())
+        (self.can_bind() || self.can_lay_groundwork() || self.can_report()).then(|| self.calls.limiter.ready_at())
     }
 
     /// Sends what the limits allow.
     pub(super) fn dispatch(&mut self, now: Time) {
         while self.leads(now) && self.calls.limiter.ready_at() <= now {
-            let id = CallId(self.calls.sent);
             let call = if self.can_bind() {
-                self.next_bind_call(id, now)
-            } else if self.can_report() && !self.can_place(now) {
+                self.next_bind_call(now)
+            } else if self.can_lay_groundwork() {
+                self.next_storage_call().or_else(|| self.next_eviction_call(now))
+            } else if self.can_report() && (self.reports.has_urgent() || !self.can_place(now)) {
                 self.reports.next_call(&self.cache, now)
             } else {
                 return;
             };
-            let Some(call) = call else { continue };
-            self.calls.sent += 1;
-            self.calls.limiter.spend(now);
-            self.calls.binds_in_flight += usize::from(is_for_bind(&call));
-            self.calls.in_flight.insert(id, (call.clone(), now));
-            self.effects.push(Effect::Call(id, call));
+            if let Some(call) = call {
+                if call.class() != Class::ExtenderBind {
+                    self.calls.limiter.spend(now);
+                }
+                self.send(call, now);
+            }
+            // A check made on the way may have changed the cache, and so woken a pod whose turn comes first.
+            self.propagate(now);
         }
     }
 
-    pub(super) fn answered(&mut self, id: CallId, reply: &Reply, now: Time) {
+    pub(super) fn send(&mut self, call: Call, now: Time) {
+        let id = self.calls.next_id();
+        self.calls.sent += 1;
+        self.calls.counts[call.class() as usize] += 1;
+        self.calls.in_flight.insert(id, (call.clone(), now));
+        self.effects.push(Effect::Call(id, call));
+    }
+
+    pub(super) fn answered(&mut self, id: CallId, reply: Reply, now: Time) {
         let Some((call, sent_at)) = self.calls.in_flight.remove(&id) else { return };
-        self.calls.binds_in_flight -= usize::from(is_for_bind(&call));
-        if let Reply::Throttled(pause) = reply {
-            self.calls.limiter.pause(now + *pause);
+        self.calls.counts[call.class() as usize] -= 1;
+        match reply {
+            // Events often have a limit of their own, which is no reason to hold up binds.
+            Reply::Throttled(pause) if call.class() == Class::Report => self.reports.pause(now + pause),
+            Reply::Throttled(pause) => self.calls.limiter.pause(now + pause),
+            _ => {}
         }
-        match call {
+        let pod = match &call {
+            Call::Event(_) => return self.reports.event_answered(&reply),
             Call::Bind { pod, .. } => {
                 let (profile, took) = (pod.shape.scheduler.clone(), now.saturating_sub(sent_at));
                 self.effects.push(Effect::Note(Note::BindAnswered { profile, answer: reply.bind_answer(), took }));
-                if let Some(pod) = self.cache.pod_id(&pod.uid) {
-                    self.bind_answered(pod, id, reply, now);
-                }
+                pod
             }
-            Call::Read { pod } => {
-                if let Some(pod) = self.cache.pod_id(&pod.uid) {
-                    self.read_answered(pod, id, reply, now);
-                }
+            Call::Consult { pod, .. } | Call::Vet { pod, .. } => {
+                self.consultations.hang_up(id);
+                pod
             }
-            Call::Status { pod, .. } => {
-                if let Some(pod) = self.cache.pod_id(&pod.uid) {
-                    self.reports.status_answered(pod, self.cache.pod(pod), reply, now);
-                }
+            Call::Evict { victim, preemptor, step } => {
+                return self.eviction_answered(id, victim, preemptor, *step, &reply, now);
             }
-            Call::Event(event) => self.reports.event_answered(event, reply),
+            Call::Read { pod } | Call::Status { pod, .. } | Call::Storage { pod, .. } => pod,
+        };
+        let Some(pod) = self.cache.pod_id(&pod.uid) else { return };
+        match call {
+            Call::Bind { via, .. } => self.bind_answered(pod, id, via.is_some(), &reply, now),
+            Call::Read { .. } => self.read_answered(pod, id, &reply, now),
+            Call::Status { .. } => self.reports.status_answered(pod, self.cache.pod(pod), &reply, now),
+            Call::Storage { .. } => self.storage_answered(pod, id, &reply, now),
+            _ => self.consultation_answered(pod, id, reply, now),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Takes objects and configs in, and decides which pods belong in the queue.
 
-use super::{Engine, Event, Happening};
+use super::{Engine, Event, Happening, extenders::Consultations};
 use crate::{
     cache::PodId,
     config::Config,
-    model::{Key, Object, Pod, Time},
+    model::{Condition, Key, Object, Pod, Time},
     placement::Profile,
     queue::Lane,
 };
@@ -22,21 +22,33 @@ impl Engine {
         let old = self.cache.pod_id(&pod.uid).map(|id| self.cache.pod(id).clone());
         // The last known usage of a running pod is better than closing its node.
         if let Some(old) = old.as_ref().filter(|old| pod.shape.unreadable && old.node.is_some()) {
-            pod.shape = old.shape.clone();
+            (pod.shape, pod.mounts) = (old.shape.clone(), old.mounts.clone());
         }
+        let was_placed = self.cache.pod_id(&pod.uid).and_then(|id| self.cache.node_of(id));
         let id = self.cache.upsert_pod(pod);
         let pod = self.cache.pod(id).clone();
         if let Some(node) = &pod.node {
+            if self.cache.node_of(id) != was_placed {
+                self.check_collision(id, now);
+            }
             return self.bound(id, node, now);
+        }
+        // Once berth has something to say of a pod, the status follows berth, not the reverse.
+        if !self.reports.has(id) && !self.evictions.has(id) {
+            self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
         }
         let terms = |pod: &Pod| (pod.likeness(), pod.gated, pod.terminating);
         match old {
             Some(old) if terms(&old) == terms(&pod) => {}
-            Some(_) if self.cache.node_of(id).is_some() => self.outside_changes += 1,
+            Some(_) if self.cache.node_of(id).is_some() => {
+                self.outside_changes += 1;
+                _ = pod.terminating && self.recall(id, now);
+            }
             Some(_) => self.admit(id, "UnscheduledPodUpdate", now),
             None => self.admit(id, "UnscheduledPodAdd", now),
         }
         self.reports.review(id, &pod, now);
+        self.review_eviction(id);
     }
 
     pub(super) fn delete(&mut self, key: &Key) {
@@ -45,9 +57,23 @@ impl Engine {
         {
             self.abandon_bind(id);
             self.queue.remove(id);
-            self.reports.forget(id);
+            self.close_file(id);
         }
         self.cache.remove(key);
+    }
+
+    /// Drops all that was kept for a pod that berth no longer has to place.
+    pub(super) fn close_file(&mut self, id: PodId) {
+        self.reports.forget(id);
+        self.drop_plans(id);
+    }
+
+    fn drop_plans(&mut self, id: PodId) {
+        self.release_volumes(id);
+        self.cancel_eviction(id);
+        self.consultations.take_heard(id);
+        self.let_down_by.remove(&id);
+        self.rounds.remove(&id);
     }
 
     pub(super) fn wants_placing(&self, pod: &Pod) -> bool {
@@ -56,9 +82,17 @@ impl Engine {
 
     /// Puts a pod that holds no room where it belongs: in the queue, behind its gates, or out of berth's hands.
     pub(super) fn admit(&mut self, id: PodId, cause: &'static str, now: Time) {
-        let pod = self.cache.pod(id);
+        let pod = &self.cache.pod(id).clone();
+        self.consultations.take_heard(id);
         if !self.wants_placing(pod) {
-            self.reports.forget(id);
+            if pod.terminating {
+                self.reports.forget(id);
+            } else {
+                let message = format!("berth no longer has the profile {:?}", pod.shape.scheduler).as_str().into();
+                self.reports.sign_off(id, pod, Condition { reason: "Unsupported".into(), message }, now);
+            }
+            self.drop_plans(id);
+            self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
             if self.queue.remove(id).is_some() && pod.terminating && self.leads(now) {
                 let message = format!("skip schedule deleting pod: {pod}").as_str().into();
                 self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::FailedScheduling { message } });
@@ -77,6 +111,7 @@ impl Engine {
         self.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
         self.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
         self.calls.limiter.configure(&settings.client, now);
+        self.consultations = Consultations::new(settings.extenders);
         self.diagnoses.clear();
         self.outside_changes += 1;
         self.recall_unsent(now);

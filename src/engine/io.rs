@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    config::Config,
-    model::{Condition, Key, Kind, Object, Pod, Sym, Time, Uid},
+    config::{Config, Extender},
+    model::{Condition, Key, Kind, Name, Object, Pod, Sym, Time, Uid, Whole},
     placement::Profile,
     queue::History,
 };
@@ -52,6 +52,8 @@ pub(crate) enum Call {
     Bind {
         pod: Arc<Pod>,
         node: Sym,
+        /// The extender that binds it, if the API server is not to be asked directly.
+        via: Option<Arc<Extender>>,
     },
     /// A consistent read, to learn whether a bind landed.
     Read {
@@ -61,8 +63,70 @@ pub(crate) enum Call {
     Status {
         pod: Arc<Pod>,
         condition: Condition,
+        nominated: Option<Sym>,
     },
     Event(Event),
+    /// A write for the sake of `pod`, unless the object has left `version`.
+    Storage {
+        pod: Arc<Pod>,
+        claim: Name,
+        version: Box<str>,
+        write: StorageWrite,
+    },
+    Evict {
+        victim: Arc<Pod>,
+        preemptor: Arc<Pod>,
+        step: EvictStep,
+    },
+    /// Has each extender filter `nodes`, and then score those that are left.
+    Consult {
+        pod: Arc<Pod>,
+        extenders: Vec<Arc<Extender>>,
+        nodes: Vec<(Sym, Whole)>,
+    },
+    /// Has each extender accept, change or drop each plan.
+    Vet {
+        pod: Arc<Pod>,
+        extenders: Vec<Arc<Extender>>,
+        plans: Vec<Proposal>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum StorageWrite {
+    /// Sets a volume's `claimRef` to the claim with this UID.
+    Reserve { volume: Sym, uid: Uid, by_controller: bool },
+    /// Sets the claim's selected node, or clears it.
+    Select(Option<Sym>),
+}
+
+/// Each names the victim's UID, so none can touch a namesake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EvictStep {
+    /// A dry run of the deletion.
+    Rehearse,
+    /// Sets `DisruptionTarget`.
+    Mark,
+    Delete,
+}
+
+/// A plan for preemption, as extenders see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Proposal {
+    pub node: (Sym, Whole),
+    pub victims: Vec<Arc<Pod>>,
+    pub violations: usize,
+    /// All the pods on the node, any of which an extender may name instead.
+    pub residents: Vec<Arc<Pod>>,
+}
+
+/// What the extenders said of the nodes that they were asked about.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Advice {
+    /// Each with the points that it gets.
+    pub passed: Vec<(Sym, i64)>,
+    /// Each with the reason.
+    pub failed: Vec<(Sym, Sym)>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +140,7 @@ pub(crate) struct Event {
 pub(crate) enum Happening {
     Scheduled { node: Sym },
     FailedScheduling { message: Sym },
+    Preempted { by: Arc<Pod>, node: Sym },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +151,10 @@ pub(crate) enum Reply {
         uid: Uid,
         node: Option<Sym>,
     },
+    /// The answer to `Call::Consult`.
+    Advised(Advice),
+    /// The answer to `Call::Vet`.
+    Vetted(Vec<Proposal>),
     /// The server did nothing, and asks for a pause.
     Throttled(Duration),
     /// `code` is the HTTP status, if there was an answer.
@@ -110,6 +179,19 @@ pub(crate) enum Note {
         took: Duration,
     },
     EventDropped,
+    /// A pod that fits nowhere was considered for preemption.
+    PreemptionTried,
+    /// The deletions of a plan's victims have begun.
+    Preempting {
+        pod: Arc<Pod>,
+        node: Sym,
+        victims: usize,
+    },
+    /// Someone else's pod overfilled a node that berth had just bound a pod to.
+    Collision {
+        pod: Arc<Pod>,
+        node: Sym,
+    },
 }
 
 #[derive(Debug)]

@@ -4,26 +4,36 @@
 //! calls [`Engine::handle`] for each input, then [`Engine::step`] until that returns false, carries out
 //! [`Engine::effects`], and sleeps until the next input or [`Engine::next_deadline`].
 
+mod attempt;
 mod binds;
 mod calls;
+mod collisions;
+mod evictions;
+mod extenders;
 mod feeds;
 mod intake;
 mod io;
 mod limiter;
+mod preemption;
 mod reports;
 #[cfg(test)]
 mod tests;
-
-use std::time::Duration;
+mod volumes;
 
 use foldhash::HashMap;
 
-pub(crate) use self::io::{BindAnswer, Call, CallId, Effect, Event, FeedEvent, Happening, Input, Note, Outcome, Reply};
-use self::{binds::Binds, calls::Calls, feeds::Feeds, reports::Reports};
+pub(crate) use self::io::{
+    Advice, BindAnswer, Call, CallId, Effect, Event, EvictStep, FeedEvent, Happening, Input, Note, Outcome, Proposal,
+    Reply, StorageWrite,
+};
+use self::{
+    attempt::Lap, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions, extenders::Consultations,
+    feeds::Feeds, preemption::Rounds, reports::Reports, volumes::Volumes,
+};
 use crate::{
     cache::{Cache, Change, PodId},
-    config::{Config, Point},
-    model::{Condition, Labels, Shape, Shared, Sym, Time},
+    config::Config,
+    model::{Likeness, Sym, Time},
     placement::{Diagnosis, FilterSet, Profile},
     queue::{Lane, Queue},
 };
@@ -35,11 +45,18 @@ pub(crate) struct Engine {
     profiles: HashMap<Sym, Profile>,
     queue: Queue<FilterSet>,
     binds: Binds,
+    volumes: Volumes,
+    evictions: Evictions,
+    rounds: HashMap<PodId, Rounds>,
+    consultations: Consultations,
+    /// The nodes where a pod's volumes or bind have failed.
+    let_down_by: HashMap<PodId, Vec<Sym>>,
+    recent_binds: RecentBinds,
     reports: Reports,
     calls: Calls,
     effects: Vec<Effect>,
     /// Why pods of each likeness failed since the cache last changed.
-    diagnoses: HashMap<(Shared<Shape>, Labels), Diagnosis>,
+    diagnoses: HashMap<Likeness, Diagnosis>,
     /// Counts the changes that a placement made earlier may not have allowed for.
     outside_changes: u64,
     lead_until: Time,
@@ -56,6 +73,7 @@ impl Engine {
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {
+        self.cache.now = now;
         match input {
             Input::Apply(object) => self.apply(object, now),
             Input::Delete(key) => self.delete(&key),
@@ -64,9 +82,10 @@ impl Engine {
             }
             Input::Configure(config) => self.configure(*config, now),
             Input::Lead { until } => self.lead_until = until,
-            Input::Reply(call, reply) => self.answered(call, &reply, now),
+            Input::Reply(call, reply) => self.answered(call, reply, now),
             Input::Stop => {
                 self.stopping = true;
+                self.evictions.preemptors().into_iter().for_each(|id| self.cancel_eviction(id));
                 self.recall_unsent(now);
             }
         }
@@ -78,19 +97,24 @@ impl Engine {
     /// Runs the timers, tries one pod if any may be tried, and sends what may be sent. Returns whether it tried one.
     ///
     /// `lap` is told the profile and the extension point each time one ends, for a driver that times them.
-    pub fn step(&mut self, now: Time, lap: &mut dyn FnMut(&Sym, Point)) -> bool {
+    pub fn step(&mut self, now: Time, lap: Lap) -> bool {
+        self.cache.now = now;
         self.queue.advance(now);
         self.advance_binds(now);
+        self.advance_volumes(now);
+        self.advance_evictions(now);
+        self.advance_lines(now);
         self.reports.advance(&self.cache, now);
-        self.dispatch(now);
         self.propagate(now);
-        let next = if self.can_place(now) { self.queue.pop(now) } else { None };
-        if let Some(id) = next {
+        self.dispatch(now);
+        let Some(id) = self.queue.peek().filter(|_| self.can_place(now)) else { return false };
+        if !self.join_line(id, now) {
+            self.queue.start_attempt(id, !self.consultations.has_heard(id), now);
             self.attempt(id, now, lap);
             self.propagate(now);
             self.dispatch(now);
         }
-        next.is_some()
+        true
     }
 
     pub fn effects(&mut self) -> impl Iterator<Item = Effect> {
@@ -101,7 +125,15 @@ impl Engine {
     /// When `step` next has work, if no input comes first.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let calls = self.next_call_time().filter(|_| self.leads(now));
-        let timers = [self.queue.next_deadline(), self.binds.next_deadline(), self.reports.next_deadline(), calls];
+        let timers = [
+            self.queue.next_deadline(),
+            self.binds.next_deadline(),
+            self.volumes.next_deadline(),
+            self.evictions.next_deadline(),
+            self.consultations.next_deadline(now),
+            self.reports.next_deadline(),
+            calls,
+        ];
         timers.into_iter().flatten().min()
     }
 
@@ -138,45 +170,11 @@ impl Engine {
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.
     fn can_place(&self, now: Time) -> bool {
-        self.queue.has_ready() && self.leads(now) && self.feeds.all_current() && !self.stopping && !self.binds.has_due()
-    }
-
-    fn attempt(&mut self, id: PodId, now: Time, lap: &mut dyn FnMut(&Sym, Point)) {
-        let pod = self.cache.pod(id).clone();
-        let Some(profile) = self.profiles.get_mut(&pod.shape.scheduler) else {
-            return self.admit(id, "", now);
-        };
-        let (reason, message) = if let Some(message) = profile.unsupported(&pod) {
-            // Nothing in the cluster can help, but the timer keeps its event fresh.
-            self.queue.park(id, &pod, FilterSet::default(), false, now);
-            ("Unsupported", message)
-        } else {
-            let known = if self.diagnoses.is_empty() { None } else { self.diagnoses.get(&pod.likeness()).cloned() };
-            let diagnosis = if let Some(diagnosis) = known {
-                diagnosis
-            } else {
-                let feasible = profile.feasible(&pod, &self.cache);
-                lap(&profile.name, Point::Filter);
-                if !feasible.is_empty()
-                    && let Some(node) = profile.choose(&pod, &feasible, &self.cache, self.seed)
-                {
-                    lap(&profile.name, Point::Score);
-                    return self.assume(id, node, now);
-                }
-                let diagnosis = profile.diagnose(&pod, &self.cache);
-                self.diagnoses.insert(pod.likeness(), diagnosis.clone());
-                diagnosis
-            };
-            self.queue.park(id, &pod, diagnosis.rejected_by, profile.watches_arrivals(diagnosis.rejected_by), now);
-            ("Unschedulable", diagnosis.message)
-        };
-        self.report(id, reason, message.clone(), now);
-        let outcome = Outcome::Unschedulable(message);
-        self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: Duration::ZERO }));
-    }
-
-    fn report(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
-        self.reports.want(id, self.cache.pod(id), Condition { reason: reason.into(), message }, now);
+        self.queue.peek().is_some()
+            && self.leads(now)
+            && self.feeds.all_current()
+            && !self.stopping
+            && !self.binds.has_due()
     }
 
     /// Wakes the pods that the cache's latest changes may let in. Returns whether there were any changes.
@@ -190,13 +188,31 @@ impl Engine {
             changed = true;
             self.diagnoses.clear();
             for change in &changes {
-                let is_arrival = matches!(change, Change::PodArrived(_));
+                let is_arrival = matches!(change, Change::PodArrived(..));
                 self.queue.wake(is_arrival, cause_of(change), now, |pod, rejected_by| {
                     let profile = self.profiles.get(&pod.shape.scheduler);
                     profile.is_some_and(|profile| profile.wakes(pod, rejected_by, change, &self.cache))
                 });
+                self.wake_nominees(change, now);
             }
             self.review_permits(now);
+            let bears_on_volumes = |change: &Change| {
+                matches!(change, Change::Claim(_) | Change::Storage | Change::Node(_) | Change::NodeRemoved(_))
+            };
+            if changes.iter().any(bears_on_volumes) {
+                self.review_volumes(now);
+            }
+        }
+    }
+
+    /// Any change on a pod's nominated node may let it in, or make its nomination stale.
+    fn wake_nominees(&mut self, change: &Change, now: Time) {
+        let node = match change {
+            Change::NodeRemoved(name) => Some(name),
+            _ => change.node().and_then(|id| self.cache.nodes().get(id)).map(|state| &state.node.name),
+        };
+        for id in node.into_iter().flat_map(|node| self.cache.nominees(node)) {
+            self.queue.rouse(id, cause_of(change), now);
         }
     }
 }
@@ -204,10 +220,13 @@ impl Engine {
 fn cause_of(change: &Change) -> &'static str {
     match change {
         Change::Node(_) => "NodeUpdate",
-        Change::NodeRemoved => "NodeDelete",
-        Change::PodArrived(_) => "AssignedPodAdd",
+        Change::NodeRemoved(_) => "NodeDelete",
+        Change::PodArrived(..) => "AssignedPodAdd",
         Change::PodLeft(..) => "AssignedPodDelete",
         Change::NamespaceLabels => "NamespaceUpdate",
         Change::Groups(_) => "SelectorUpdate",
+        Change::Reserved | Change::Released(_) => "ReservationUpdate",
+        Change::Claim(_) => "PvcUpdate",
+        Change::Storage => "StorageUpdate",
     }
 }

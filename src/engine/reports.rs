@@ -4,6 +4,7 @@
 //! been bound or replaced. That version is then spent, and the next write waits for the watch to bring another.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
@@ -14,7 +15,7 @@ use foldhash::HashMap;
 use super::{Call, Event, Happening, Reply};
 use crate::{
     cache::{Cache, PodId},
-    model::{Condition, Pod, Time},
+    model::{Condition, Pod, Sym, Time},
     queue::Timers,
 };
 
@@ -27,25 +28,32 @@ const REPEAT_EVENT_AFTER: Duration = Duration::from_mins(30);
 /// After this many writes for one pod, each further one waits twice as long as the last, up to a minute.
 const PROMPT_WRITES: u32 = 4;
 
+/// Evictions wait for a nomination to be written, so those go first.
+type Ticket = (Reverse<bool>, u64);
+
 struct Report {
     wanted: Condition,
+    nominated: Option<Sym>,
     /// The message of the last event, and when it was raised.
     announced: Option<(Condition, Time)>,
     spent_version: Option<Box<str>>,
     /// Its key in `Reports::due`.
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
     writes: u32,
     not_before: Time,
+    /// The pod is no longer berth's, so nothing is written after this.
+    is_last: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Reports {
     by_pod: HashMap<PodId, Report>,
-    due: BTreeMap<u64, PodId>,
+    due: BTreeMap<Ticket, PodId>,
     tickets: u64,
     timers: Timers,
     events: VecDeque<Event>,
     dropped: usize,
+    paused_until: Option<Time>,
 }
 
 fn shown(pod: &Pod) -> Option<&Condition> {
@@ -54,20 +62,23 @@ fn shown(pod: &Pod) -> Option<&Condition> {
 
 impl Reports {
     /// Has the pod's condition say why it waits.
-    pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
+    pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, nominated: Option<Sym>, now: Time) {
         let report = self.by_pod.entry(id).or_insert_with(|| Report {
             wanted: condition.clone(),
+            nominated: None,
             announced: shown(pod).map(|shown| (shown.clone(), now)),
             spent_version: None,
             ticket: None,
             writes: 0,
             not_before: now,
+            is_last: false,
         });
-        // Autoscalers act on the reason, so a new one is not held back.
-        if report.wanted.reason != condition.reason {
+        // Autoscalers act on the reason and the nomination, so a new one is not held back.
+        if report.wanted.reason != condition.reason || report.nominated != nominated {
             report.not_before = now;
+            report.ticket.take().map(|ticket| self.due.remove(&ticket));
         }
-        report.wanted = condition;
+        (report.wanted, report.nominated, report.is_last) = (condition, nominated, false);
         if report.announced.as_ref().is_some_and(|(_, at)| now >= *at + REPEAT_EVENT_AFTER) {
             report.announced = None;
             self.announce(id, pod, now);
@@ -75,18 +86,36 @@ impl Reports {
         self.review(id, pod, now);
     }
 
+    /// Replaces what berth has said of a pod, if anything, with one last word.
+    pub fn sign_off(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
+        if self.has(id) {
+            self.want(id, pod, condition, None, now);
+            self.by_pod.entry(id).and_modify(|report| report.is_last = true);
+        }
+    }
+
     /// Queues a write if the pod shows another condition than it should.
     pub fn review(&mut self, id: PodId, pod: &Pod, now: Time) {
         let (Some(report), Some(status)) = (self.by_pod.get_mut(&id), &pod.status) else { return };
-        if shown(pod) == Some(&report.wanted) || report.spent_version.as_ref() == Some(&status.resource_version) {
+        let is_shown = shown(pod) == Some(&report.wanted) && status.nominated == report.nominated;
+        if is_shown || report.spent_version.as_ref() == Some(&status.resource_version) {
             report.ticket.take().map(|ticket| self.due.remove(&ticket));
         } else if now < report.not_before {
             self.timers.set(id, report.not_before);
         } else if report.ticket.is_none() {
             self.tickets += 1;
-            report.ticket = Some(self.tickets);
-            self.due.insert(self.tickets, id);
+            let ticket = (Reverse(report.nominated.is_some() && status.nominated != report.nominated), self.tickets);
+            report.ticket = Some(ticket);
+            self.due.insert(ticket, id);
         }
+    }
+
+    pub fn has(&self, id: PodId) -> bool {
+        self.by_pod.contains_key(&id)
+    }
+
+    pub fn has_urgent(&self) -> bool {
+        self.due.keys().next().is_some_and(|(Reverse(urgent), _)| *urgent)
     }
 
     /// The pod no longer waits.
@@ -120,14 +149,19 @@ impl Reports {
     }
 
     pub fn has_due(&self) -> bool {
-        !(self.due.is_empty() && self.events.is_empty())
+        !(self.due.is_empty() && self.events.is_empty()) && self.paused_until.is_none()
+    }
+
+    pub fn pause(&mut self, until: Time) {
+        self.paused_until = self.paused_until.max(Some(until));
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.next()
+        self.timers.next().into_iter().chain(self.paused_until).min()
     }
 
     pub fn advance(&mut self, cache: &Cache, now: Time) {
+        self.paused_until.take_if(|until| *until <= now);
         while let Some(id) = self.timers.pop_due(now) {
             self.review(id, cache.pod(id), now);
         }
@@ -146,7 +180,12 @@ impl Reports {
         report.writes = report.writes.saturating_add(1);
         let doublings = report.writes.checked_sub(PROMPT_WRITES);
         report.not_before = now + Duration::from_secs(doublings.map_or(0, |n| 2_u64.saturating_pow(n).min(60)));
-        Some(Call::Status { pod: pod.clone(), condition: report.wanted.clone() })
+        let call =
+            Call::Status { pod: pod.clone(), condition: report.wanted.clone(), nominated: report.nominated.clone() };
+        if report.is_last {
+            self.forget(id);
+        }
+        Some(call)
     }
 
     pub fn status_answered(&mut self, id: PodId, pod: &Pod, reply: &Reply, now: Time) {
@@ -159,11 +198,7 @@ impl Reports {
         }
     }
 
-    pub fn event_answered(&mut self, event: Event, reply: &Reply) {
-        match reply {
-            Reply::Throttled(_) => self.raise(event),
-            Reply::Failed { .. } => self.dropped += 1,
-            _ => {}
-        }
+    pub fn event_answered(&mut self, reply: &Reply) {
+        self.dropped += usize::from(*reply != Reply::Done);
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    pub fn unanswered(error: impl Into<anyhow::Error>) -> Self {
+    pub fn unanswered<E: Into<anyhow::Error>>(error: E) -> Self {
         Self { code: None, message: format!("{:#}", error.into()), retry_after: None }
     }
 

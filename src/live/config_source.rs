@@ -8,6 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::{
@@ -114,8 +115,8 @@ fn content(map: ConfigMap) -> Result<Vec<u8>, String> {
 }
 
 impl Consumer for Follower {
-    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
-        let map: ConfigMap = serde_json::from_str(json)?;
+    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String> {
+        let map: ConfigMap = serde_json::from_str(json.get())?;
         let resource_version = map.metadata.resource_version.clone().unwrap_or_default();
         self.listed = true;
         if deleted {

@@ -11,6 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     api::{Api, Failure},
+    extenders::Extenders,
     feeds::Feeds,
     health::Health,
     lease::Role,
@@ -22,7 +23,7 @@ use crate::{
     config::{Point, Settings},
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Outcome, Reply},
     model::{Kind, Time},
-    wire::{self, Requests},
+    wire::{self, Requests, extender::Keep},
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -37,6 +38,8 @@ const REPORT_GRACE: Duration = Duration::from_secs(1);
 pub(super) struct Driver {
     pub engine: Engine,
     pub settings: Settings,
+    pub extenders: Extenders,
+    pub keep: Keep,
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
@@ -77,7 +80,7 @@ impl Driver {
         if leading {
             self.handle(Input::Lead { until: Time::MAX });
             self.metrics.leader.set(1);
-            feeds = Some(Feeds::start(&self.api, &self.health));
+            feeds = Some(Feeds::start(&self.api, &self.health, self.keep));
         }
         let mut stop_at: Option<Time> = None;
         let (mut synced, mut sampled) = (false, Time::ZERO);
@@ -116,7 +119,7 @@ impl Driver {
                 }
                 role = next_role(&mut self.role) => match role {
                     Role::Starting => {}
-                    Role::Standby => _ = feeds.get_or_insert_with(|| Feeds::start(&self.api, &self.health)),
+                    Role::Standby => _ = feeds.get_or_insert_with(|| Feeds::start(&self.api, &self.health, self.keep)),
                     Role::Leader { until } => {
                         if !std::mem::replace(&mut leading, true) {
                             feeds = Some(self.take_over());
@@ -127,6 +130,11 @@ impl Driver {
                 },
                 () = self.reloader.changed() => {
                     if let Some(config) = self.reloader.take(Some(&self.settings), leading) {
+                        let keep = Keep::for_extenders(&config.settings.extenders);
+                        if std::mem::replace(&mut self.keep, keep) != keep && feeds.is_some() {
+                            feeds = Some(self.relist());
+                        }
+                        self.extenders.reset();
                         self.handle(Input::Configure(Box::new(config)));
                     }
                 }
@@ -155,10 +163,14 @@ impl Driver {
     fn take_over(&mut self) -> Feeds {
         info!("became the leader");
         self.metrics.leader.set(1);
+        self.relist()
+    }
+
+    fn relist(&mut self) -> Feeds {
         for kind in Kind::ALL {
             self.handle(Input::Feed(kind, FeedEvent::Interrupted));
         }
-        Feeds::start(&self.api, &self.health)
+        Feeds::start(&self.api, &self.health, self.keep)
     }
 
     /// Lets the engine work for a moment. Returns whether it has more to do.
@@ -191,7 +203,13 @@ impl Driver {
             match effect {
                 Effect::Call(id, call) => {
                     let (api, request) = (self.api.clone(), self.requests.build(&call, now, jiff::Timestamp::now()));
-                    self.calls.spawn(async move { (id, reply(&call, api.call(request, CALL_LIMIT).await)) });
+                    let extenders = self.extenders.clone();
+                    self.calls.spawn(async move {
+                        match extenders.answer(&call).await {
+                            Some(reply) => (id, reply),
+                            None => (id, reply(&call, api.call(request, CALL_LIMIT).await)),
+                        }
+                    });
                 }
                 Effect::Note(note) => {
                     self.metrics.record(&note, placing, now);
@@ -212,6 +230,9 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
             Call::Bind { pod, .. } => ("bind", pod),
             Call::Read { pod } => ("read", pod),
             Call::Status { pod, .. } => ("update the status of", pod),
+            Call::Storage { pod, .. } => ("bind a volume for", pod),
+            Call::Evict { victim, .. } => ("evict", victim),
+            Call::Consult { pod, .. } | Call::Vet { pod, .. } => ("ask about", pod),
             Call::Event(event) => ("write an event for", &event.pod),
         };
         // A pod that changed or went away meanwhile is routine.
@@ -225,11 +246,16 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
 }
 
 fn log(note: &Note) {
-    if let Note::Attempted { pod, outcome, .. } = note {
-        match outcome {
+    match note {
+        Note::Attempted { pod, outcome, .. } => match outcome {
             Outcome::Scheduled { node, .. } => debug!(%pod, %node, "bound"),
             Outcome::Unschedulable(reason) => debug!(%pod, %reason, "cannot place the pod"),
             Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
+        },
+        Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
+        Note::Collision { pod, node } => {
+            warn!(%pod, %node, "another scheduler's pod overfilled a node that berth had just used");
         }
+        _ => {}
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
 use tokio::{sync::mpsc, task::JoinSet};
 use tracing::{debug, warn};
 
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     engine::{FeedEvent, Input},
     model::Kind,
-    wire::{self, Collection},
+    wire::{self, Collection, extender::Keep},
 };
 
 /// Dropping it stops the informers and discards what they had not yet delivered.
@@ -23,12 +24,13 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
-    pub fn start(api: &Api, health: &Arc<Health>) -> Self {
+    pub fn start(api: &Api, health: &Arc<Health>, keep: Keep) -> Self {
         let (sender, inputs) = mpsc::channel(32);
         let mut informers = JoinSet::new();
         for kind in Kind::ALL {
             let Collection { api: group, plural, field_selector } = Collection::of(kind);
-            let consumer = Feed { kind, plural, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
+            let consumer =
+                Feed { kind, plural, keep, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
             let (path, field_selector) = (format!("{group}/{plural}"), field_selector.map(Into::into));
             informers.spawn(Informer { api: api.clone(), path, field_selector, consumer }.run());
         }
@@ -39,14 +41,17 @@ impl Feeds {
 struct Feed {
     kind: Kind,
     plural: &'static str,
+    keep: Keep,
     batch: Vec<Input>,
     sender: mpsc::Sender<Vec<Input>>,
     health: Arc<Health>,
 }
 
 impl Consumer for Feed {
-    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
-        let decoded = if deleted { wire::decode_deleted(self.kind, json) } else { wire::decode(self.kind, json) }?;
+    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String> {
+        let decode = if deleted { wire::decode_deleted } else { wire::decode };
+        let mut decoded = decode(self.kind, json.get())?;
+        self.keep.attach(&mut decoded.input, json);
         if let Some(defect) = decoded.defect {
             warn!(kind = self.plural, defect, "cannot decode an object");
         }

@@ -20,15 +20,20 @@ use crate::engine::FeedEvent;
 const PAGE_SIZE: u32 = 500;
 const LIST_LIMIT: Duration = Duration::from_secs(70);
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-/// The server sends a bookmark each minute, so a longer silence is a dead connection.
+/// The server is asked to end each watch within a minute, so a longer silence is a dead connection.
 const SILENCE_LIMIT: Duration = Duration::from_secs(75);
+/// The cache still counts as current while a watch takes no longer than this to be renewed.
+const RENEWAL_LIMIT: Duration = Duration::from_millis(250);
+/// A watch that starts in the past has caught up once it falls quiet, or has run for the longer time.
+const QUIET: Duration = Duration::from_millis(25);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// Receives a collection's objects as JSON.
 pub(super) trait Consumer {
     /// Takes an object and returns its resource version.
-    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String>;
+    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String>;
 
     fn feed(&mut self, event: FeedEvent);
 
@@ -69,33 +74,37 @@ pub(super) struct Informer<C> {
 
 impl<C: Consumer> Informer<C> {
     pub async fn run(mut self) {
-        let mut version = None;
         let mut pause = FIRST_PAUSE;
         loop {
             let started = Instant::now();
-            let (verb, result) = match &mut version {
-                None => ("list", self.list().await.map(|listed| version = Some(listed))),
-                Some(version) => ("watch", self.watch(version).await),
+            // A watch that is resumed after a failure would give no sign of when it has made up for the gap.
+            let (verb, failure) = match self.list().await {
+                Ok(version) => ("watch", self.follow(version).await),
+                Err(failure) => ("list", failure),
             };
             // Only a watch that lasts shows that all is well, so a loop of quick failures slows down.
             if verb == "watch" && started.elapsed() > MAX_PAUSE {
                 pause = FIRST_PAUSE;
-            } else if verb == "list" && result.is_ok() {
-                continue;
             }
             self.consumer.feed(FeedEvent::Interrupted);
-            let mut wait = pause.mul_f64(rand::random_range(0.5..1.0));
-            if let Err(failure) = result {
-                // 410: the version is too old. 504: it is ahead of the server, as after a restore of etcd.
-                if matches!(failure.code, Some(410 | 422 | 504)) {
-                    version = None;
-                }
-                self.consumer.failed(verb, &failure);
-                wait = wait.max(failure.retry_after.unwrap_or_default());
-            }
+            self.consumer.failed(verb, &failure);
             self.consumer.flush().await;
-            sleep(wait).await;
+            sleep(pause.mul_f64(rand::random_range(0.5..1.0)).max(failure.retry_after.unwrap_or_default())).await;
             pause = (pause * 2).min(MAX_PAUSE);
+        }
+    }
+
+    /// Renews the watch each time that the server ends it, until one fails.
+    async fn follow(&mut self, mut version: String) -> Failure {
+        let mut current = false;
+        loop {
+            let started = Instant::now();
+            if let Err(failure) = self.watch(&mut version, &mut current).await {
+                return failure;
+            }
+            if started.elapsed() < Duration::from_secs(1) {
+                return Failure::unanswered(anyhow::anyhow!("the API server ended the watch at once"));
+            }
         }
     }
 
@@ -109,7 +118,7 @@ impl<C: Consumer> Informer<C> {
             let body = self.api.call(Request::new(&self.path).list(&params), LIST_LIMIT).await?;
             let page: Page = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
             for item in page.items.into_iter().flatten() {
-                self.consumer.object(item.get(), false).map_err(Failure::unanswered)?;
+                self.consumer.object(item, false).map_err(Failure::unanswered)?;
             }
             if page.metadata.r#continue.is_empty() {
                 self.consumer.feed(FeedEvent::Listed);
@@ -121,20 +130,32 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
-    /// Returns `Ok` when the server ends the watch, which it does every few minutes.
-    async fn watch(&mut self, version: &mut String) -> Result<(), Failure> {
+    /// Returns `Ok` when the server ends the watch. `current` is whether the consumer counts the feed as current.
+    async fn watch(&mut self, version: &mut String, current: &mut bool) -> Result<(), Failure> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
-        let request = Request::new(&self.path).watch(&params.timeout(rand::random_range(200..290)), version);
-        let mut body = self.api.open(request, CONNECT_LIMIT).await?;
-        self.consumer.feed(FeedEvent::Watching);
-        let mut partial = Vec::new();
+        let request = Request::new(&self.path).watch(&params.timeout(rand::random_range(45..60)), version);
+        let api = self.api.clone();
+        let mut opening = std::pin::pin!(api.open(request, CONNECT_LIMIT));
+        let mut body = if let Ok(opened) = timeout(RENEWAL_LIMIT, &mut opening).await {
+            opened?
+        } else {
+            *current = false;
+            self.consumer.feed(FeedEvent::Interrupted);
+            self.consumer.flush().await;
+            opening.await?
+        };
+        let (opened, mut partial) = (Instant::now(), Vec::new());
         loop {
             self.consumer.flush().await;
-            let Some(frame) =
-                timeout(SILENCE_LIMIT, body.frame()).await.map_err(|_| Failure::timed_out(SILENCE_LIMIT))?
-            else {
-                return Ok(());
-            };
+            let frame = timeout(if *current { SILENCE_LIMIT } else { QUIET }, body.frame()).await;
+            if !*current && (frame.is_err() || opened.elapsed() > CATCH_UP_LIMIT) {
+                *current = true;
+                self.consumer.feed(FeedEvent::Watching);
+                if frame.is_err() {
+                    continue;
+                }
+            }
+            let Some(frame) = frame.map_err(|_| Failure::timed_out(SILENCE_LIMIT))? else { return Ok(()) };
             let data = frame.map_err(Failure::unanswered)?.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 partial.extend_from_slice(piece);
@@ -147,13 +168,12 @@ impl<C: Consumer> Informer<C> {
     }
 
     fn take_event(&mut self, line: &[u8]) -> Result<String, Failure> {
-        // An event that can't be read is a change lost, which only a new list makes good.
-        let garbled = |error| Failure { code: Some(422), ..Failure::unanswered(error) };
+        let garbled = Failure::unanswered::<serde_json::Error>;
         let WatchEvent { r#type, object } = serde_json::from_slice(line).map_err(garbled)?;
         match r#type {
             "ERROR" => Err(serde_json::from_str::<Status>(object.get()).map_err(garbled)?.into()),
             "BOOKMARK" => Ok(serde_json::from_str::<Page>(object.get()).map_err(garbled)?.metadata.resource_version),
-            other => self.consumer.object(object.get(), other == "DELETED").map_err(garbled),
+            other => self.consumer.object(object, other == "DELETED").map_err(garbled),
         }
     }
 }

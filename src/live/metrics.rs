@@ -27,6 +27,10 @@ pub(super) struct Metrics {
     cache_size: IntGaugeVec,
     binds: IntCounterVec,
     events_dropped: IntCounter,
+    preemption_attempts: IntCounter,
+    preemption_victims: Histogram,
+    collisions: IntCounter,
+    pub extender_errors: IntCounterVec,
     pub config_reloads: IntCounterVec,
     pub config_valid: IntGauge,
     pub leader: IntGauge,
@@ -113,6 +117,16 @@ impl Metrics {
             cache_size: m.gauges("scheduler_cache_size", &["type"], "Nodes and pods in the cache.")?,
             binds: m.counters("berth_binds_total", &["outcome"], "Bind requests: done, refused or unknown.")?,
             events_dropped: m.add(IntCounter::new("berth_events_dropped_total", "Events that were not written.")?)?,
+            preemption_attempts: m
+                .add(IntCounter::new("scheduler_preemption_attempts_total", "Tries at preemption.")?)?,
+            preemption_victims: m
+                .histograms("scheduler_preemption_victims", &[], (1.0, 7), "Victims of each preemption.")?
+                .with_label_values(NO_LABELS),
+            collisions: m.add(IntCounter::new(
+                "berth_collisions_total",
+                "Pods of other schedulers that overfilled a node within a minute of a bind of berth's.",
+            )?)?,
+            extender_errors: m.counters("berth_extender_errors_total", &["call"], "Calls to extenders that failed.")?,
             config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
             config_valid: m.add(IntGauge::new("berth_config_valid", "0 while the config's source is invalid.")?)?,
             leader: m.add(IntGauge::new("berth_leader", "1 on the replica that schedules.")?)?,
@@ -161,6 +175,9 @@ impl Metrics {
                 self.extension_point("Bind", status, profile, *took);
             }
             Note::EventDropped => self.events_dropped.inc(),
+            Note::PreemptionTried => self.preemption_attempts.inc(),
+            Note::Preempting { victims, .. } => self.preemption_victims.observe(*victims as f64),
+            Note::Collision { .. } => self.collisions.inc(),
         }
     }
 

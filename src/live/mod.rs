@@ -6,6 +6,7 @@
 mod api;
 mod config_source;
 mod driver;
+mod extenders;
 mod feeds;
 mod health;
 mod informer;
@@ -29,6 +30,7 @@ use self::{
     api::Api,
     config_source::Version,
     driver::{Driver, Ending},
+    extenders::Extenders,
     health::Health,
     lease::{Elector, Role},
     metrics::Metrics,
@@ -39,7 +41,7 @@ use crate::{
     config::{self, Config, LeaderElection},
     engine::Engine,
     placement::Profile,
-    wire::{Reference, Requests},
+    wire::{Reference, Requests, extender::Keep},
 };
 
 pub(crate) struct Options {
@@ -118,7 +120,9 @@ async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
     }
 
     let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
-    let driver = Driver { engine, settings, api, requests, metrics, health, reloader, role, started, calls };
+    let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), Keep::for_extenders(&settings.extenders));
+    let driver =
+        Driver { engine, settings, extenders, keep, api, requests, metrics, health, reloader, role, started, calls };
     match (driver.run(&mut signals).await?, elector) {
         (Ending::Settled, Some(elector)) => {
             _ = resign.send(());

@@ -80,7 +80,7 @@ impl Reloader {
         if announce {
             let notice = Notice { controller: "berth", warning, reason, action: "Reload", note: &note };
             let (api, request) =
-                (self.api.clone(), self.requests.event(&self.subject, &notice, jiff::Timestamp::now()));
+                (self.api.clone(), self.requests.event(&self.subject, None, &notice, jiff::Timestamp::now()));
             tokio::spawn(async move {
                 if let Err(failure) = api.call(request, Duration::from_secs(10)).await {
                     warn!(error = %failure, "cannot write the event about the config");

@@ -9,16 +9,20 @@ mod pod;
 mod pod_rules;
 mod quantity;
 mod resources;
+mod storage;
+mod whole;
 
 pub(crate) use intern::{Shared, Sym};
 pub(crate) use labels::{Labels, Operator, Requirement, Selector};
 pub(crate) use node::{Node, Taint, TaintEffect};
 pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
-pub(crate) use objects::{Key, Kind, Object, Owner, OwnerKind};
-pub(crate) use pod::{Condition, HostPort, Pod, PodStatus, Shape, Uid};
+pub(crate) use objects::{Budget, Key, Kind, Name, Object, Owner, OwnerKind};
+pub(crate) use pod::{Condition, HostPort, Likeness, Pod, PodStatus, Shape, Uid};
 pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, SpreadConstraint};
 pub(crate) use quantity::Quantity;
 pub(crate) use resources::{Demand, ResourceName, Resources};
+pub(crate) use storage::{Attachment, Capacity, Claim, CsiNode, DiskLock, Mount, Storage, StorageClass, Terms, Volume};
+pub(crate) use whole::Whole;
 
 /// Time since the driver started, real or virtual.
 pub(crate) type Time = std::time::Duration;

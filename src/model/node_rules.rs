@@ -1,6 +1,6 @@
 //! What a pod asks of a node's labels, name and taints.
 
-use super::{Node, Requirement, Selector, Sym, Taint, TaintEffect};
+use super::{Node, Operator, Requirement, Selector, Sym, Taint, TaintEffect};
 
 /// One term of a node affinity. A term with no requirement matches no node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,6 +34,17 @@ impl NodeRule {
 
     pub fn is_empty(&self) -> bool {
         self.selector.is_empty() && self.terms.is_none()
+    }
+
+    /// The only nodes that can match, if every term names its node, as a DaemonSet's pods do.
+    pub fn named_nodes(&self) -> Option<Vec<&Sym>> {
+        let mut names = Vec::new();
+        for term in self.terms.as_ref().filter(|terms| !terms.is_empty())? {
+            let mut lists = term.name.iter().filter(|r| r.operator == Operator::In).map(|r| &r.values);
+            let first = lists.next()?;
+            names.extend(first.iter().filter(|name| lists.clone().all(|list| list.contains(name))));
+        }
+        Some(names)
     }
 }
 

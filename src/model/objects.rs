@@ -1,6 +1,9 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
-use super::{Labels, Node, Pod, Selector, Sym, Uid};
+use super::{Labels, Node, Pod, Selector, Storage, Sym, Uid};
+
+/// A namespace, and a name in it.
+pub(crate) type Name = (Sym, Sym);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Kind {
@@ -11,10 +14,19 @@ pub(crate) enum Kind {
     ReplicationController,
     ReplicaSet,
     StatefulSet,
+    DaemonSet,
+    PodDisruptionBudget,
+    PersistentVolumeClaim,
+    PersistentVolume,
+    StorageClass,
+    CsiNode,
+    CsiDriver,
+    CsiStorageCapacity,
+    VolumeAttachment,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 16] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -22,6 +34,15 @@ impl Kind {
         Self::ReplicationController,
         Self::ReplicaSet,
         Self::StatefulSet,
+        Self::DaemonSet,
+        Self::PodDisruptionBudget,
+        Self::PersistentVolumeClaim,
+        Self::PersistentVolume,
+        Self::StorageClass,
+        Self::CsiNode,
+        Self::CsiDriver,
+        Self::CsiStorageCapacity,
+        Self::VolumeAttachment,
     ];
 }
 
@@ -39,6 +60,10 @@ pub(crate) enum Key {
 impl Key {
     pub fn cluster_scoped(kind: Kind, name: &Sym) -> Self {
         Self::Named { kind, namespace: Sym::default(), name: name.clone() }
+    }
+
+    pub fn namespaced(kind: Kind, (namespace, name): &Name) -> Self {
+        Self::Named { kind, namespace: namespace.clone(), name: name.clone() }
     }
 
     pub fn kind(&self) -> Kind {
@@ -64,6 +89,19 @@ pub(crate) enum Object {
         name: Sym,
         selector: Selector,
     },
+    /// The pod that a DaemonSet would make, under the set's own name.
+    DaemonSet(Pod),
+    Budget(Name, Budget),
+    Storage(Key, Storage),
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug)]
+pub(crate) struct Budget {
+    pub selector: Selector,
+    pub disruptions_allowed: i32,
+    /// The pods that it has already counted as disrupted.
+    pub disrupted: Vec<String>,
 }
 
 impl Object {
@@ -75,6 +113,9 @@ impl Object {
             Self::Group { kind, namespace, name, .. } => {
                 Key::Named { kind: *kind, namespace: namespace.clone(), name: name.clone() }
             }
+            Self::DaemonSet(pod) => Key::namespaced(Kind::DaemonSet, &(pod.namespace().clone(), (*pod.name).into())),
+            Self::Budget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
+            Self::Storage(key, _) => key.clone(),
         }
     }
 }

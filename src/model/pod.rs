@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AffinityTerm, Demand, Labels, NodePreference, NodeRule, Owner, OwnerKind, Shared, SpreadConstraint, Sym,
-    Tolerations,
+    AffinityTerm, Demand, Labels, Mount, NodePreference, NodeRule, Owner, OwnerKind, Shared, SpreadConstraint, Sym,
+    Tolerations, Whole,
 };
 
 /// Identifies a pod. A pod created again under the same name has another.
@@ -17,8 +17,15 @@ pub(crate) struct Pod {
     pub name: Box<str>,
     pub labels: Labels,
     pub shape: Shared<Shape>,
+    /// Outside the shape, since each pod of a StatefulSet has claims of its own.
+    pub mounts: Shared<Vec<Mount>>,
     pub node: Option<Sym>,
+    /// When the kubelet took it on, in seconds of Unix time.
+    pub started: Option<u32>,
     pub terminating: bool,
+    /// The seconds that it was given to end, if it is terminating.
+    pub grace: u32,
+    pub whole: Whole,
     pub gated: bool,
     /// Kept only while the pod has no node.
     pub status: Option<Box<PodStatus>>,
@@ -29,11 +36,22 @@ impl Pod {
         &self.shape.namespace
     }
 
-    /// Equal for pods that placement cannot tell apart.
-    pub fn likeness(&self) -> (Shared<Shape>, Labels) {
-        (self.shape.clone(), self.labels.clone())
+    pub fn priority(&self) -> i32 {
+        self.shape.priority
+    }
+
+    pub fn likeness(&self) -> Likeness {
+        (self.shape.clone(), self.labels.clone(), self.mounts.clone())
+    }
+
+    /// The node that its status says it is nominated to.
+    pub fn nominated(&self) -> Option<&Sym> {
+        self.status.as_ref()?.nominated.as_ref()
     }
 }
+
+/// Equal for pods that placement cannot tell apart.
+pub(crate) type Likeness = (Shared<Shape>, Labels, Shared<Vec<Mount>>);
 
 impl std::fmt::Display for Pod {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -62,6 +80,7 @@ pub(crate) struct Shape {
     pub spread: Vec<SpreadConstraint>,
     /// One for each container, with a tag.
     pub images: Shared<Vec<Sym>>,
+    pub never_preempts: bool,
     /// Why berth cannot place it.
     pub unsupported: Option<Sym>,
 }
@@ -70,6 +89,15 @@ impl Shape {
     /// Whether it runs on a node because the node exists.
     pub fn is_daemon(&self) -> bool {
         matches!(self.owner, Some(Owner { kind: OwnerKind::DaemonSet | OwnerKind::Node, .. }))
+    }
+
+    /// Whether it mirrors a static pod, which deleting it would not stop.
+    pub fn is_mirror(&self) -> bool {
+        matches!(self.owner, Some(Owner { kind: OwnerKind::Node, .. }))
+    }
+
+    pub fn daemon_set(&self) -> Option<&Sym> {
+        self.owner.as_ref().filter(|owner| owner.kind == OwnerKind::DaemonSet).map(|owner| &owner.name)
     }
 }
 
@@ -96,6 +124,7 @@ pub(crate) struct PodStatus {
     pub generation: i64,
     /// Its `PodScheduled` condition, if that is `False`.
     pub condition: Option<Condition>,
+    pub nominated: Option<Sym>,
 }
 
 /// Why a pod is not scheduled.

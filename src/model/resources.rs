@@ -105,3 +105,10 @@ pub(crate) struct Demand {
     /// The same without pod-level requests, as NodeResourcesFit scores the incoming pod.
     pub padded_containers: Resources,
 }
+
+impl Demand {
+    /// How much of a resource it takes up on a node, where it is one of `pods`.
+    pub fn takes(&self, name: &ResourceName) -> i64 {
+        if *name == ResourceName::Pods { 1 } else { self.requests.get(name) }
+    }
+}

@@ -1,13 +1,18 @@
-//! Chooses a node for one pod under one profile.
+//! Chooses a node for one pod under one profile, or says why there is none and whom to evict.
 
 mod diagnosis;
+mod filtering;
+mod preemption;
 mod profile;
 mod ranking;
+mod scoring;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub(crate) use self::{
     diagnosis::{Diagnosis, FilterSet},
+    preemption::Plan,
     profile::Profile,
 };
 use crate::{

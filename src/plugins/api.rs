@@ -4,7 +4,7 @@
 
 use std::{cell::OnceCell, time::Duration};
 
-use super::Sieve;
+use super::{Preemption, Sieve};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, PluginInfo, Point, Settings},
@@ -58,6 +58,9 @@ pub(crate) struct Plugin {
     pub filter: Option<Box<dyn Filter>>,
     pub scorer: Option<Scorer>,
     pub permit: Option<Box<dyn Permit>>,
+    /// How long a pod's volumes may take to bind.
+    pub volume_timeout: Option<Duration>,
+    pub preemption: Option<Preemption>,
 }
 
 impl Plugin {
@@ -86,6 +89,11 @@ pub(crate) trait Filter: Send {
         true
     }
 
+    /// The verdict on one node at a time, as pods come and go there. `None` if no other pod can sway it.
+    fn what_if<'a>(&self, _pod: &'a Pod, _cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        None
+    }
+
     /// Whether `change` may let in a pod that this plugin refused. It must never miss one that does.
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
         match change {
@@ -98,6 +106,18 @@ pub(crate) trait Filter: Send {
     fn watches_arrivals(&self) -> bool {
         false
     }
+}
+
+/// A filter's view of one node for one pod, to try out evictions and nominations with no change to the cache.
+pub(crate) trait WhatIf {
+    /// Starts over, from this node as it is.
+    fn visit(&mut self, node: NodeId);
+
+    /// Supposes that `other` came to the node, for a `sign` of 1, or left it, for -1.
+    fn shift(&mut self, other: &Pod, sign: i32);
+
+    /// Gives `say` each reason that the filter would then have.
+    fn object(&self, say: &mut dyn FnMut(&str));
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

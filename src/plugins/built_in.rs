@@ -10,7 +10,7 @@ pub(super) fn no_args(args: &Field, plugin: Plugin) -> Result<Plugin> {
     Ok(plugin)
 }
 
-pub(super) fn nothing(args: &Field, _: &Settings) -> Result<Plugin> {
+fn nothing(args: &Field, _: &Settings) -> Result<Plugin> {
     no_args(args, Plugin::default())
 }
 

@@ -3,6 +3,8 @@
 mod api;
 mod balanced_allocation;
 mod built_in;
+mod daemon_set_room;
+mod default_preemption;
 mod image_locality;
 mod inert;
 mod inter_pod_affinity;
@@ -11,16 +13,24 @@ mod node_ports;
 mod node_readable;
 mod node_resources_fit;
 mod node_unschedulable;
+mod node_volume_limits;
 mod pod_topology_spread;
 mod scored_resources;
 mod sieve;
 mod taint_toleration;
 mod tight_pack;
+mod volume_binding;
+mod volume_restrictions;
+mod volume_zone;
 
 pub(crate) use self::{
-    api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Verdict, Wake},
+    api::{
+        Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Verdict, Wake, WhatIf,
+    },
+    default_preemption::Preemption,
     node_readable::NodeReadable,
-    sieve::{Rejection, Sieve},
+    sieve::{Findings, Rejection, Sieve},
+    volume_binding::{node_may_use, pledges_for},
 };
 
 /// Every plugin that a config may name, in the order of the default `multiPoint` list.
@@ -33,16 +43,17 @@ pub(crate) const REGISTRY: &[Descriptor] = &[
     node_affinity::PLUGIN,
     node_ports::PLUGIN,
     node_resources_fit::PLUGIN,
-    inert::VOLUME_RESTRICTIONS,
-    inert::NODE_VOLUME_LIMITS,
-    inert::VOLUME_BINDING,
-    inert::VOLUME_ZONE,
+    volume_restrictions::PLUGIN,
+    node_volume_limits::PLUGIN,
+    volume_binding::PLUGIN,
+    volume_zone::PLUGIN,
     pod_topology_spread::PLUGIN,
     inter_pod_affinity::PLUGIN,
     inert::DYNAMIC_RESOURCES,
-    inert::DEFAULT_PREEMPTION,
+    default_preemption::PLUGIN,
     balanced_allocation::PLUGIN,
     image_locality::PLUGIN,
     built_in::DEFAULT_BINDER,
+    daemon_set_room::PLUGIN,
     tight_pack::PLUGIN,
 ];

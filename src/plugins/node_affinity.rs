@@ -4,7 +4,7 @@ use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
 use crate::{
     cache::{Cache, Column, Memo, NodeState},
     config::{self, Point},
-    model::{Node, NodePreference, NodeRule, Operator, Pod, Shared, Sym},
+    model::{Node, NodePreference, NodeRule, Pod, Shared},
 };
 
 pub(super) const PLUGIN: Descriptor =
@@ -20,20 +20,9 @@ struct Required {
     added: Shared<NodeRule>,
 }
 
-/// The only nodes that can match, if every term names its node, as a DaemonSet's pods do.
-fn named_nodes(rule: &NodeRule) -> Option<Vec<&Sym>> {
-    let mut names = Vec::new();
-    for term in rule.terms.as_ref().filter(|terms| !terms.is_empty())? {
-        let mut lists = term.name.iter().filter(|r| r.operator == Operator::In).map(|r| &r.values);
-        let first = lists.next()?;
-        names.extend(first.iter().filter(|name| lists.clone().all(|list| list.contains(name))));
-    }
-    Some(names)
-}
-
 impl Filter for Required {
     fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
-        match named_nodes(&pod.shape.node_rule) {
+        match pod.shape.node_rule.named_nodes() {
             None => {}
             Some(names) if names.is_empty() => sieve.refuse("pod affinity terms conflict"),
             Some(names) => {
@@ -53,7 +42,7 @@ impl Filter for Required {
                 continue;
             }
             // A rule that names a node is used once, so a memo of it would only push out useful ones.
-            if named_nodes(rule).is_some() {
+            if rule.named_nodes().is_some() {
                 let matching = sieve.remaining().iter().filter(|id| rule.matches(&nodes[*id].node)).collect();
                 sieve.keep(&matching, reason);
             } else {

@@ -1,8 +1,8 @@
 //! NodePorts: one pod to a host port.
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, api::wakes_when_freed, built_in::no_args};
+use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, api::wakes_when_freed, built_in::no_args};
 use crate::{
-    cache::{Cache, Change, NodeState, SetMemo},
+    cache::{Cache, Change, NodeId, NodeState, SetMemo},
     config::Point,
     model::{HostPort, Pod, Shared},
 };
@@ -16,8 +16,36 @@ struct NodePorts {
     free: SetMemo<Shared<Vec<HostPort>>>,
 }
 
+const TAKEN: &str = "node(s) didn't have free ports for the requested pod ports";
+
+fn clashes(wanted: &[HostPort], used: &[HostPort]) -> i32 {
+    used.iter().filter(|used| wanted.iter().any(|port| used.clashes(port))).count() as i32
+}
+
 fn are_free(ports: &[HostPort], node: &NodeState) -> bool {
-    !ports.iter().any(|port| node.ports.iter().any(|used| used.clashes(port)))
+    clashes(ports, &node.ports) == 0
+}
+
+struct Clashes<'a> {
+    wanted: &'a [HostPort],
+    cache: &'a Cache,
+    count: i32,
+}
+
+impl WhatIf for Clashes<'_> {
+    fn visit(&mut self, node: NodeId) {
+        self.count = clashes(self.wanted, &self.cache.nodes()[node].ports);
+    }
+
+    fn shift(&mut self, other: &Pod, sign: i32) {
+        self.count += sign * clashes(self.wanted, &other.shape.ports);
+    }
+
+    fn object(&self, say: &mut dyn FnMut(&str)) {
+        if self.count > 0 {
+            say(TAKEN);
+        }
+    }
 }
 
 impl Filter for NodePorts {
@@ -26,8 +54,13 @@ impl Filter for NodePorts {
         if !ports.is_empty() {
             let test = |id| nodes.get(id).is_some_and(|node| are_free(ports, node));
             let free = self.free.get(ports, nodes.all_changes(), test);
-            sieve.keep(free, "node(s) didn't have free ports for the requested pod ports");
+            sieve.remove_contested(&nodes.existing().minus(free), TAKEN);
         }
+    }
+
+    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        let wanted = &pod.shape.ports;
+        (!wanted.is_empty()).then(|| Box::new(Clashes { wanted, cache, count: 0 }) as _)
     }
 
     fn admits(&self, pod: &Pod, node: &NodeState) -> bool {

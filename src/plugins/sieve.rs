@@ -1,8 +1,12 @@
 //! The nodes still in the running for a pod, and why the others are not.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use crate::cache::NodeSet;
+use super::WhatIf;
+use crate::{
+    cache::{NodeId, NodeSet},
+    model::Time,
+};
 
 /// Nodes that one filter refused for one reason.
 pub(crate) struct Rejection {
@@ -12,17 +16,28 @@ pub(crate) struct Rejection {
     pub nodes: NodeSet,
 }
 
+/// What a sieve learned of the nodes that it lost.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub rejections: Vec<Rejection>,
+    /// The first refusal of the pod as a whole.
+    pub refusal: Option<Rejection>,
+    /// The nodes that were lost to other pods, where evictions might help.
+    pub contested: NodeSet,
+    /// When a rejection will lapse by itself.
+    pub lapses_at: Option<Time>,
+}
+
 pub(crate) struct Sieve {
     remaining: NodeSet,
     /// Reasons cost time, so they are gathered in a second pass, once no node has passed.
-    rejections: Option<Vec<Rejection>>,
-    refusal: Option<Rejection>,
+    findings: Option<Findings>,
     filter: usize,
 }
 
 impl Sieve {
     pub fn new(nodes: NodeSet, explain: bool) -> Self {
-        Self { remaining: nodes, rejections: explain.then(Vec::new), refusal: None, filter: 0 }
+        Self { remaining: nodes, findings: explain.then(Findings::default), filter: 0 }
     }
 
     pub fn remaining(&self) -> &NodeSet {
@@ -30,7 +45,7 @@ impl Sieve {
     }
 
     pub fn explains(&self) -> bool {
-        self.rejections.is_some()
+        self.findings.is_some()
     }
 
     /// Names the filter that the next calls come from.
@@ -40,9 +55,7 @@ impl Sieve {
 
     pub fn keep(&mut self, passing: &NodeSet, reason: &str) {
         if self.explains() {
-            let mut failing = self.remaining.clone();
-            failing.subtract(passing);
-            self.note(&failing, reason);
+            self.note(&self.remaining.minus(passing), reason);
         }
         self.remaining.intersect(passing);
     }
@@ -52,14 +65,50 @@ impl Sieve {
         self.remaining.subtract(failing);
     }
 
+    /// `remove`, for nodes where other pods are in the way.
+    pub fn remove_contested(&mut self, failing: &NodeSet, reason: &str) {
+        self.contest(failing);
+        self.remove(failing, reason);
+    }
+
+    /// Removes those of `nodes` that `what_if` objects to as they stand. Other pods are in the way there.
+    pub fn remove_objected(&mut self, nodes: impl IntoIterator<Item = NodeId>, what_if: &mut dyn WhatIf) {
+        let (mut failing, mut reasons) = (NodeSet::default(), BTreeMap::<String, NodeSet>::new());
+        for node in nodes.into_iter().filter(|node| self.remaining.contains(*node)) {
+            what_if.visit(node);
+            what_if.object(&mut |reason| {
+                failing.set(node, true);
+                if self.findings.is_some() {
+                    reasons.entry(reason.into()).or_default().set(node, true);
+                }
+            });
+        }
+        reasons.iter().for_each(|(reason, nodes)| self.note(nodes, reason));
+        self.contest(&failing);
+        self.remaining.subtract(&failing);
+    }
+
     /// Gives a reason without removing the nodes yet, for a filter that has several for one node.
     pub fn note(&mut self, failing: &NodeSet, reason: impl fmt::Display) {
-        if let Some(rejections) = &mut self.rejections
+        if let Some(findings) = &mut self.findings
             && self.remaining.overlaps(failing)
         {
-            let mut nodes = self.remaining.clone();
-            nodes.intersect(failing);
-            rejections.push(Rejection { filter: self.filter, reason: reason.to_string(), nodes });
+            let nodes = self.remaining.and(failing);
+            findings.rejections.push(Rejection { filter: self.filter, reason: reason.to_string(), nodes });
+        }
+    }
+
+    /// Says of nodes about to be removed that evictions might help there.
+    pub fn contest(&mut self, failing: &NodeSet) {
+        if let Some(findings) = &mut self.findings {
+            findings.contested.unite(&self.remaining.and(failing));
+        }
+    }
+
+    /// Says that a rejection will lapse by itself. The pod waits for that, and does not preempt.
+    pub fn lapses_at(&mut self, time: Time) {
+        if let Some(findings) = &mut self.findings {
+            findings.lapses_at = Some(findings.lapses_at.map_or(time, |earlier| earlier.min(time)));
         }
     }
 
@@ -71,15 +120,16 @@ impl Sieve {
     /// Refuses the pod as a whole.
     pub fn refuse(&mut self, reason: &str) {
         let nodes = std::mem::take(&mut self.remaining);
-        self.refusal = Some(Rejection { filter: self.filter, reason: reason.into(), nodes });
+        if let Some(findings) = &mut self.findings {
+            findings.refusal.get_or_insert(Rejection { filter: self.filter, reason: reason.into(), nodes });
+        }
     }
 
     pub fn into_remaining(self) -> NodeSet {
         self.remaining
     }
 
-    /// The reasons node by node, or the one that refused the whole pod.
-    pub fn into_rejections(self) -> Result<Vec<Rejection>, Rejection> {
-        self.refusal.map_or(Ok(self.rejections.unwrap_or_default()), Err)
+    pub fn into_findings(self) -> Findings {
+        self.findings.unwrap_or_default()
     }
 }

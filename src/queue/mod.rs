@@ -5,7 +5,7 @@
 //!          ▲  ▲              │  │
 //!          │  └── backoff ◄──┘  │ no node fits
 //!          │        ▲   error   ▼
-//!          └────────┴─ wake ─ parked          held: gated, or not supported
+//!          └────────┴─ wake ─ parked          held: gated, or in line for an extender
 //! ```
 
 mod parked;
@@ -87,6 +87,17 @@ struct Entry<W> {
     history: History,
     errors_in_a_row: u32,
     backoff_until: Time,
+    serves_backoff: bool,
+}
+
+/// How a pod is parked.
+pub(crate) struct Parking<W> {
+    pub cause: W,
+    pub watches_arrivals: bool,
+    /// If woken, it is not tried before its backoff is over, even when no other pod is ready.
+    pub serves_backoff: bool,
+    /// When to try it again at the latest.
+    pub until: Option<Time>,
 }
 
 /// `W` says why a pod was parked, and is handed back to decide on waking it.
@@ -125,8 +136,18 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         self.lengths[lane as usize]
     }
 
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    /// The next pod to try.
+    pub fn peek(&self) -> Option<PodId> {
+        self.ready.values().next().copied()
+    }
+
+    pub fn is_parked(&self, id: PodId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Parked(_)))
+    }
+
+    /// Its place among the pods of its priority.
+    pub fn ticket(&self, id: PodId) -> u64 {
+        self.entries.get(&id).map_or(0, |entry| entry.ticket)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -159,19 +180,35 @@ impl<W: Copy + Eq + Hash> Queue<W> {
             history: History { first_attempt: Time::ZERO, attempts: 0 },
             errors_in_a_row: 0,
             backoff_until: Time::ZERO,
+            serves_backoff: false,
         })
     }
 
-    /// Takes the next pod to try. It stays in flight until it is parked, retried or removed.
-    pub fn pop(&mut self, now: Time) -> Option<PodId> {
-        let id = *self.ready.values().next()?;
-        self.relocate(id, Place::InFlight, "");
-        let history = &mut self.entries.get_mut(&id)?.history;
-        if history.attempts == 0 {
-            history.first_attempt = now;
+    /// Gives a pod that was held as active its turn back. Returns false if it is elsewhere by now.
+    pub fn resume(&mut self, id: PodId) -> bool {
+        let held = self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(Lane::Active)));
+        if held {
+            self.resume_in_flight(id);
         }
-        history.attempts = history.attempts.saturating_add(1);
-        Some(id)
+        held
+    }
+
+    /// Gives a pod whose attempt was interrupted its turn back.
+    pub fn resume_in_flight(&mut self, id: PodId) {
+        if let Some(entry) = self.entries.get(&id) {
+            self.activate(id, entry.priority, "");
+        }
+    }
+
+    /// The pod stays in flight until it is parked, retried or removed.
+    pub fn start_attempt(&mut self, id: PodId, is_new: bool, now: Time) {
+        self.relocate(id, Place::InFlight, "");
+        if let Some(Entry { history, .. }) = self.entries.get_mut(&id).filter(|_| is_new) {
+            if history.attempts == 0 {
+                history.first_attempt = now;
+            }
+            history.attempts = history.attempts.saturating_add(1);
+        }
     }
 
     pub fn remove(&mut self, id: PodId) -> Option<History> {
@@ -180,11 +217,12 @@ impl<W: Copy + Eq + Hash> Queue<W> {
     }
 
     /// Sets aside a pod that no node took, until something wakes it.
-    pub fn park(&mut self, id: PodId, pod: &Arc<Pod>, cause: W, watches_arrivals: bool, now: Time) {
+    pub fn park(&mut self, id: PodId, pod: &Arc<Pod>, parking: &Parking<W>, now: Time) {
         self.fail(id, false, now);
-        let spot = self.parked.insert(id, pod, cause, watches_arrivals);
+        self.entries.entry(id).and_modify(|entry| entry.serves_backoff = parking.serves_backoff);
+        let spot = self.parked.insert(id, pod, parking.cause, parking.watches_arrivals);
         self.relocate(id, Place::Parked(spot), "ScheduleAttemptFailure");
-        self.timers.set(id, now + RETRY_PARKED_AFTER);
+        self.timers.set(id, parking.until.unwrap_or(Time::MAX).min(now + RETRY_PARKED_AFTER));
     }
 
     /// Tries a pod again once its backoff is over.
@@ -210,12 +248,21 @@ impl<W: Copy + Eq + Hash> Queue<W> {
     /// Makes ready the parked pods that `wakes` picks.
     pub fn wake(&mut self, is_arrival: bool, cause: &'static str, now: Time, wakes: impl Fn(&Pod, W) -> bool) {
         for id in self.parked.select(is_arrival, wakes) {
-            let Entry { priority, ticket, backoff_until, .. } = self.entries[&id];
-            let backing_off = backoff_until > now;
-            self.relocate(id, Place::Ready(Turn { priority: Reverse(priority), backing_off, ticket }), cause);
-            if backing_off {
-                self.timers.set(id, backoff_until);
-            }
+            self.rouse(id, cause, now);
+        }
+    }
+
+    /// Wakes one pod, if it is parked.
+    pub fn rouse(&mut self, id: PodId, cause: &'static str, now: Time) {
+        if !self.is_parked(id) {
+            return;
+        }
+        let Entry { priority, ticket, backoff_until, serves_backoff, .. } = self.entries[&id];
+        let backing_off = backoff_until > now;
+        let turn = Turn { priority: Reverse(priority), backing_off, ticket };
+        self.relocate(id, if backing_off && serves_backoff { Place::Cooling } else { Place::Ready(turn) }, cause);
+        if backing_off {
+            self.timers.set(id, backoff_until);
         }
     }
 
@@ -245,7 +292,9 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         }
         if let Some(lane) = entry.place.lane() {
             self.lengths[lane as usize] += 1;
-            *self.arrivals.entry((lane, cause)).or_default() += 1;
+            if !cause.is_empty() {
+                *self.arrivals.entry((lane, cause)).or_default() += 1;
+            }
         }
     }
 }

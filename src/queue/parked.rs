@@ -6,13 +6,13 @@ use foldhash::HashMap;
 
 use crate::{
     cache::PodId,
-    model::{Labels, Pod, Shape, Shared},
+    model::{Likeness, Pod},
 };
 
 /// Names a group. `W` is whatever the caller needs to decide on waking it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Spot<W> {
-    likeness: (Shared<Shape>, Labels),
+    likeness: Likeness,
     cause: W,
     watches_arrivals: bool,
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
 
-use crate::model::{Kind, Labels, Owner, OwnerKind, Quantity, Requirement, ResourceName, Selector, Sym, Uid};
+use crate::model::{Kind, Labels, Name, Owner, OwnerKind, Quantity, Requirement, ResourceName, Selector, Sym, Uid};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,7 +16,22 @@ pub(super) struct Metadata {
     pub generation: i64,
     pub labels: Labels,
     pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_grace_period_seconds: i64,
+    pub annotations: Annotations,
     owner_references: Vec<OwnerReference>,
+}
+
+/// The few that bear on scheduling.
+#[derive(Default, Deserialize)]
+pub(super) struct Annotations {
+    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
+    pub storage_class: Option<Sym>,
+    #[serde(rename = "pv.kubernetes.io/bind-completed")]
+    pub bind_completed: Option<IgnoredAny>,
+    #[serde(rename = "volume.kubernetes.io/selected-node")]
+    pub selected_node: Option<Sym>,
+    #[serde(rename = "storage.alpha.kubernetes.io/migrated-plugins")]
+    pub migrated_plugins: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -25,12 +40,21 @@ struct OwnerReference {
     api_version: String,
     kind: String,
     name: Sym,
+    uid: String,
     controller: bool,
 }
 
 impl Metadata {
     pub fn uid(&self) -> Uid {
         Uid(self.uid.as_str().into())
+    }
+
+    pub fn name(&self) -> Name {
+        (self.namespace.clone(), self.name.as_str().into())
+    }
+
+    pub fn controller_uid(&self) -> Option<Uid> {
+        self.owner_references.iter().find(|owner| owner.controller).map(|owner| Uid(owner.uid.as_str().into()))
     }
 
     pub fn controller(&self) -> Option<Owner> {

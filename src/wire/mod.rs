@@ -2,14 +2,19 @@
 //!
 //! Only the fields that scheduling reads are decoded; the parser skips the rest without storing it.
 
+mod defaults;
+pub(crate) mod extender;
+mod in_tree;
 mod meta;
 mod node;
 mod pod;
 mod pod_demand;
 mod pod_rules;
 mod requests;
+mod storage;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use serde::Deserialize;
 
@@ -19,6 +24,8 @@ use crate::{
     engine::Input,
     model::{Key, Kind, Labels, Object, Selector},
 };
+
+const STORAGE: &str = "/apis/storage.k8s.io/v1";
 
 /// An API collection.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +46,15 @@ impl Collection {
             Kind::ReplicationController => ("/api/v1", "replicationcontrollers"),
             Kind::ReplicaSet => ("/apis/apps/v1", "replicasets"),
             Kind::StatefulSet => ("/apis/apps/v1", "statefulsets"),
+            Kind::DaemonSet => ("/apis/apps/v1", "daemonsets"),
+            Kind::PodDisruptionBudget => ("/apis/policy/v1", "poddisruptionbudgets"),
+            Kind::PersistentVolumeClaim => ("/api/v1", "persistentvolumeclaims"),
+            Kind::PersistentVolume => ("/api/v1", "persistentvolumes"),
+            Kind::StorageClass => (STORAGE, "storageclasses"),
+            Kind::CsiNode => (STORAGE, "csinodes"),
+            Kind::CsiDriver => (STORAGE, "csidrivers"),
+            Kind::CsiStorageCapacity => (STORAGE, "csistoragecapacities"),
+            Kind::VolumeAttachment => (STORAGE, "volumeattachments"),
         };
         // A pod that finishes then arrives as a deletion.
         let field_selector = (kind == Kind::Pod).then_some("status.phase!=Succeeded,status.phase!=Failed");
@@ -109,6 +125,12 @@ fn decode_whole(kind: Kind, json: &str) -> serde_json::Result<(Input, Metadata)>
             let Slim::<Selecting<LabelSelector>> { metadata, spec } = serde_json::from_str(json)?;
             (metadata.group(kind, spec.selector.map(Selector::from)), metadata)
         }
+        Kind::DaemonSet => serde_json::from_str::<workloads::DaemonSetJson>(json)?.into_input()?,
+        Kind::PodDisruptionBudget => serde_json::from_str::<workloads::BudgetJson>(json)?.into_input(),
+        _ => match serde_json::from_str::<storage::StorageJson>(json)?.compile(kind) {
+            (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
+            (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
+        },
     })
 }
 

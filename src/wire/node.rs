@@ -50,7 +50,7 @@ impl NodeJson {
             cordoned: spec.unschedulable,
             allocatable: status.allocatable.0.into_iter().collect(),
             images: status.images.into_iter().flat_map(named).collect(),
-            unreadable: false,
+            ..Node::default()
         };
         (Input::Apply(Object::Node(node)), metadata)
     }

@@ -1,11 +1,13 @@
 //! A Pod as JSON.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     meta::{Metadata, ResourceList},
     pod_demand,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
+    storage::MountJson,
 };
 use crate::{
     engine::Input,
@@ -35,7 +37,8 @@ pub(super) struct Spec {
     tolerations: Vec<TolerationJson>,
     topology_spread_constraints: Vec<SpreadJson>,
     scheduling_gates: Vec<IgnoredAny>,
-    volumes: Vec<Volume>,
+    volumes: Vec<MountJson>,
+    preemption_policy: String,
     resource_claims: Vec<IgnoredAny>,
     scheduling_group: Option<IgnoredAny>,
 }
@@ -82,22 +85,12 @@ struct Port {
     host_ip: String,
 }
 
-/// The volume sources that decide where a pod can run.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    #[serde(alias = "ephemeral")]
-    persistent_volume_claim: Option<IgnoredAny>,
-    #[serde(alias = "awsElasticBlockStore", alias = "azureDisk", alias = "azureFile", alias = "cinder")]
-    #[serde(alias = "iscsi", alias = "portworxVolume", alias = "rbd", alias = "vsphereVolume")]
-    gce_persistent_disk: Option<IgnoredAny>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     phase: String,
+    start_time: Option<Time>,
+    nominated_node_name: Sym,
     pub conditions: Vec<ConditionJson>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -134,12 +127,7 @@ impl Spec {
 
     /// A constraint that berth would have to ignore in order to place the pod.
     fn unsupported(&self) -> Option<String> {
-        let volume = |has: fn(&Volume) -> bool| self.volumes.iter().find(|volume| has(volume)).map(|v| &v.name);
-        if let Some(name) = volume(|volume| volume.persistent_volume_claim.is_some()) {
-            Some(format!("berth does not place pods with a PersistentVolumeClaim (volume {name:?})"))
-        } else if let Some(name) = volume(|volume| volume.gce_persistent_disk.is_some()) {
-            Some(format!("berth does not place pods with an attached disk (volume {name:?})"))
-        } else if !self.resource_claims.is_empty() {
+        if !self.resource_claims.is_empty() {
             Some("berth does not place pods with a resource claim (spec.resourceClaims)".into())
         } else if self.scheduling_group.is_some() {
             Some("berth does not place pods in a scheduling group (spec.schedulingGroup)".into())
@@ -166,13 +154,21 @@ impl PodJson {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
             shape.unsupported = spec.unsupported().map(|why| why.as_str().into());
+            shape.never_preempts = spec.preemption_policy == "Never";
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);
             shape.node_preferences = Shared::new(preferences);
             shape.tolerations = Shared::new(Tolerations(spec.tolerations.into_iter().map(Into::into).collect()));
             shape.spread = spec.topology_spread_constraints.into_iter().map(|c| c.compile(&metadata)).collect();
         }
-        let pod = record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions);
+        let mut pod = Pod {
+            mounts: Shared::new(spec.volumes.iter().filter_map(|volume| volume.compile(&metadata)).collect()),
+            started: status.start_time.and_then(|time| time.0.as_second().try_into().ok()),
+            ..record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions)
+        };
+        if let Some(known) = &mut pod.status {
+            known.nominated = Some(status.nominated_node_name).filter(|node| !node.is_empty());
+        }
         (Input::Apply(Object::Pod(pod)), metadata)
     }
 }
@@ -189,6 +185,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
             resource_version: metadata.resource_version.as_str().into(),
             generation: metadata.generation,
             condition: unscheduled.map(|c| Condition { reason: (*c.reason).into(), message: (*c.message).into() }),
+            nominated: None,
         })
     });
     Pod {
@@ -198,8 +195,10 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         shape: Shared::new(shape),
         node: Some(node).filter(|node| !node.is_empty()),
         terminating: metadata.deletion_timestamp.is_some(),
+        grace: metadata.deletion_grace_period_seconds.clamp(0, u32::MAX.into()) as u32,
         gated,
         status,
+        ..Pod::default()
     }
 }
 

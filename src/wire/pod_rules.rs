@@ -30,8 +30,14 @@ struct Rules<Required: Default, Preferred: Default> {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct NodeSelector {
+pub(super) struct NodeSelector {
     node_selector_terms: Option<Vec<NodeTermJson>>,
+}
+
+impl From<NodeSelector> for Vec<NodeTerm> {
+    fn from(json: NodeSelector) -> Self {
+        json.node_selector_terms.into_iter().flatten().map(Into::into).collect()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -95,8 +101,7 @@ struct WeightedPodTerm {
 impl Affinity {
     pub fn take_node_rules(&mut self, selector: Selector) -> (NodeRule, Vec<NodePreference>) {
         let Rules { required, preferred } = std::mem::take(&mut self.node);
-        let terms =
-            required.map(|required| required.node_selector_terms.into_iter().flatten().map(Into::into).collect());
+        let terms = required.map(Into::into);
         let preference = |json: WeightedNodeTerm| NodePreference { weight: json.weight, term: json.preference.into() };
         (NodeRule { selector, terms }, preferred.into_iter().map(preference).collect())
     }

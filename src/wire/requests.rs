@@ -2,16 +2,16 @@
 
 use jiff::Timestamp;
 use kube::{
-    api::{GetParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
     core::{Request, request::Error},
 };
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Slim, pod::Routing};
+use super::{Slim, pod::Routing, storage::SELECTED_NODE};
 use crate::{
-    engine::{Call, Event, Happening, Reply},
-    model::{Condition, Pod, Time},
+    engine::{Call, Event, EvictStep, Happening, Reply, StorageWrite},
+    model::{Condition, Name, Pod, Sym, Time},
 };
 
 type Built = Result<http::Request<Vec<u8>>, Error>;
@@ -51,6 +51,10 @@ fn pods_of(pod: &Pod) -> Request {
     Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace()))
 }
 
+fn reference(pod: &Pod) -> Reference<&str> {
+    Reference { api_version: "v1", kind: "Pod", namespace: pod.namespace(), name: &pod.name, uid: Some(&pod.uid.0) }
+}
+
 fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
@@ -59,7 +63,7 @@ impl Requests {
     /// `wall` is the time of day at the engine's `now`.
     pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> Built {
         match call {
-            Call::Bind { pod, node } => {
+            Call::Bind { pod, node, .. } => {
                 let body = json!({
                     "apiVersion": "v1",
                     "kind": "Binding",
@@ -69,28 +73,42 @@ impl Requests {
                 pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body.to_string().into())
             }
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
-            Call::Status { pod, condition } => status(pod, condition, wall),
+            Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
+            Call::Storage { claim, version, write, .. } => storage(claim, version, write),
+            Call::Evict { victim, preemptor, step } => evict(victim, preemptor, *step, wall),
+            Call::Consult { .. } | Call::Vet { .. } => Err(Error::Validation("this call is for an extender".into())),
             Call::Event(event) => self.pod_event(event, wall.checked_sub(now.saturating_sub(event.at)).unwrap_or(wall)),
         }
     }
 
     fn pod_event(&self, Event { pod, what, .. }: &Event, at: Timestamp) -> Built {
         let controller = &pod.shape.scheduler;
-        let assigned;
+        let text;
         let notice = match what {
             Happening::Scheduled { node } => {
-                assigned = format!("Successfully assigned {pod} to {node}");
-                Notice { controller, warning: false, reason: "Scheduled", action: "Binding", note: &assigned }
+                text = format!("Successfully assigned {pod} to {node}");
+                Notice { controller, warning: false, reason: "Scheduled", action: "Binding", note: &text }
             }
             Happening::FailedScheduling { message } => {
                 Notice { controller, warning: true, reason: "FailedScheduling", action: "Scheduling", note: message }
             }
+            Happening::Preempted { by, node } => {
+                text = format!("Preempted by pod {} on node {node}", by.uid.0);
+                let controller = &by.shape.scheduler;
+                Notice { controller, warning: false, reason: "Preempted", action: "Preempting", note: &text }
+            }
         };
-        let (namespace, name, uid) = (&**pod.namespace(), &*pod.name, Some(&*pod.uid.0));
-        self.event(&Reference { api_version: "v1", kind: "Pod", namespace, name, uid }, &notice, at)
+        let related = if let Happening::Preempted { by, .. } = what { Some(reference(by)) } else { None };
+        self.event(&reference(pod), related.as_ref(), &notice, at)
     }
 
-    pub fn event<S: AsRef<str> + Serialize>(&self, regarding: &Reference<S>, notice: &Notice, at: Timestamp) -> Built {
+    pub fn event<S: AsRef<str> + Serialize>(
+        &self,
+        regarding: &Reference<S>,
+        related: Option<&Reference<S>>,
+        notice: &Notice,
+        at: Timestamp,
+    ) -> Built {
         let stem = cut(regarding.name.as_ref(), MAX_EVENT_STEM_BYTES).trim_end_matches(['.', '-']);
         let note = if notice.note.len() > MAX_NOTE_BYTES {
             format!("{} ...", cut(notice.note, MAX_NOTE_BYTES - 4))
@@ -109,13 +127,14 @@ impl Requests {
             "action": notice.action,
             "note": note,
             "regarding": regarding,
+            "related": related,
         });
         let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{}/events", regarding.namespace.as_ref()));
         events.create(&PostParams::default(), body.to_string().into())
     }
 }
 
-fn status(pod: &Pod, condition: &Condition, now: Timestamp) -> Built {
+fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timestamp) -> Built {
     let known = pod.status.clone().unwrap_or_default();
     let mut scheduled = json!({
         "type": "PodScheduled",
@@ -127,8 +146,47 @@ fn status(pod: &Pod, condition: &Condition, now: Timestamp) -> Built {
     if known.condition.is_none() {
         scheduled["lastTransitionTime"] = format!("{now:.0}").into();
     }
-    let patch = json!({"metadata": {"resourceVersion": known.resource_version}, "status": {"conditions": [scheduled]}});
+    let status = json!({"conditions": [scheduled], "nominatedNodeName": nominated});
+    let patch = json!({"metadata": {"resourceVersion": known.resource_version}, "status": status});
     pods_of(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch))
+}
+
+fn storage((namespace, claim): &Name, version: &str, write: &StorageWrite) -> Built {
+    let (path, name, patch) = match write {
+        StorageWrite::Select(node) => {
+            let metadata = json!({"resourceVersion": version, "annotations": {SELECTED_NODE: node}});
+            (format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"), claim, json!({"metadata": metadata}))
+        }
+        StorageWrite::Reserve { volume, uid, by_controller } => {
+            let kind = "PersistentVolumeClaim";
+            let claim = Reference { api_version: "v1", kind, namespace: &**namespace, name: claim, uid: Some(&uid.0) };
+            let mut patch = json!({"metadata": {"resourceVersion": version}, "spec": {"claimRef": claim}});
+            if *by_controller {
+                patch["metadata"]["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
+            }
+            ("/api/v1/persistentvolumes".into(), volume, patch)
+        }
+    };
+    Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))
+}
+
+fn evict(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Built {
+    let uid = victim.uid.0.to_string();
+    if step != EvictStep::Mark {
+        let preconditions = Some(Preconditions { uid: Some(uid), resource_version: None });
+        let params = DeleteParams { dry_run: step == EvictStep::Rehearse, preconditions, ..DeleteParams::default() };
+        return pods_of(victim).delete(&victim.name, &params);
+    }
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": format!("{}: preempting to accommodate a higher priority pod", preemptor.shape.scheduler),
+        "lastTransitionTime": format!("{now:.0}"),
+    });
+    // A UID can't change, so the server refuses this patch to a namesake.
+    let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
+    pods_of(victim).patch_subresource("status", &victim.name, &PatchParams::default(), &Patch::Strategic(patch))
 }
 
 /// The reply to `Call::Read`.

@@ -48,14 +48,14 @@ fn fields<'de, T: Deserialize<'de>>() -> BTreeSet<&'static str> {
 
 #[test]
 fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
-    let handled = "affinity containers initContainers nodeName nodeSelector overhead priority resources \
-        schedulerName schedulingGates tolerations topologySpreadConstraints";
-    let refused = "resourceClaims schedulingGroup volumes";
+    let handled = "affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority \
+        resources schedulerName schedulingGates tolerations topologySpreadConstraints volumes";
+    let refused = "resourceClaims schedulingGroup";
     // Admission turns these into fields that are handled.
     let translated = "hostNetwork priorityClassName runtimeClassName";
     let irrelevant = "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
         ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostUsers hostname hostnameOverride \
-        imagePullSecrets os preemptionPolicy readinessGates restartPolicy securityContext serviceAccount \
+        imagePullSecrets os readinessGates restartPolicy securityContext serviceAccount \
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds";
     let words = |lists: &[&'static str]| lists.iter().flat_map(|list| list.split_whitespace()).collect::<BTreeSet<_>>();
     assert_eq!(fields::<super::pod::Spec>(), words(&[handled, refused]));
@@ -67,7 +67,6 @@ fn what_berth_lacks_is_named() {
     for (spec, named) in [
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
         (json!({"schedulingGroup": {"podGroupName": "g"}}), "spec.schedulingGroup"),
-        (json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]}), "\"data\""),
         (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), "\"Gt\""),
     ] {
         let why = record(pod("p").spec(spec)).shape.unsupported.clone();

@@ -18,10 +18,24 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
     verbs: [list, watch]
-  # A read settles a bind whose reply was lost.
+  # New nodes keep room for daemon pods.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # A patch reserves a volume for a claim, or tells a claim which node to be provisioned for.
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  # A read settles a bind whose reply was lost, and preemption deletes its victims.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, delete]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]

@@ -2,6 +2,7 @@
 
 mod node;
 mod pod;
+pub mod storage;
 
 pub use node::{Node, node};
 pub use pod::{Pod, pod};
@@ -21,6 +22,12 @@ pub fn namespace(name: &str, labels: &Value) -> Value {
     let mut namespace = object("v1", "Namespace", "", name);
     namespace["metadata"]["labels"] = labels.clone();
     namespace
+}
+
+/// A PodDisruptionBudget in the namespace `default`, for the pods whose label `app` is this.
+pub fn budget(app: &str, min_available: usize) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+    storage::with(object("policy/v1", "PodDisruptionBudget", "default", app), json!({"spec": spec}))
 }
 
 /// Merges maps key by key. Anything else in `patch` replaces what was there.

@@ -78,6 +78,24 @@ impl Pod {
         self
     }
 
+    /// The cluster needs the class, which [`Api::create_priorities`](crate::Api::create_priorities) makes.
+    pub fn priority(self, value: i32) -> Self {
+        self.spec(json!({"priority": value, "priorityClassName": format!("p{value}")}))
+    }
+
+    pub fn claim(mut self, name: &str) -> Self {
+        push(&mut self.0["spec"]["volumes"], json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+        self
+    }
+
+    /// A pod of this DaemonSet, made for this node.
+    pub fn daemon(self, set: &str, node: &str) -> Self {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": set, "uid": "1", "controller": true});
+        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+        let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}, "spec": {"affinity": {"nodeAffinity": affinity}}}))
+    }
+
     pub fn node_selector(self, key: &str, value: &str) -> Self {
         self.spec(json!({"nodeSelector": {key: value}}))
     }
@@ -108,19 +126,19 @@ impl Pod {
         }]}))
     }
 
-    /// A ReplicaSet or Deployment of this pod, under its name.
+    /// A ReplicaSet, Deployment, StatefulSet or DaemonSet of this pod, under its name.
     pub fn replicated(self, kind: &str, replicas: usize) -> Value {
         let name = self.0["metadata"]["name"].clone();
-        json!({
+        crate::random::pruned(json!({
             "apiVersion": "apps/v1",
             "kind": kind,
             "metadata": {"namespace": self.0["metadata"]["namespace"], "name": name},
             "spec": {
-                "replicas": replicas,
+                "replicas": (kind != "DaemonSet").then_some(replicas),
                 "selector": {"matchLabels": {"app": name}},
                 "template": {"metadata": {"labels": {"app": name}}, "spec": self.0["spec"]},
             },
-        })
+        }))
     }
 }
 

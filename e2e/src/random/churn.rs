@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::pods::{APPS, NAMESPACES, OWNERS, TEAMS};
-use super::{Dice, groups, nodes, pods, pruned};
-use crate::{merge, namespace, node, object, text};
+use super::{Dice, groups, nodes, pods, pruned, storage};
+use crate::{budget, merge, namespace, node, object, pod, text};
 
 const TEMPLATES: usize = 8;
 
@@ -19,6 +19,8 @@ pub enum Edit {
 
 pub struct Churn {
     pub dice: Dice,
+    /// Adds volumes, priorities, nominations, disruption budgets and DaemonSets.
+    pub rich: bool,
     max_nodes: usize,
     max_pods: usize,
     templates: Vec<Value>,
@@ -30,7 +32,7 @@ impl Churn {
     pub fn new(seed: u64, max_nodes: usize, max_pods: usize) -> Self {
         let dice = Dice::new(seed);
         let templates = (0..TEMPLATES).map(|_| pods::template(&dice)).collect();
-        Self { dice, max_nodes, max_pods, templates, pods: Vec::new(), serial: 0 }
+        Self { dice, rich: false, max_nodes, max_pods, templates, pods: Vec::new(), serial: 0 }
     }
 
     /// Most of the nodes and a few of everything else, to start from.
@@ -38,6 +40,7 @@ impl Churn {
         let present = (0..self.max_nodes).filter(|_| self.dice.percent(80));
         let mut edits: Vec<_> = present.map(|index| Edit::Put(nodes::node(&self.dice, &nodes::name(index)))).collect();
         edits.extend((0..30).map(|_| self.edit_group()));
+        edits.extend(storage::all(&self.dice, self.max_nodes).into_iter().filter(|_| self.rich).map(Edit::Put));
         edits
     }
 
@@ -50,6 +53,9 @@ impl Churn {
         self.serial += 1;
         let mut pod = self.templates[slot].clone();
         pod["metadata"]["name"] = format!("p{}", self.serial).into();
+        if self.rich {
+            pod = self.enrich(pod);
+        }
         self.pods.push(object("v1", "Pod", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"])));
         pod
     }
@@ -60,6 +66,7 @@ impl Churn {
             1..=4 if !self.pods.is_empty() => self.remove_pod(),
             5..=7 if !self.pods.is_empty() => self.edit_pod(),
             8..=14 => self.edit_node(),
+            15..=16 if self.rich => self.edit_extra(),
             15..=17 => self.edit_group(),
             _ => {
                 let mut pod = self.pod();
@@ -67,6 +74,40 @@ impl Churn {
                 Edit::Put(pod)
             }
         }
+    }
+
+    fn enrich(&self, mut pod: Value) -> Value {
+        let dice = &self.dice;
+        pod["spec"]["priority"] = dice.pick(&[0, 0, 0, 1, 2, 3]).into();
+        if pod["metadata"]["namespace"] == "default" && dice.percent(50) {
+            pod["spec"]["volumes"] = storage::mounts(dice);
+        }
+        match dice.int(1..=25) {
+            1 => merge(
+                &mut pod,
+                json!({"spec": {"schedulerName": "other"}, "status": {"nominatedNodeName": self.node_name()}}),
+            ),
+            2 => {
+                let daemon =
+                    crate::pod(text(&pod["metadata"]["name"])).daemon(dice.pick(&APPS[..2]), &self.node_name());
+                pod = daemon.cpu(1).scheduler(dice.pick(&["other", "stock"])).into();
+            }
+            _ => {}
+        }
+        pod
+    }
+
+    fn edit_extra(&self) -> Edit {
+        let dice = &self.dice;
+        let object = match dice.int(1..=10) {
+            1 => pod(dice.pick(&APPS[..2])).cpu(dice.int(1..=2)).replicated("DaemonSet", 0),
+            2 => crate::storage::with(
+                budget(dice.pick(&APPS), 1),
+                json!({"status": {"disruptionsAllowed": dice.int(0..=2)}}),
+            ),
+            _ => dice.pick(&storage::all(dice, self.max_nodes)),
+        };
+        if dice.percent(25) { Edit::Delete(object) } else { Edit::Put(object) }
     }
 
     fn node_name(&self) -> String {

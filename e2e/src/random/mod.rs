@@ -6,6 +6,7 @@ pub mod groups;
 pub mod nodes;
 pub mod pods;
 pub mod profiles;
+pub mod storage;
 
 pub use churn::{Churn, Edit};
 pub use dice::{Dice, pruned};

@@ -4,12 +4,16 @@ mod binds;
 mod config;
 mod differential;
 mod election;
+mod extenders;
 mod helm;
+mod neighbours;
 mod observability;
 mod ordering;
 mod placement;
+mod preemption;
 mod reload;
 mod status;
+mod volumes;
 mod wakeups;
 mod watches;
 

@@ -118,26 +118,15 @@ fn a_pod_that_is_being_deleted_is_not_placed() {
 }
 
 #[test]
-fn a_pod_that_needs_a_claim_waits_with_a_reason_that_buys_no_nodes() {
+fn a_pod_that_needs_a_resource_claim_waits_with_a_reason_that_buys_no_nodes() {
     let cluster = Cluster::start();
     cluster.create(node("a"));
     let _berth = cluster.berth().start();
-    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
 
-    for (name, spec, cause) in [
-        ("pvc", json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}), "volume"),
-        (
-            "ephemeral",
-            json!({"volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": storage}}}]}),
-            "volume",
-        ),
-        ("device", json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), "resource"),
-    ] {
-        let waiting = cluster.park(pod(name).spec(spec), "");
-        assert_eq!(waiting.reason, "Unsupported", "{name}");
-        assert!(waiting.message.to_lowercase().contains(cause), "{name}: {waiting:?}");
-        assert_eq!(cluster.await_event(name, "FailedScheduling")["note"], waiting.message);
-    }
+    let device = pod("device").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
+    let waiting = cluster.park(device, "resource claim");
+    assert_eq!(waiting.reason, "Unsupported");
+    assert_eq!(cluster.await_event("device", "FailedScheduling")["note"], waiting.message);
 
     cluster.place(pod("plain-volumes").spec(json!({"volumes": [
         {"name": "a", "emptyDir": {}},

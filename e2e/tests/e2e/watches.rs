@@ -1,9 +1,10 @@
 //! What happens while a watch is down must not be missed.
 
-use berth_e2e::proxy::{Call, Fault, Proxy};
-use berth_e2e::{Cluster, node, pod, text};
+use berth_e2e::proxy::{Fault, Proxy};
+use berth_e2e::{Cluster, node, pod};
+use serde_json::json;
 
-/// Breaks the watches, having hidden some changes from them. `expiry` answers attempts to resume from before those.
+/// Breaks the watches, having hidden some changes from them. `expiry` answers the next watch of pods.
 fn berth_catches_up(expiry: Option<Fault>) {
     let cluster = Cluster::start();
     cluster.create(node("a").cpu(4));
@@ -20,13 +21,8 @@ fn berth_catches_up(expiry: Option<Fault>) {
     cluster.delete(pod("withdrawn"));
     cluster.delete(pod("deleted"));
     cluster.delete(pod("replaced"));
-    let last_change = cluster.create(pod("replaced").cpu(1).on("a"));
-    let compacted: u64 = text(&last_change["metadata"]["resourceVersion"]).parse().unwrap();
-    let too_old = move |call: &Call| {
-        let version = call.parameter("resourceVersion").and_then(|version| version.parse::<u64>().ok());
-        (call.is_watch("pods") || call.is_watch("nodes")) && version.is_some_and(|version| version < compacted)
-    };
-    let expiry = expiry.map(|fault| proxy.always(too_old, fault));
+    cluster.create(pod("replaced").cpu(1).on("a"));
+    let expiry = expiry.map(|fault| proxy.once(|call| call.is_watch("pods"), fault));
     proxy.cut_watches();
 
     cluster.await_bound("waiting");
@@ -34,12 +30,12 @@ fn berth_catches_up(expiry: Option<Fault>) {
     cluster.place(pod("last-slot").cpu(1));
     cluster.park(pod("one-too-many").cpu(1), "0/1 nodes are available: 1 Insufficient cpu.");
     if let Some(expiry) = expiry {
-        expiry.await_hits(2);
+        expiry.await_hits(1);
     }
 }
 
 #[test]
-fn a_cut_watch_is_resumed() {
+fn a_cut_watch_is_made_good() {
     berth_catches_up(None);
 }
 
@@ -69,4 +65,26 @@ fn a_failing_list_is_retried_without_hammering_the_server() {
     let lists = proxy.calls(|call| call.is_list("pods"));
     let span = lists[3].at - lists[0].at;
     assert!(span.as_millis() >= 200, "four lists in {span:?}");
+}
+
+#[test]
+fn nothing_is_placed_until_what_a_broken_watch_missed_is_known() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let proxy = Proxy::start(&cluster);
+    let _berth = cluster.berth().kubeconfig(proxy.kubeconfig()).start();
+
+    for round in 0..3 {
+        let outage = proxy.always(|call| call.is_watch("nodes"), Fault::HoldRequest);
+        proxy.cut_watches();
+        outage.await_hits(1);
+        cluster.patch(node("a"), &json!({"spec": {"unschedulable": true}}));
+        let name = format!("p{round}");
+        cluster.create(pod(&name));
+        crate::allow_time_to_err();
+        outage.lift();
+        cluster.await_waiting(&name, "were unschedulable");
+        cluster.patch(node("a"), &json!({"spec": {"unschedulable": false}}));
+        cluster.await_bound(&name);
+    }
 }

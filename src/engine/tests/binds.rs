@@ -202,3 +202,24 @@ fn nothing_is_written_once_the_lease_has_run_out() {
     rig.create(pod("web"));
     assert_eq!((rig.calls.len(), rig.outcome("web")), (0, Outcome::Undecided));
 }
+
+#[test]
+fn a_bind_that_is_always_throttled_says_so_and_gives_its_room_back() {
+    let mut rig = contest();
+    for _ in 0..4 {
+        rig.answer(Reply::Throttled(Duration::from_secs(1)));
+        rig.wait(1.0);
+    }
+    assert_eq!(rig.binds()[4..], ["second a"]);
+}
+
+#[test]
+fn a_pod_that_one_node_refuses_tries_another() {
+    let mut rig = Rig::new();
+    rig.create_all([node("best").cpu(64), node("worse")]);
+    rig.holds = |call| matches!(call, Call::Bind { node, .. } if &**node == "best");
+    rig.create(pod("web").cpu(4));
+    rig.answer(failure(403));
+    rig.wait(1.0);
+    assert_eq!(rig.binds(), ["web best", "web worse"]);
+}

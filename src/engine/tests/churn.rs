@@ -14,6 +14,7 @@ fn churn(seed: u64, mut check: impl FnMut(&mut Rig)) -> Rig {
     config["clientConnection"]["qps"] = (-1).into();
     let mut rig = Rig::with(fixtures::config(&config));
     let mut churn = Churn::new(seed, 8, 60);
+    churn.rich = seed % 2 == 1;
     churn.start().into_iter().for_each(|edit| rig.edit(edit));
     for _ in 0..400 {
         if churn.dice.percent(40) {
@@ -36,14 +37,27 @@ fn no_pod_waits_that_could_be_placed_and_each_says_why() {
             for id in engine.cache.pod_ids().filter(|id| engine.cache.node_of(*id).is_none()) {
                 let pod = engine.cache.pod(id);
                 if let Some(profile) = engine.profiles.get_mut(&pod.shape.scheduler).filter(|_| !pod.terminating) {
+                    let condition = pod.status.as_ref().and_then(|status| status.condition.as_ref());
+                    if &*condition.expect("a reason").reason == "SchedulerError" {
+                        continue;
+                    }
                     assert!(profile.feasible(pod, &engine.cache).is_empty(), "seed {seed}: {pod} fits");
-                    assert!(pod.status.as_ref().is_some_and(|status| status.condition.is_some()), "seed {seed}: {pod}");
+                    let nominated = engine.cache.nomination(id);
+                    assert_eq!(nominated, pod.nominated(), "seed {seed}: {pod}");
+                    // These two wait for a timer.
+                    let defers = condition.is_some_and(|shown| shown.message.contains("may come free"));
+                    if nominated.is_none() && !defers && !engine.rounds.contains_key(&id) {
+                        let mut diagnosis = profile.diagnose(pod, &engine.cache, &[]);
+                        let plans = profile.preempt(pod, None, 1, &mut diagnosis, &engine.cache);
+                        assert!(plans.is_empty(), "seed {seed}: {pod} could preempt, but says {condition:?}");
+                    }
                     waiting += 1;
                 }
             }
             assert_eq!(engine.waiting(Lane::Unschedulable), waiting, "seed {seed}");
             waits += waiting;
         });
+        assert_eq!(rig.victims().is_empty(), seed % 2 == 0);
         assert!(rig.store.all().any(|object| matches!(Outcome::of(object), Outcome::Bound(_))));
     }
     assert!(waits > 10_000, "only {waits} waiting pods were checked");

@@ -2,8 +2,13 @@
 
 mod binds;
 mod churn;
+mod extenders;
+mod neighbours;
 mod permits;
 mod placing;
+mod preemption;
 mod queueing;
 mod reports;
 mod rig;
+mod server;
+mod volumes;

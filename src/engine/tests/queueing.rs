@@ -11,7 +11,7 @@ use super::rig::{Rig, failure, is_bind};
 use crate::{engine::Input, fixtures, queue::Lane};
 
 fn ranked(name: &str, priority: i32) -> Pod {
-    pod(name).cpu(1).spec(json!({"priority": priority}))
+    pod(name).cpu(1).spec(json!({"priority": priority, "preemptionPolicy": "Never"}))
 }
 
 #[test]
@@ -91,6 +91,7 @@ fn a_reload_takes_up_the_pods_of_a_new_profile_and_drops_those_of_an_old_one() {
     rig.send(Input::Configure(Box::new(fixtures::config(&with_profiles(&[spreading("new")])))));
     rig.create(node("a"));
     assert_eq!(rig.binds(), ["adopted a"]);
+    rig.assert_waits("dropped", "Unsupported", "no longer has the profile");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use berth_e2e::{node, pod};
 
 use super::rig::{Rig, failure};
-use crate::engine::{Call, Happening};
+use crate::engine::{Call, Happening, Note, Reply};
 
 fn is_status(call: &Call) -> bool {
     matches!(call, Call::Status { .. })
@@ -64,6 +64,20 @@ fn stuck_events_are_dropped_and_counted_and_hold_up_no_bind() {
     assert_eq!(rig.binds().len(), 110);
     rig.release();
     let written = rig.times(|call| matches!(call, Call::Event(_))).len();
-    assert!(rig.dropped_events > 0);
-    assert_eq!(written + rig.dropped_events, 110);
+    let dropped = rig.notes.iter().filter(|note| matches!(note, Note::EventDropped)).count();
+    assert!(dropped > 0);
+    assert_eq!(written + dropped, 110);
+}
+
+#[test]
+fn a_429_for_an_event_holds_up_no_bind() {
+    let mut rig = Rig::new();
+    rig.create(node("a"));
+    rig.holds = |call| matches!(call, Call::Event(_));
+    rig.create(pod("first"));
+    rig.answer(Reply::Throttled(std::time::Duration::from_secs(5)));
+    rig.create(pod("second"));
+    assert_eq!(rig.node_of("second"), "a");
+    rig.wait(10.0);
+    assert_eq!(rig.times(|call| matches!(call, Call::Event(_))), [0.0, 5.0]);
 }

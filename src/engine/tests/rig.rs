@@ -5,17 +5,17 @@ use std::time::Duration;
 use berth_e2e::{
     Outcome, Waiting,
     config::{PACK, SPREAD, packing, spreading, with_profiles},
-    object, pod,
+    pod,
     random::Edit,
-    text,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::server;
 use crate::{
     config::Config,
-    engine::{Call, CallId, Effect, Engine, FeedEvent, Happening, Input, Note, Reply},
+    engine::{Call, CallId, Effect, Engine, EvictStep, FeedEvent, Happening, Input, Note, Reply},
     fixtures::{self, Store},
-    model::{Kind, Pod, Time, Uid},
+    model::{Kind, Time},
     placement::Profile,
 };
 
@@ -31,10 +31,6 @@ pub fn is_bind(call: &Call) -> bool {
     matches!(call, Call::Bind { .. })
 }
 
-fn identity(pod: &Pod) -> Value {
-    object("v1", "Pod", pod.namespace(), &pod.name)
-}
-
 /// Each method that changes something lets the engine run until it has nothing more to do at this instant.
 pub struct Rig {
     pub engine: Engine,
@@ -42,7 +38,7 @@ pub struct Rig {
     pub now: Time,
     /// Every call so far.
     pub calls: Vec<(Time, Call)>,
-    pub dropped_events: usize,
+    pub notes: Vec<Note>,
     /// The calls that get no answer until the test gives one.
     pub holds: fn(&Call) -> bool,
     pub held: Vec<(CallId, Call)>,
@@ -70,7 +66,7 @@ impl Rig {
             store: Store::default(),
             now: Time::ZERO,
             calls: Vec::new(),
-            dropped_events: 0,
+            notes: Vec::new(),
             holds: |_| false,
             held: Vec::new(),
             stalled: None,
@@ -140,7 +136,7 @@ impl Rig {
                             self.engine.handle(Input::Reply(id, reply), self.now);
                         }
                     }
-                    Effect::Note(note) => self.dropped_events += usize::from(matches!(note, Note::EventDropped)),
+                    Effect::Note(note) => self.notes.push(note),
                 }
             }
         }
@@ -160,32 +156,9 @@ impl Rig {
 
     /// Does what the API server would, and returns its answer.
     pub fn carry_out(&mut self, call: &Call) -> Reply {
-        let (Call::Bind { pod, .. } | Call::Read { pod } | Call::Status { pod, .. }) = call else {
-            return Reply::Done;
-        };
-        let Some(stored) = self.store.get(identity(pod)) else { return failure(404) };
-        let (metadata, bound) = (&stored["metadata"], stored["spec"]["nodeName"].as_str());
-        let uid = Uid(text(&metadata["uid"]).into());
-        let patch = match call {
-            Call::Bind { node, .. } if uid == pod.uid && bound.is_none() && metadata["deletionTimestamp"].is_null() => {
-                json!({"spec": {"nodeName": node}, "status": {"conditions": null}})
-            }
-            Call::Status { condition, .. }
-                if pod
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| metadata["resourceVersion"] == *status.resource_version) =>
-            {
-                let (reason, message) = (&condition.reason, &condition.message);
-                let condition =
-                    json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
-                json!({"status": {"conditions": [condition]}})
-            }
-            Call::Read { .. } => return Reply::Found { uid, node: bound.map(Into::into) },
-            _ => return failure(409),
-        };
-        self.write(Edit::Patch(identity(pod), patch));
-        Reply::Done
+        let (reply, edit) = server::serve(call, &self.store);
+        edit.into_iter().for_each(|edit| self.write(edit));
+        reply
     }
 
     /// Answers the oldest held call, which the server never saw.
@@ -225,10 +198,26 @@ impl Rig {
         }
     }
 
+    pub fn nomination(&self, name: &str) -> Option<&str> {
+        self.store.get(pod(name)).expect("the pod exists")["status"]["nominatedNodeName"].as_str()
+    }
+
+    /// The pods whose deletion was asked for in earnest.
+    pub fn victims(&self) -> Vec<&str> {
+        let mut names: Vec<_> = (self.calls.iter())
+            .filter_map(|(_, call)| match call {
+                Call::Evict { victim, step: EvictStep::Delete, .. } => Some(&*victim.name),
+                _ => None,
+            })
+            .collect();
+        names.sort_unstable();
+        names
+    }
+
     /// The binds sent, as `POD NODE`.
     pub fn binds(&self) -> Vec<String> {
         let bind = |(_, call): &(Time, Call)| match call {
-            Call::Bind { pod, node } => Some(format!("{} {node}", pod.name)),
+            Call::Bind { pod, node, .. } => Some(format!("{} {node}", pod.name)),
             _ => None,
         };
         self.calls.iter().filter_map(bind).collect()

@@ -1,5 +1,6 @@
 //! The placer, with all its memos and counts, against placers that remember nothing.
 
+mod preemption;
 mod reference;
 
 use std::collections::BTreeSet;
@@ -16,7 +17,7 @@ use crate::{
     cache::Cache,
     engine::Input,
     fixtures::{self, Store},
-    model::Pod,
+    model::{Object, Pod},
 };
 
 /// More than one word of a `NodeSet`.
@@ -42,6 +43,11 @@ impl Placer {
 
     fn take(&mut self, input: Input) {
         match input {
+            Input::Apply(Object::Pod(pod)) => {
+                let nominated = pod.nominated().cloned();
+                let id = self.cache.upsert_pod(pod);
+                self.cache.nominate(id, nominated.as_ref());
+            }
             Input::Apply(object) => self.cache.upsert(object),
             Input::Delete(key) => self.cache.remove(&key),
             _ => unreachable!("a watch brings only objects"),
@@ -52,17 +58,18 @@ impl Placer {
         let profile = self.profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler).unwrap();
         let feasible = profile.feasible(pod, &self.cache);
         if feasible.is_empty() {
-            return Decision::Refuse(profile.diagnose(pod, &self.cache).message.to_string());
+            return Decision::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
         }
-        let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache), feasible]
+        let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, None), feasible]
             .map(|set| set.iter().map(|id| self.cache.nodes()[id].node.name.to_string()).collect());
         Decision::Place { feasible, top }
     }
 }
 
 /// Edits a cluster at random, and now and then asks for a pod's place, has `expect` say the same, and binds it.
-fn compare(seed: u64, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Pod) -> Decision) {
+fn compare(seed: u64, rich: bool, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Pod) -> Decision) {
     let mut churn = Churn::new(seed, NODES, 150);
+    churn.rich = rich;
     let mut store = Store::default();
     churn.start().into_iter().for_each(|edit| drop(store.edit(edit)));
     let mut veteran = Placer::of(&store);
@@ -73,6 +80,10 @@ fn compare(seed: u64, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Po
             store.edit(churn.edit()).into_iter().for_each(|input| veteran.take(input));
         }
         let mut pod = churn.pod();
+        if pod["spec"]["schedulerName"] == "other" {
+            store.edit(Edit::Put(pod)).into_iter().for_each(|input| veteran.take(input));
+            continue;
+        }
         adapt(&mut pod);
         let record = fixtures::record(pod.clone());
         let decision = veteran.decide(&record);
@@ -93,6 +104,7 @@ fn the_default_profile_equals_the_plain_reference() {
     for seed in 0..4 {
         compare(
             seed,
+            false,
             150,
             |pod| pod["spec"]["schedulerName"] = "stock".into(),
             |store, pod| Reference::of(store).decide(pod),
@@ -103,6 +115,6 @@ fn the_default_profile_equals_the_plain_reference() {
 #[test]
 fn every_profile_decides_as_it_would_after_a_restart() {
     for seed in 4..6 {
-        compare(seed, 150, |_| {}, |store, pod| Placer::of(store).decide(pod));
+        compare(seed, seed == 5, 150, |_| {}, |store, pod| Placer::of(store).decide(pod));
     }
 }

@@ -1,17 +1,13 @@
 //! Required terms: the pod's own, and the anti-affinity of the pods already placed.
 
-use super::query;
+use super::{AWAY, NEAR, REPELLED, query, terms, what_if::Neighbourhood};
 use crate::{
     cache::{Cache, Change, NodeCounts, NodeSet},
-    model::{AffinityKind, AffinityTerm, Pod, Shared},
-    plugins::{Filter, Sieve, Wake},
+    model::{AffinityKind, AffinityTerm, Pod},
+    plugins::{Filter, Sieve, Wake, WhatIf},
 };
 
 pub(super) struct RequiredTerms;
-
-fn terms(pod: &Pod, kind: AffinityKind) -> impl Iterator<Item = &Shared<AffinityTerm>> {
-    pod.shape.affinity.iter().filter(move |term| term.kind == kind)
-}
 
 /// The nodes that share a domain of `term` with any of `occupied`.
 fn neighbours(term: &AffinityTerm, occupied: &NodeCounts, cache: &Cache) -> NodeSet {
@@ -36,7 +32,7 @@ fn attract(pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
     let is_first = near.iter().all(NodeSet::is_empty) && wanted.matches(pod, cache.namespace_labels(pod));
     for (term, near) in required().zip(&near) {
         let topology = cache.nodes().topology(&term.topology_key);
-        sieve.keep(if is_first { topology.labelled() } else { near }, "node(s) didn't match pod affinity rules");
+        sieve.keep(if is_first { topology.labelled() } else { near }, NEAR);
     }
 }
 
@@ -45,12 +41,16 @@ impl Filter for RequiredTerms {
         attract(pod, cache, sieve);
         for term in terms(pod, AffinityKind::RequiredAnti) {
             let near = cache.count(&query([term]), |occupied| neighbours(term, occupied, cache));
-            sieve.remove(&near, "node(s) didn't match pod anti-affinity rules");
+            sieve.remove_contested(&near, AWAY);
         }
         for (term, carriers) in cache.terms_matching(pod).filter(|(term, _)| term.kind == AffinityKind::RequiredAnti) {
             let near = neighbours(term, carriers, cache);
-            sieve.remove(&near, "node(s) didn't satisfy existing pods anti-affinity rules");
+            sieve.remove_contested(&near, REPELLED);
         }
+    }
+
+    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        Some(Box::new(Neighbourhood::new(pod, cache)))
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
@@ -59,15 +59,15 @@ impl Filter for RequiredTerms {
             terms(pod, kind).any(|term| term.pods.selector.as_ref().is_some_and(|s| s.matches(&other.labels)))
         };
         Wake::from(match change {
-            Change::Node(_) | Change::NodeRemoved | Change::NamespaceLabels => true,
-            Change::PodArrived(other) => may_match(AffinityKind::Required, other),
+            Change::Node(_) | Change::NodeRemoved(_) | Change::NamespaceLabels => true,
+            Change::PodArrived(other, _) => may_match(AffinityKind::Required, other),
             Change::PodLeft(other, _) => {
                 may_match(AffinityKind::Required, other)
                     || may_match(AffinityKind::RequiredAnti, other)
                     || terms(other, AffinityKind::RequiredAnti)
                         .any(|term| term.pods.matches(pod, cache.namespace_labels(pod)))
             }
-            Change::Groups(_) => false,
+            _ => false,
         })
     }
 

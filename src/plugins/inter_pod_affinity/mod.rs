@@ -2,12 +2,13 @@
 
 mod filter;
 mod score;
+mod what_if;
 
 use self::{filter::RequiredTerms, score::PreferredTerms};
 use super::{Descriptor, Plugin};
 use crate::{
     config::Point,
-    model::{AffinityTerm, PodMatch, PodQuery, Selector, Shared},
+    model::{AffinityKind, AffinityTerm, Pod, PodMatch, PodQuery, Selector, Shared},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new(
@@ -22,6 +23,14 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new(
     },
 )
 .weight(2);
+
+const NEAR: &str = "node(s) didn't match pod affinity rules";
+const AWAY: &str = "node(s) didn't match pod anti-affinity rules";
+const REPELLED: &str = "node(s) didn't satisfy existing pods anti-affinity rules";
+
+fn terms(pod: &Pod, kind: AffinityKind) -> impl Iterator<Item = &Shared<AffinityTerm>> {
+    pod.shape.affinity.iter().filter(move |term| term.kind == kind)
+}
 
 /// The pods that match all of these terms of the incoming pod.
 fn query<'a>(terms: impl IntoIterator<Item = &'a Shared<AffinityTerm>>) -> Shared<PodQuery> {

@@ -3,9 +3,9 @@
 mod score;
 
 use self::score::AllocationScore;
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, api::wakes_when_freed};
+use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, api::wakes_when_freed};
 use crate::{
-    cache::{Cache, Change, NodeState, SetMemo},
+    cache::{Cache, Change, NodeId, NodeState, SetMemo},
     config::{Field, Point, Result, Settings},
     model::{Demand, Pod, Requirement, ResourceName, Shared},
 };
@@ -65,20 +65,62 @@ struct Fit {
     fitting: SetMemo<Shared<Demand>>,
 }
 
+fn shortage(name: &ResourceName) -> String {
+    if *name == ResourceName::Pods { "Too many pods".into() } else { format!("Insufficient {name}") }
+}
+
+struct Need<'a> {
+    name: &'a ResourceName,
+    amount: i64,
+    shortage: String,
+    /// What the node would have left after the pod.
+    spare: i128,
+}
+
+struct Needs<'a>(Vec<Need<'a>>, &'a Cache);
+
+impl WhatIf for Needs<'_> {
+    fn visit(&mut self, node: NodeId) {
+        for need in &mut self.0 {
+            let level = self.1.nodes()[node].room.level(need.name);
+            need.spare = i128::from(level.allocatable) - level.requested - i128::from(need.amount);
+        }
+    }
+
+    fn shift(&mut self, other: &Pod, sign: i32) {
+        for need in &mut self.0 {
+            need.spare -= i128::from(sign) * i128::from(other.shape.demand.takes(need.name));
+        }
+    }
+
+    fn object(&self, say: &mut dyn FnMut(&str)) {
+        self.0.iter().filter(|need| need.spare < 0).for_each(|need| say(&need.shortage));
+    }
+}
+
 impl Filter for Fit {
     fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
         let (demand, nodes) = (&pod.shape.demand, cache.nodes());
+        let test = |id| nodes.get(id).is_some_and(|node| self.ignored.fits(demand, node));
+        let fitting = self.fitting.get(demand, nodes.all_changes(), test);
         if sieve.explains() {
+            let failing = sieve.remaining().minus(fitting);
+            let mut large_enough = failing.clone();
             for (name, amount) in self.ignored.needs(demand) {
-                let short = sieve.remaining().iter().filter(|id| !nodes[*id].room.level(name).has(amount)).collect();
-                match name {
-                    ResourceName::Pods => sieve.note(&short, "Too many pods"),
-                    _ => sieve.note(&short, format_args!("Insufficient {name}")),
+                let level = |id: &NodeId| nodes[*id].room.level(name);
+                sieve.note(&failing.iter().filter(|id| !level(id).has(amount)).collect(), shortage(name));
+                if *name != ResourceName::Pods {
+                    large_enough.subtract(&failing.iter().filter(|id| level(id).allocatable < amount).collect());
                 }
             }
+            sieve.contest(&large_enough);
         }
-        let test = |id| nodes.get(id).is_some_and(|node| self.ignored.fits(demand, node));
-        sieve.keep_noted(self.fitting.get(demand, nodes.all_changes(), test));
+        sieve.keep_noted(fitting);
+    }
+
+    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        let need = |(name, amount)| Need { name, amount, shortage: shortage(name), spare: 0 };
+        Some(Box::new(Needs(self.ignored.needs(&pod.shape.demand).map(need).collect(), cache)))
     }
 
     fn admits(&self, pod: &Pod, node: &NodeState) -> bool {

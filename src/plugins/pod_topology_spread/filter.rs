@@ -1,61 +1,134 @@
 //! `DoNotSchedule` constraints.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::{Defaults, counted_nodes, topologies};
 use crate::{
-    cache::{Cache, Change, Domain, NodeSet, Topology},
+    cache::{Cache, Change, Domain, NodeId, NodeSet, Topology},
     model::{Pod, SpreadConstraint},
-    plugins::{Filter, Sieve, Wake},
+    plugins::{Filter, Sieve, Wake, WhatIf},
 };
+
+const UNLABELLED: &str = "node(s) didn't match pod topology spread constraints (missing required label)";
+const SKEWED: &str = "node(s) didn't match pod topology spread constraints";
 
 pub(super) struct HardSpread(pub Defaults);
 
-/// The nodes of the domains in which one more pod would be too many.
-fn crowded(constraint: &SpreadConstraint, pod: &Pod, topology: &Topology, counted: &NodeSet, cache: &Cache) -> NodeSet {
-    let mut counts = HashMap::<Domain, i64>::default();
-    cache.count(&constraint.pods, |nodes| {
-        for (&node, &count) in nodes.iter().filter(|(node, _)| counted.contains(**node)) {
-            if let Some(domain) = topology.domain_of(node) {
-                *counts.entry(domain).or_default() += i64::from(count);
+/// How the pods that one constraint counts lie over its domains.
+struct Skew {
+    constraint: SpreadConstraint,
+    topology: Arc<Topology>,
+    counted: NodeSet,
+    /// The domains that have any.
+    counts: HashMap<Domain, i64>,
+    /// The two lowest counts, zeros included.
+    lowest: [i64; 2],
+    /// How far above the minimum a domain may be before the pod comes.
+    slack: i64,
+}
+
+impl Skew {
+    fn new(
+        constraint: SpreadConstraint,
+        topology: Arc<Topology>,
+        labelled: &NodeSet,
+        pod: &Pod,
+        cache: &Cache,
+    ) -> Self {
+        let counted = counted_nodes(&constraint, pod, labelled, cache);
+        let counts = cache
+            .count(&constraint.pods, |nodes| topology.sum(nodes.iter().filter(|(node, _)| counted.contains(**node))));
+        // Counting can stop once it has found two empty domains, and `minDomains`.
+        let enough = (counts.len() + 2).max(constraint.min_domains.max(0) as usize);
+        let counts_towards = |members: &&[_]| members.iter().any(|node| counted.contains(*node));
+        let domains = topology.domains().filter(counts_towards).take(enough).count();
+        let empty = if (domains as i64) < constraint.min_domains.into() { 2 } else { domains - counts.len() };
+        let mut lowest = [i64::from(i32::MAX); 2];
+        for count in counts.values().copied().chain(std::iter::repeat_n(0, empty.min(2))) {
+            lowest = [lowest[0].min(count), lowest[1].min(lowest[0].max(count))];
+        }
+        let slack = i64::from(constraint.max_skew) - i64::from(constraint.pods.matches(pod, None));
+        Self { constraint, topology, counted, counts, lowest, slack }
+    }
+
+    /// The nodes of the domains in which one more pod would be too many.
+    fn crowded(&self) -> NodeSet {
+        let full = self.counts.iter().filter(|(_, count)| **count > self.lowest[0] + self.slack);
+        full.flat_map(|(domain, _)| self.topology.members(*domain)).copied().collect()
+    }
+
+    /// What is wrong with a node, were its domain to gain `gain` pods.
+    fn objection(&self, node: NodeId, gain: i64) -> Option<&'static str> {
+        let Some(domain) = self.topology.domain_of(node) else { return Some(UNLABELLED) };
+        let count = self.counts.get(&domain).copied().unwrap_or(0);
+        let lowest_elsewhere = self.lowest[usize::from(count == self.lowest[0])];
+        (count + gain > lowest_elsewhere + self.slack).then_some(SKEWED)
+    }
+}
+
+struct Skews {
+    /// Each with what the node's domain has gained.
+    skews: Vec<(Skew, i64)>,
+    node: NodeId,
+}
+
+impl WhatIf for Skews {
+    fn visit(&mut self, node: NodeId) {
+        self.node = node;
+        self.skews.iter_mut().for_each(|(_, gain)| *gain = 0);
+    }
+
+    fn shift(&mut self, other: &Pod, sign: i32) {
+        for (skew, gain) in &mut self.skews {
+            if skew.counted.contains(self.node) && skew.constraint.pods.matches(other, None) {
+                *gain += i64::from(sign);
             }
         }
-    });
-    // One domain more than those with pods is enough to know that the minimum is 0.
-    let counts_towards = |members: &&[_]| members.iter().any(|node| counted.contains(*node));
-    let domains = topology.domains().filter(counts_towards).take(counts.len() + 1).count();
-    let all_used = domains == counts.len() && domains as i64 >= constraint.min_domains.into();
-    let min = counts.values().copied().min().filter(|_| all_used).unwrap_or(0);
+    }
 
-    let limit = min + i64::from(constraint.max_skew) - i64::from(constraint.pods.matches(pod, None));
-    let full = counts.iter().filter(|(_, count)| **count > limit);
-    full.flat_map(|(domain, _)| topology.members(*domain)).copied().collect()
+    fn object(&self, say: &mut dyn FnMut(&str)) {
+        if let Some(reason) = self.skews.iter().find_map(|(skew, gain)| skew.objection(self.node, *gain)) {
+            say(reason);
+        }
+    }
+}
+
+impl HardSpread {
+    fn skews(&self, pod: &Pod, cache: &Cache) -> Vec<Skew> {
+        let constraints = self.0.of(pod, true, cache);
+        if constraints.is_empty() {
+            return Vec::new();
+        }
+        let (topologies, labelled) = topologies(&constraints, cache);
+        let skew = |(constraint, topology)| Skew::new(constraint, topology, &labelled, pod, cache);
+        constraints.into_iter().zip(topologies).map(skew).collect()
+    }
 }
 
 impl Filter for HardSpread {
     fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
-        let constraints = self.0.of(pod, true, cache);
-        if constraints.is_empty() {
-            return;
+        for skew in self.skews(pod, cache) {
+            sieve.keep(skew.topology.labelled(), UNLABELLED);
+            sieve.remove_contested(&skew.crowded(), SKEWED);
         }
-        let (topologies, labelled) = topologies(&constraints, cache);
-        for (constraint, topology) in constraints.iter().zip(&topologies) {
-            let missing = "node(s) didn't match pod topology spread constraints (missing required label)";
-            sieve.keep(topology.labelled(), missing);
-            let crowded = crowded(constraint, pod, topology, &counted_nodes(constraint, pod, &labelled, cache), cache);
-            sieve.remove(&crowded, "node(s) didn't match pod topology spread constraints");
-        }
+    }
+
+    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        let skews: Vec<_> = self.skews(pod, cache).into_iter().map(|skew| (skew, 0)).collect();
+        (!skews.is_empty()).then(|| Box::new(Skews { skews, node: NodeId(0) }) as _)
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
         Wake::from(match change {
-            Change::Node(_) | Change::NodeRemoved => true,
-            Change::PodArrived(other) | Change::PodLeft(other, _) => {
+            Change::Node(_) | Change::NodeRemoved(_) => true,
+            Change::PodArrived(other, _) | Change::PodLeft(other, _) => {
                 other.namespace() == pod.namespace()
                     && self.0.of(pod, true, cache).iter().any(|constraint| constraint.pods.matches(other, None))
             }
             Change::Groups(namespace) => namespace == pod.namespace() && pod.shape.spread.is_empty(),
-            Change::NamespaceLabels => false,
+            _ => false,
         })
     }
 

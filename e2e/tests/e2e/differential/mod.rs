@@ -4,8 +4,11 @@
 //! two runs can still drift apart at a tie, where any top node may be chosen.
 
 mod coverage;
+mod preemption;
 mod referee;
+mod still;
 mod verdict;
+mod volumes;
 mod world;
 
 use std::env;

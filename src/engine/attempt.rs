@@ -1,0 +1,113 @@
+//! One try at placing one pod.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Effect, Engine, Note, Outcome, extenders::Heard};
+use crate::{
+    cache::{NodeId, NodeSet, PodId},
+    config::Point,
+    model::{Condition, Pod, Sym, Time},
+    placement::{Diagnosis, FilterSet},
+    queue::Parking,
+};
+
+/// Is told the profile and the extension point each time one ends.
+pub(crate) type Lap<'a> = &'a mut dyn FnMut(&Sym, Point);
+
+impl Engine {
+    pub(super) fn attempt(&mut self, id: PodId, now: Time, lap: Lap) {
+        let pod = self.cache.pod(id).clone();
+        let heard = self.consultations.take_heard(id);
+        let Some(profile) = self.profiles.get_mut(&pod.shape.scheduler) else {
+            return self.admit(id, "", now);
+        };
+        if let Some(message) = pod.shape.unsupported.clone() {
+            // Nothing in the cluster can help, but the timer keeps its event fresh.
+            return self.turn_down(id, "Unsupported", &Diagnosis::bare(message), None, now);
+        }
+        let is_ordinary = heard.is_none() && self.cache.nomination(id).is_none();
+        if is_ordinary
+            && !self.diagnoses.is_empty()
+            && let Some(known) = self.diagnoses.get(&pod.likeness()).cloned()
+            && known.retry_at.is_none_or(|at| at > now)
+        {
+            return self.turn_down(id, "Unschedulable", &known, None, now);
+        }
+
+        let mut feasible = profile.feasible(&pod, &self.cache);
+        lap(&profile.name, Point::Filter);
+        let heard = heard.unwrap_or_default();
+        let verdicts = heard.sort(&feasible, &self.cache);
+        if !verdicts.passed.is_empty() {
+            feasible = verdicts.passed;
+        } else if verdicts.unasked.is_empty() {
+            let diagnosis = profile.diagnose(&pod, &self.cache, &verdicts.vetoes);
+            return self.make_room(id, diagnosis, heard, is_ordinary, now);
+        } else if self.consult(id, &feasible, now) {
+            return;
+        }
+        if let Some(node) = self.pick(id, &pod, feasible, &heard) {
+            lap(&pod.shape.scheduler, Point::Score);
+            self.cancel_eviction(id);
+            self.assume(id, node, now);
+        }
+    }
+
+    /// The node that the pod was promised, or else the best of those that have not failed it before.
+    fn pick(&mut self, id: PodId, pod: &Arc<Pod>, mut feasible: NodeSet, heard: &Heard) -> Option<NodeId> {
+        let nodes = self.cache.nodes();
+        let promised = self.cache.nomination(id).and_then(|name| nodes.id(name));
+        if let Some(node) = promised.filter(|node| feasible.contains(*node)) {
+            return Some(node);
+        }
+        if let Some(failed) = self.let_down_by.get_mut(&id) {
+            let untried = feasible.minus(&failed.iter().filter_map(|name| nodes.id(name)).collect());
+            if untried.is_empty() {
+                failed.clear();
+            } else {
+                feasible = untried;
+            }
+        }
+        let points = heard.points(&self.cache);
+        let bonus = |node| points.get(&node).copied().unwrap_or(0);
+        let bonus = (!points.is_empty()).then_some(&bonus as _);
+        self.profiles.get_mut(&pod.shape.scheduler)?.choose(pod, &feasible, &self.cache, bonus, self.seed)
+    }
+
+    /// Parks the pod, nominated to a node or to none, and has its status say why.
+    pub(super) fn turn_down(&mut self, id: PodId, reason: &str, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
+        let pod = self.cache.pod(id).clone();
+        let Diagnosis { message, rejected_by, retry_at, .. } = why;
+        let parking = Parking {
+            cause: *rejected_by,
+            watches_arrivals: self.profiles[&pod.shape.scheduler].watches_arrivals(*rejected_by),
+            // Any change wakes it, and each try is a call.
+            serves_backoff: rejected_by.contains(FilterSet::EXTENDERS),
+            until: *retry_at,
+        };
+        // The pod's own nomination is no news to it, so it changes before the pod can be woken.
+        self.cache.nominate(id, nominated);
+        self.propagate(now);
+        self.queue.park(id, &pod, &parking, now);
+        self.report(id, reason, message.clone(), now);
+        let outcome = Outcome::Unschedulable(message.clone());
+        self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: Duration::ZERO }));
+    }
+
+    /// Has the pod tried again after its backoff, for a fault that is not the cluster's.
+    pub(super) fn retry_after_error(&mut self, id: PodId, reason: &str, message: Sym, binding: Duration, now: Time) {
+        let pod = self.cache.pod(id).clone();
+        if self.wants_placing(&pod) {
+            self.queue.retry_later(id, now);
+            self.report(id, reason, message.clone(), now);
+        } else {
+            self.admit(id, "", now);
+        }
+        self.effects.push(Effect::Note(Note::Attempted { pod, outcome: Outcome::Error(message), binding }));
+    }
+
+    pub(super) fn report(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
+        let (condition, nominated) = (Condition { reason: reason.into(), message }, self.cache.nomination(id).cloned());
+        self.reports.want(id, self.cache.pod(id), condition, nominated, now);
+    }
+}

@@ -1,0 +1,133 @@
+//! Pods that wait for an extender, while the cluster moves on.
+
+use berth_e2e::{Pod, node, pod};
+use serde_json::{Value, json};
+
+use super::rig::{Rig, built_in, failure, is_bind};
+use crate::{
+    engine::{Advice, Call, Reply},
+    fixtures,
+};
+
+/// An extender with these verbs, for the pods that ask for a GPU. Its calls are held.
+fn extended(mut verbs: Value) -> Rig {
+    verbs["urlPrefix"] = "http://127.0.0.1:1".into();
+    verbs["managedResources"] = json!([{"name": "nvidia.com/gpu"}]);
+    let mut config = built_in();
+    config["extenders"] = json!([verbs]);
+    let mut rig = Rig::with(fixtures::config(&config));
+    rig.create_all([node("a").cpu(4).gpus(99), node("b").cpu(4).gpus(99)]);
+    rig.holds = |call| matches!(call, Call::Consult { .. } | Call::Vet { .. } | Call::Bind { via: Some(_), .. });
+    rig
+}
+
+fn filtered() -> Rig {
+    extended(json!({"filterVerb": "filter"}))
+}
+
+fn managed(name: &str) -> Pod {
+    pod(name).gpus(1).cpu(3)
+}
+
+fn advice(passed: &[(&str, i64)], failed: &[&str]) -> Reply {
+    Reply::Advised(Advice {
+        passed: passed.iter().map(|(name, points)| ((*name).into(), *points)).collect(),
+        failed: failed.iter().map(|name| ((*name).into(), "too warm".into())).collect(),
+    })
+}
+
+#[test]
+fn only_its_own_pods_wait_for_it_and_they_ask_in_order() {
+    let mut rig = filtered();
+    rig.create_all([managed("first"), managed("second"), pod("plain")]);
+    rig.create(managed("urgent").priority(1));
+    assert_eq!((rig.binds().len(), rig.held.len()), (1, 1));
+    rig.answer(advice(&[("a", 0), ("b", 100)], &[]));
+    assert_eq!(rig.node_of("first"), "b");
+    assert!(matches!(&rig.held[..], [(_, Call::Consult { pod, .. })] if &*pod.name == "urgent"));
+}
+
+#[test]
+fn calls_overlap_only_once_one_is_slow() {
+    let mut rig = filtered();
+    rig.create_all((0..40).map(|index| managed(&format!("p{index}"))));
+    rig.wait(0.9);
+    assert_eq!(rig.held.len(), 1);
+    rig.wait(0.2);
+    assert_eq!(rig.held.len(), 16);
+}
+
+#[test]
+fn an_answer_is_checked_against_the_cluster_as_it_then_is() {
+    let mut rig = filtered();
+    rig.create(managed("web"));
+    rig.create(pod("intruder").cpu(2).on("a"));
+    rig.create(node("new").gpus(1));
+    rig.answer(advice(&[("a", 0)], &["b"]));
+    assert!(rig.binds().is_empty());
+    rig.answer(advice(&[], &["b", "new"]));
+    rig.assert_waits("web", "Unschedulable", "1 Insufficient cpu, 2 too warm.");
+}
+
+#[test]
+fn a_pod_that_it_turned_down_is_tried_at_any_change_but_not_before_its_backoff() {
+    let mut rig = filtered();
+    rig.create(managed("web"));
+    rig.answer(advice(&[], &["a", "b"]));
+    rig.create_all([pod("x"), pod("y")]);
+    rig.wait(5.0);
+    assert_eq!(rig.times(|call| matches!(call, Call::Consult { .. })), [0.0, 1.0]);
+}
+
+#[test]
+fn a_failure_is_an_error_on_that_pod() {
+    let mut rig = filtered();
+    rig.create(managed("web"));
+    rig.answer(failure(None));
+    rig.assert_waits("web", "SchedulerError", "it failed");
+    rig.release();
+    rig.wait(1.0);
+    assert_eq!(rig.binds().len(), 1);
+}
+
+#[test]
+fn its_choice_of_victims_is_followed_only_if_it_works_and_is_allowed() {
+    for (choice, expected) in [(&["big"][..], &["big"][..]), (&["tiny"], &[]), (&["big", "peer"], &[]), (&[], &[])] {
+        let mut rig = extended(json!({"preemptVerb": "preempt"}));
+        rig.delete(node("b"));
+        rig.create_all(
+            [pod("big").cpu(2), pod("small").cpu(1), pod("tiny"), pod("peer").cpu(1).priority(9)]
+                .map(|pod| pod.on("a")),
+        );
+        rig.create(managed("boss").cpu(1).priority(9));
+        let Call::Vet { mut plans, .. } = rig.held[0].1.clone() else { panic!("not asked") };
+        assert_eq!(&*plans[0].victims[0].name, "small");
+        plans[0].victims = plans[0].residents.iter().filter(|pod| choice.contains(&&*pod.name)).cloned().collect();
+        rig.answer(Reply::Vetted(plans));
+        assert_eq!(rig.victims(), expected, "{choice:?}");
+    }
+}
+
+#[test]
+fn a_binder_is_asked_once_and_is_not_taken_at_its_word() {
+    for reply in [Reply::Done, failure(None)] {
+        let mut rig = extended(json!({"bindVerb": "bind"}));
+        rig.create(managed("web"));
+        rig.answer(reply);
+        rig.wait(9.0);
+        assert!(rig.engine.has_unsettled_binds());
+        rig.assert_waits("web", "SchedulerError", "");
+        rig.wait(5.0);
+        assert_eq!(rig.times(is_bind), [0.0, 11.0]);
+    }
+}
+
+#[test]
+fn a_slow_binder_takes_no_slot_from_other_pods() {
+    let mut rig = extended(json!({"bindVerb": "bind"}));
+    rig.create_all((0..50).map(|index| pod(&format!("p{index}")).gpus(1)));
+    rig.create(pod("plain"));
+    assert_eq!((rig.held.len(), rig.binds().len()), (32, 33));
+    rig.release();
+    assert_eq!(rig.binds().len(), 51);
+}

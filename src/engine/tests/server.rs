@@ -1,0 +1,68 @@
+//! What the API server does with each call, and what extenders that agree to everything answer.
+
+use berth_e2e::{object, random::Edit, storage::SELECTED_NODE, text};
+use serde_json::{Value, json};
+
+use super::rig::failure;
+use crate::{
+    engine::{Advice, Call, EvictStep, Reply, StorageWrite},
+    fixtures::Store,
+    model::{Pod, Uid},
+};
+
+fn identity(pod: &Pod) -> Value {
+    object("v1", "Pod", pod.namespace(), &pod.name)
+}
+
+pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
+    let target = match call {
+        Call::Event(_) => return (Reply::Done, None),
+        Call::Vet { plans, .. } => return (Reply::Vetted(plans.clone()), None),
+        Call::Consult { nodes, .. } => {
+            let passed = nodes.iter().map(|(name, _)| (name.clone(), 0)).collect();
+            return (Reply::Advised(Advice { passed, failed: Vec::new() }), None);
+        }
+        Call::Bind { pod, .. } | Call::Read { pod } | Call::Status { pod, .. } | Call::Evict { victim: pod, .. } => {
+            identity(pod)
+        }
+        Call::Storage { write: StorageWrite::Reserve { volume, .. }, .. } => {
+            object("v1", "PersistentVolume", "", volume)
+        }
+        Call::Storage { claim: (namespace, name), .. } => object("v1", "PersistentVolumeClaim", namespace, name),
+    };
+    let Some(stored) = store.get(target.clone()) else { return (failure(404), None) };
+    let (metadata, bound) = (&stored["metadata"], stored["spec"]["nodeName"].as_str());
+    let (uid, current) = (Uid(text(&metadata["uid"]).into()), text(&metadata["resourceVersion"]));
+    let patch = match call {
+        Call::Read { .. } => return (Reply::Found { uid, node: bound.map(Into::into) }, None),
+        Call::Bind { pod, node, .. }
+            if uid == pod.uid && bound.is_none() && metadata["deletionTimestamp"].is_null() =>
+        {
+            json!({"spec": {"nodeName": node}, "status": {"conditions": null}})
+        }
+        Call::Status { pod, condition, nominated }
+            if pod.status.as_ref().is_some_and(|s| *s.resource_version == *current) =>
+        {
+            let (reason, message) = (&condition.reason, &condition.message);
+            let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
+            json!({"status": {"conditions": [condition], "nominatedNodeName": nominated}})
+        }
+        Call::Storage { claim: (namespace, name), version, write, .. } if **version == *current => match write {
+            StorageWrite::Select(node) => json!({"metadata": {"annotations": {SELECTED_NODE: node}}}),
+            StorageWrite::Reserve { uid, .. } => {
+                json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*uid.0}}})
+            }
+        },
+        Call::Evict { victim, step, .. } if uid == victim.uid => {
+            match (step, stored["spec"]["terminationGracePeriodSeconds"].as_u64()) {
+                (EvictStep::Delete, Some(0)) => return (Reply::Done, Some(Edit::Delete(target))),
+                (EvictStep::Delete, grace) => {
+                    json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}})
+                }
+                _ => return (Reply::Done, None),
+            }
+        }
+        _ => return (failure(409), None),
+    };
+    (Reply::Done, Some(Edit::Patch(target, patch)))
+}

@@ -1,0 +1,73 @@
+//! The best of the feasible nodes.
+
+use std::hash::{BuildHasher, Hasher};
+
+use super::{Profile, ranking::Ranking};
+use crate::{
+    cache::{Cache, NodeId, NodeSet},
+    model::Pod,
+    plugins::{Feasible, POINT, Score},
+};
+
+/// Whole points that a node gets from outside the profile.
+pub(crate) type Bonus<'a> = &'a dyn Fn(NodeId) -> i64;
+
+impl Profile {
+    /// The feasible nodes with the highest weighted sum of scores.
+    pub fn top_scoring(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Option<Bonus>) -> NodeSet {
+        for (_, scorer) in &mut self.local_scores {
+            if scorer.revise(cache) {
+                self.rankings.clear();
+            }
+        }
+        let demand = &pod.shape.demand;
+        let ranking = self.rankings.get_or(demand, Ranking::default);
+        ranking.refresh(feasible, cache.nodes(), |nodes| {
+            let mut totals = vec![0; nodes.len()];
+            for (weight, scorer) in &self.local_scores {
+                add_weighted(&mut totals, *weight, &scorer.score(demand, nodes, cache));
+            }
+            totals
+        });
+
+        let feasible = Feasible::new(feasible);
+        let local = || feasible.list().iter().map(|node| ranking.score(*node)).collect();
+        let mut totals: Option<Vec<Score>> = None;
+        for (weight, scorer) in &mut self.set_scores {
+            if let Some(points) = scorer.score(pod, &feasible, cache) {
+                add_weighted(totals.get_or_insert_with(local), *weight * POINT, &points);
+            }
+        }
+        if let Some(bonus) = bonus {
+            let points: Vec<_> = feasible.list().iter().map(|node| bonus(*node)).collect();
+            add_weighted(totals.get_or_insert_with(local), POINT, &points);
+        }
+        let Some(totals) = totals else {
+            return ranking.top(feasible.set);
+        };
+        let best = totals.iter().max();
+        feasible.list().iter().zip(&totals).filter(|(_, total)| Some(*total) == best).map(|(node, _)| *node).collect()
+    }
+
+    /// One of the top-scoring nodes, or `None` if `feasible` is empty.
+    ///
+    /// Ties go by a hash of the pod's name: as even as a random draw, yet the same whatever happened before.
+    pub fn choose(
+        &mut self,
+        pod: &Pod,
+        feasible: &NodeSet,
+        cache: &Cache,
+        bonus: Option<Bonus>,
+        seed: u64,
+    ) -> Option<NodeId> {
+        let top = self.top_scoring(pod, feasible, cache, bonus);
+        let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
+        hasher.write(pod.namespace().as_bytes());
+        hasher.write(pod.name.as_bytes());
+        top.nth(hasher.finish().checked_rem(top.len() as u64)? as usize)
+    }
+}
+
+fn add_weighted(totals: &mut [Score], weight: i64, scores: &[i64]) {
+    totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * score);
+}

@@ -1,0 +1,134 @@
+//! NodeVolumeLimits: the most volumes that each CSI driver can attach to a node.
+
+use foldhash::HashMap;
+
+use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, built_in::no_args};
+use crate::{
+    cache::{Cache, Change, NodeId, NodeState, Stores},
+    config::Point,
+    model::{Mount, Name, Pod, Sym},
+};
+
+pub(super) const PLUGIN: Descriptor =
+    Descriptor::new("NodeVolumeLimits", &[Point::PreFilter, Point::Filter], |args, _| {
+        no_args(args, Plugin::filter(NodeVolumeLimits))
+    });
+
+struct NodeVolumeLimits;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Handle {
+    Real(Sym),
+    /// The volume that this claim has yet to get.
+    Future(Name),
+}
+
+/// A driver and one of its volumes.
+type Attached = (Sym, Handle);
+
+fn attached<'a>(pod: &'a Pod, storage: &'a Stores) -> impl Iterator<Item = Attached> {
+    pod.mounts.iter().filter_map(|mount| {
+        let real = if let Mount::Disk { attached_as, .. } = mount {
+            attached_as
+        } else {
+            let claim = storage.claim_of(pod, mount.claim()?)?;
+            match claim.volume.as_ref().and_then(|name| storage.volume(name)) {
+                Some(volume) => &volume.attached_as,
+                None => {
+                    return Some((
+                        storage.class(&claim.terms.class)?.driver.clone(),
+                        Handle::Future(claim.name.clone()),
+                    ));
+                }
+            }
+        };
+        real.as_ref().map(|real| (real.driver.clone(), Handle::Real(real.handle.clone())))
+    })
+}
+
+struct Slots<'a> {
+    cache: &'a Cache,
+    wanted: Vec<Attached>,
+    limits: &'a [(Sym, usize)],
+    /// For each volume on the node: its uses by pods, and whether a VolumeAttachment keeps it there.
+    on_node: HashMap<Attached, (i32, bool)>,
+}
+
+impl<'a> Slots<'a> {
+    fn of(pod: &Pod, cache: &'a Cache) -> Option<Self> {
+        let mut wanted = Vec::new();
+        for volume in attached(pod, cache.storage()) {
+            if !wanted.contains(&volume) {
+                wanted.push(volume);
+            }
+        }
+        (!wanted.is_empty()).then(|| Self { cache, wanted, limits: &[], on_node: HashMap::default() })
+    }
+}
+
+impl WhatIf for Slots<'_> {
+    fn visit(&mut self, node: NodeId) {
+        let (cache, storage) = (self.cache, self.cache.storage());
+        let name = &cache.nodes()[node].node.name;
+        self.limits = storage.csi_node(name).map_or(&[], |node| &node.limits);
+        self.on_node.clear();
+        cache.pods_on(node).for_each(|other| self.shift(other, 1));
+        for (driver, volume) in storage.attachments(name) {
+            if let Some(real) = storage.volume(volume).and_then(|volume| volume.attached_as.as_ref()) {
+                self.on_node.entry((driver.clone(), Handle::Real(real.handle.clone()))).or_default().1 = true;
+            }
+        }
+    }
+
+    fn shift(&mut self, other: &Pod, sign: i32) {
+        for volume in attached(other, self.cache.storage()) {
+            self.on_node.entry(volume).or_default().0 += sign;
+        }
+    }
+
+    fn object(&self, say: &mut dyn FnMut(&str)) {
+        let exceeded = |(driver, limit): &(Sym, usize)| {
+            let unused = |volume: &&Attached| self.on_node.get(*volume).is_none_or(|(uses, _)| *uses == 0);
+            let new = self.wanted.iter().filter(|(own, _)| own == driver).filter(unused).count();
+            let there = self.on_node.iter().filter(|((own, _), (uses, kept))| own == driver && (*uses > 0 || *kept));
+            new > 0 && there.count() + new > *limit
+        };
+        if self.limits.iter().any(exceeded) {
+            say("node(s) exceed max volume count");
+        }
+    }
+}
+
+impl Filter for NodeVolumeLimits {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        let Some(mut slots) = Slots::of(pod, cache) else { return };
+        let storage = cache.storage();
+        // Most nodes are under every limit even if no volume is shared and all are of one driver.
+        let is_near_limit = |id: &NodeId| {
+            let NodeState { node, mounts, .. } = &cache.nodes()[*id];
+            let lowest = storage.csi_node(&node.name).and_then(|csi| csi.limits.iter().map(|(_, limit)| *limit).min());
+            lowest.is_some_and(|limit| {
+                *mounts as usize + storage.attachments(&node.name).count() + slots.wanted.len() > limit
+            })
+        };
+        let near: Vec<_> = sieve.remaining().iter().filter(is_near_limit).collect();
+        sieve.remove_objected(near, &mut slots);
+    }
+
+    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+        Some(Box::new(Slots::of(pod, cache)?))
+    }
+
+    fn wakes(&self, _: &Pod, change: &Change, _: &Cache) -> Wake {
+        match change {
+            Change::PodLeft(other, _) | Change::PodArrived(other, _) => (!other.mounts.is_empty()).into(),
+            Change::Node(_) | Change::Claim(_) | Change::Storage => Wake::Yes,
+            _ => Wake::No,
+        }
+    }
+
+    /// A pod that brings the same volume to a full node makes it cost nothing more.
+    fn watches_arrivals(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,132 @@
+//! VolumeBinding: a node must reach the pod's bound volumes, and be able to get one for each unbound claim.
+
+mod supply;
+
+use std::time::Duration;
+
+use self::supply::Supply;
+use super::{Descriptor, Filter, Plugin, Sieve, Wake};
+use crate::{
+    cache::{Cache, Change, NodeId, NodeSet, Pledge},
+    config::Point::{self, PreBind, PreFilter, PreScore, Reserve, Score},
+    model::{Claim, Mount, Name, Node, Pod, Volume},
+};
+
+pub(super) const PLUGIN: Descriptor =
+    Descriptor::new("VolumeBinding", &[PreFilter, Point::Filter, PreScore, Score, Reserve, PreBind], |args, _| {
+        let [timeout, shape] = args.args(["bindTimeoutSeconds", "shape"])?;
+        shape.require(!shape.is_set(), "needs the StorageCapacityScoring feature, which berth lacks")?;
+        // As in kube-scheduler, 0 is no limit.
+        let seconds = timeout.int(0..=i64::MAX)?.map_or(600, |given| if given == 0 { i64::MAX } else { given });
+        let volume_timeout = Some(Duration::from_secs(seconds.min(u32::MAX.into()) as u64));
+        Ok(Plugin { volume_timeout, ..Plugin::filter(VolumeBinding) })
+    });
+
+struct VolumeBinding;
+
+/// A pod's claims, each once.
+#[derive(Default)]
+struct Claims<'a> {
+    bound: Vec<&'a Claim>,
+    /// Those that wait for the pod's node to be chosen.
+    delayed: Vec<&'a Claim>,
+}
+
+/// The claims, or why the pod can go nowhere.
+fn claims<'a>(pod: &Pod, cache: &'a Cache) -> Result<Claims<'a>, String> {
+    let (storage, mut claims, mut immediate) = (cache.storage(), Claims::default(), false);
+    for mount in pod.mounts.iter() {
+        let Some(name) = mount.claim() else { continue };
+        let claim = match (storage.claim_of(pod, name), mount) {
+            (None, Mount::Ephemeral(..)) => {
+                Err(format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"))
+            }
+            (None, _) => Err(format!("persistentvolumeclaim {name:?} not found")),
+            (Some(Claim { lost: true, volume, .. }), _) => {
+                let volume = volume.clone().unwrap_or_default();
+                Err(format!("persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"))
+            }
+            (Some(Claim { deleting: true, .. }), _) => Err(format!("persistentvolumeclaim {name:?} is being deleted")),
+            (Some(claim), Mount::Ephemeral(_, uid)) if claim.controller.as_ref() != Some(uid) => {
+                Err(format!("PVC {}/{name} was not created for pod {pod} (pod is not owner)", pod.namespace()))
+            }
+            (Some(claim), _) => Ok(claim),
+        }?;
+        let waits = storage.class(&claim.terms.class).is_some_and(|class| class.waits_for_consumer);
+        immediate |= !claim.bound && (!waits || claim.volume.is_some());
+        let list = if claim.bound { &mut claims.bound } else { &mut claims.delayed };
+        if !list.iter().any(|listed| listed.name == claim.name) {
+            list.push(claim);
+        }
+    }
+    if immediate { Err("pod has unbound immediate PersistentVolumeClaims".into()) } else { Ok(claims) }
+}
+
+/// Whether a node meets a bound volume's affinity.
+pub(crate) fn node_may_use(node: &Node, volume: &Volume, cache: &Cache) -> bool {
+    let is_migrated =
+        |plugin| cache.storage().csi_node(&node.name).is_some_and(|csi| csi.migrated_plugins.contains(plugin));
+    let migrated = volume.migrated.as_ref().filter(|(plugin, _)| is_migrated(plugin));
+    migrated.map_or(&volume.affinity, |(_, affinity)| affinity).matches(node)
+}
+
+/// How each of a pod's unbound claims is to be satisfied on a node that passed the filter.
+pub(crate) fn pledges_for(pod: &Pod, node: NodeId, cache: &Cache) -> Vec<(Name, Pledge)> {
+    let delayed = claims(pod, cache).unwrap_or_default().delayed;
+    let supply = Supply::find(&delayed, &NodeSet::from_iter([node]), cache);
+    let pledge = |claim: &Claim| match supply.volume_for(claim, node) {
+        Some(volume) => Pledge::Volume(volume.name.clone()),
+        None => Pledge::Node(cache.nodes()[node].node.name.clone()),
+    };
+    delayed.iter().map(|claim| (claim.name.clone(), pledge(claim))).collect()
+}
+
+/// `wakes` for a filter that reads the pod's own claims, and the nodes.
+pub(super) fn wakes_for_claims(pod: &Pod, change: &Change) -> Wake {
+    Wake::from(match change {
+        Change::Claim((namespace, name)) => {
+            namespace == pod.namespace() && pod.mounts.iter().any(|mount| mount.claim() == Some(name))
+        }
+        Change::Node(_) | Change::Storage => true,
+        _ => false,
+    })
+}
+
+impl Filter for VolumeBinding {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        if let Err(reason) = claims(pod, cache) {
+            sieve.refuse(&reason);
+        }
+    }
+
+    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+        let Claims { bound, delayed } = match claims(pod, cache) {
+            Ok(claims) if claims.bound.is_empty() && claims.delayed.is_empty() => return,
+            Ok(claims) => claims,
+            Err(reason) => return sieve.refuse(&reason),
+        };
+        let (nodes, mut passing) = (cache.nodes(), sieve.remaining().clone());
+        for claim in bound {
+            let Some(volume) = claim.volume.as_ref().and_then(|name| cache.storage().volume(name)) else {
+                sieve.note(&passing, "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)");
+                passing = NodeSet::default();
+                break;
+            };
+            let reaching: NodeSet = match volume.migrated {
+                Some(_) => passing.iter().filter(|id| node_may_use(&nodes[*id].node, volume, cache)).collect(),
+                None if volume.affinity.is_empty() => continue,
+                None => nodes.select(&volume.affinity, &passing).into_iter().collect(),
+            };
+            sieve.note(&passing.minus(&reaching), "node(s) didn't match PersistentVolume's node affinity");
+            passing = reaching;
+        }
+        let Supply { unserved, short, .. } = Supply::find(&delayed, sieve.remaining(), cache);
+        sieve.note(&unserved, "node(s) didn't find available persistent volumes to bind");
+        sieve.note(&short, "node(s) did not have enough free storage");
+        sieve.keep_noted(&passing.minus(&unserved).minus(&short));
+    }
+
+    fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {
+        wakes_for_claims(pod, change)
+    }
+}

@@ -1,0 +1,104 @@
+//! Where unbound claims can get volumes: from those that exist, or else from a provisioner.
+
+use foldhash::HashMap;
+
+use crate::{
+    cache::{Cache, NodeId, NodeSet},
+    model::{Claim, Name, NodeRule, Shared, Volume},
+};
+
+#[derive(Default)]
+pub(super) struct Supply<'a> {
+    /// For each node, the existing volumes that claims would get there.
+    matches: HashMap<NodeId, Vec<(&'a Name, &'a Volume)>>,
+    /// The nodes where some claim has no volume and can't be provisioned.
+    pub unserved: NodeSet,
+    /// The nodes where it could be, but for the lack of space.
+    pub short: NodeSet,
+}
+
+/// What even a volume that is reserved for the claim must meet.
+fn can_hold(volume: &Volume, claim: &Claim) -> bool {
+    let (has, wants) = (&volume.terms, &claim.terms);
+    !volume.deleting
+        && has.bytes >= wants.bytes
+        && (&has.class, has.block, &has.attributes_class) == (&wants.class, wants.block, &wants.attributes_class)
+}
+
+fn suits(volume: &Volume, claim: &Claim) -> bool {
+    volume.available
+        && can_hold(volume, claim)
+        && claim.terms.access_modes.iter().all(|mode| volume.terms.access_modes.contains(mode))
+        && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
+}
+
+impl<'a> Supply<'a> {
+    pub fn find(claims: &[&'a Claim], nodes: &NodeSet, cache: &'a Cache) -> Self {
+        let (storage, mut supply) = (cache.storage(), Self::default());
+        let (selected, mut others): (Vec<&Claim>, Vec<&Claim>) =
+            claims.iter().partition(|claim| storage.selected_node(claim).is_some());
+        for name in selected.iter().filter_map(|claim| storage.selected_node(claim)) {
+            supply.unserved.unite(&nodes.minus(&cache.nodes().id(name).into_iter().collect()));
+        }
+        let open = nodes.minus(&supply.unserved);
+        for claim in selected {
+            supply.provision(claim, &open, cache);
+        }
+        others.sort_by_key(|claim| claim.terms.bytes);
+        for claim in others {
+            let unmatched = supply.match_existing(claim, claims.len(), &open, cache);
+            supply.provision(claim, &unmatched, cache);
+        }
+        supply
+    }
+
+    pub fn volume_for(&self, claim: &Claim, node: NodeId) -> Option<&'a Volume> {
+        self.matches.get(&node)?.iter().find(|(name, _)| **name == claim.name).map(|(_, volume)| *volume)
+    }
+
+    /// Gives the claim the smallest volume that each node reaches. Returns the nodes that have none.
+    fn match_existing(&mut self, claim: &'a Claim, claim_count: usize, nodes: &NodeSet, cache: &'a Cache) -> NodeSet {
+        let storage = cache.storage();
+        let reserved = storage.reserved_for(claim).find(|volume| can_hold(volume, claim));
+        let unclaimed = storage.unclaimed(&claim.terms.class).take_while(|_| reserved.is_none());
+        let (mut unmatched, mut left) = (nodes.clone(), nodes.len());
+        // The pod can take no more volumes with one reach than it has claims.
+        let mut tried = HashMap::<&Shared<NodeRule>, usize>::default();
+        for volume in reserved.into_iter().chain(unclaimed.filter(|volume| suits(volume, claim))) {
+            let times = tried.entry(&volume.affinity).or_default();
+            *times += 1;
+            if left == 0 {
+                break;
+            } else if *times > claim_count {
+                continue;
+            }
+            for node in cache.nodes().select(&volume.affinity, &unmatched) {
+                let taken = self.matches.entry(node).or_default();
+                if unmatched.contains(node) && !taken.iter().any(|(_, other)| other.name == volume.name) {
+                    taken.push((&claim.name, volume));
+                    unmatched.set(node, false);
+                    left -= 1;
+                }
+            }
+        }
+        unmatched
+    }
+
+    /// A node that has already failed for one claim gets no second reason.
+    fn provision(&mut self, claim: &Claim, nodes: &NodeSet, cache: &Cache) {
+        let (storage, nodes) = (cache.storage(), nodes.minus(&self.unserved).minus(&self.short));
+        let class = storage.class(&claim.terms.class);
+        let Some(class) = class.filter(|class| !matches!(&*class.provisioner, "" | "kubernetes.io/no-provisioner"))
+        else {
+            return self.unserved.unite(&nodes);
+        };
+        let mut allowed = nodes.and(&cache.nodes().matching(&class.allowed));
+        self.unserved.unite(&nodes.minus(&allowed));
+        if storage.publishes_capacity(&class.provisioner) {
+            for capacity in storage.capacities(&claim.terms.class).filter(|c| c.largest_volume >= claim.terms.bytes) {
+                cache.nodes().select(&capacity.nodes, &allowed).into_iter().for_each(|node| allowed.set(node, false));
+            }
+            self.short.unite(&allowed);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! DaemonSets and disruption budgets as JSON.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    defaults,
+    meta::{LabelSelector, Metadata},
+    pod::PodJson,
+};
+use crate::{
+    engine::Input,
+    model::{Budget, Kind, Object, Selector},
+};
+
+#[derive(Deserialize)]
+pub(super) struct DaemonSetJson {
+    metadata: Metadata,
+    spec: Templated,
+}
+
+#[derive(Deserialize)]
+struct Templated {
+    template: Template,
+}
+
+#[derive(Deserialize)]
+struct Template {
+    spec: Value,
+}
+
+impl DaemonSetJson {
+    pub fn into_input(self) -> serde_json::Result<(Input, Metadata)> {
+        let Self { metadata, spec: Templated { template: Template { mut spec } } } = self;
+        defaults::default_pod_spec(&mut spec);
+        defaults::add_daemon_tolerations(&mut spec);
+        // With a node name, the set runs on that node alone, and its pod needs no scheduler.
+        let makes_pods = metadata.deletion_timestamp.is_none() && spec["nodeName"].as_str().is_none_or(str::is_empty);
+        let owner = json!({"kind": "DaemonSet", "name": metadata.name, "controller": true});
+        let pod = json!({
+            "metadata": {"namespace": metadata.namespace, "name": metadata.name, "ownerReferences": [owner]},
+            "spec": spec,
+        });
+        let input = match PodJson::deserialize(&pod)?.into_input() {
+            (Input::Apply(Object::Pod(pod)), _) if makes_pods => Input::Apply(Object::DaemonSet(pod)),
+            _ => Input::Delete(metadata.key(Kind::DaemonSet)),
+        };
+        Ok((input, metadata))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct BudgetJson {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: super::Selecting<LabelSelector>,
+    #[serde(default)]
+    status: BudgetStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    disruptions_allowed: i32,
+    disrupted_pods: serde_json::Map<String, Value>,
+}
+
+impl BudgetJson {
+    pub fn into_input(self) -> (Input, Metadata) {
+        let Self { metadata, spec, status: BudgetStatus { disruptions_allowed, disrupted_pods } } = self;
+        // In policy/v1 an empty selector covers the namespace. kube-scheduler skips it; berth honours it.
+        let input = match spec.selector.map(Selector::from) {
+            Some(selector) => {
+                let budget =
+                    Budget { selector, disruptions_allowed, disrupted: disrupted_pods.keys().cloned().collect() };
+                Input::Apply(Object::Budget(metadata.name(), budget))
+            }
+            None => Input::Delete(metadata.key(Kind::PodDisruptionBudget)),
+        };
+        (input, metadata)
+    }
+}
