@@ -38,6 +38,7 @@ impl Extender {
         let made = rcgen::generate_simple_self_signed(["extender.test".into()]).expect("a certificate");
         let mut roots = RootCertStore::empty();
         roots.add(made.cert.der().clone()).expect("a root");
+        #[expect(deprecated, reason = "kube uses ring, and with a second provider it cannot choose")]
         let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
         let config = ServerConfig::builder_with_provider(provider)

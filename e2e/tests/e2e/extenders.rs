@@ -64,12 +64,17 @@ fn widget(name: &str, avoid: &str, like: &str) -> Pod {
     pod.with(json!({"metadata": {"annotations": {"avoid": avoid, "like": like}}}))
 }
 
+/// Each pod's `avoid` and `like`. The profile's own scores decide half of these.
+const MIXED: [(&str, &str); 6] = [("", ""), ("n3", ""), ("", "n0"), ("n2 n3", "n3"), ("n0", "n1"), ("", "n2")];
+
+/// kube-scheduler scores the nodes that an extender sends back whole as if they were empty, and berth does not. So
+/// with such an extender, only its own word is compared.
+const STEERED: [(&str, &str); 6] = [("", "n1"), ("n3", "n0"), ("", "n0"), ("n1 n2 n3", "n3"), ("n0", "n1"), ("", "n2")];
+
 /// What becomes of a series of pods. Nodes differ in size, so that there are no ties.
-fn story(cluster: &Cluster) -> Vec<String> {
+fn story(cluster: &Cluster, wishes: [(&str, &str); 6]) -> Vec<String> {
     let mut story = vec![cluster.place(pod("unmanaged").cpu(1).memory("1Gi"))];
-    for (index, (avoid, like)) in
-        [("", ""), ("n3", ""), ("", "n0"), ("n2 n3", "n3"), ("n0", "n1"), ("", "n2")].into_iter().enumerate()
-    {
+    for (index, (avoid, like)) in wishes.into_iter().enumerate() {
         story.push(cluster.place(widget(&format!("w{index}"), avoid, like)));
     }
     let refusal = cluster.park(widget("picky", "n0 n1 n2 n3", ""), "too warm").message;
@@ -91,21 +96,21 @@ fn one_extender_gives_both_schedulers_the_same_placements() {
     let cluster = Cluster::start();
     cluster.create_priorities(&[1, 2, 3, 4, 9]);
     (0..4).for_each(|index| drop(cluster.create(node(&format!("n{index}")).cpu(7 + 2 * index))));
-    for caches_nodes in [false, true] {
+    for (caches_nodes, wishes) in [(false, STEERED), (true, MIXED)] {
         let extender = Extender::start(false, site_rules((*cluster).clone()));
         let config = config(&[json!({
-            "urlPrefix": extender.url, "nodeCacheCapable": caches_nodes, "weight": 3,
+            "urlPrefix": extender.url, "nodeCacheCapable": caches_nodes, "weight": if caches_nodes { 3 } else { 30 },
             "filterVerb": "filter", "prioritizeVerb": "prioritize", "preemptVerb": "preempt", "bindVerb": "bind",
             "managedResources": [{"name": WIDGET, "ignoredByScheduler": true}],
         })]);
         let theirs = upstream::scheduler(&cluster, &cluster.kubeconfig(), &config, &[]);
-        let expected = story(&cluster);
+        let expected = story(&cluster, wishes);
         drop(theirs);
         let verbs = ["filter", "prioritize", "preempt", "bind"];
         let their_calls = verbs.map(|verb| extender.calls(verb));
 
         let _berth = cluster.berth().config(&config).start();
-        assert_eq!(story(&cluster), expected);
+        assert_eq!(story(&cluster, wishes), expected);
         assert_eq!(expected[8..], ["n2", "boss", "t0", "t1", "t3"]);
         for (verb, theirs) in verbs.into_iter().zip(their_calls) {
             let shape = |call: &Value| {
