@@ -37,6 +37,7 @@ spec:
             - run
             - --config-map=berth-system/berth
             - --listen=:10251
+            - --ui=127.0.0.1:10252
             - --log-format=text
             - --log-level=info
           env:

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_e2e::{
-    merge, plural,
+    merge,
     random::{Edit, pruned},
     text,
 };
@@ -14,16 +14,16 @@ use crate::{
     engine::Input,
     model::{Kind, Object, Pod},
     placement::{self, Profile},
-    wire::{self, Collection},
+    plugin::Registry,
+    wire,
 };
 
 pub(crate) fn config(config: &Value) -> Config<Profile> {
-    placement::load(config.to_string().as_bytes()).unwrap()
+    placement::load(config.to_string().as_bytes(), &Registry::new()).unwrap()
 }
 
 fn kind_of(object: &Value) -> Kind {
-    let plural = plural(text(&object["kind"]));
-    Kind::ALL.into_iter().find(|kind| Collection::of(*kind).plural == plural).expect("a kind that berth follows")
+    wire::kind_of(text(&object["apiVersion"]), text(&object["kind"])).expect("a kind that berth follows")
 }
 
 pub(crate) fn input(object: &Value, deleted: bool) -> Input {
@@ -41,18 +41,9 @@ pub(crate) fn record(pod: impl Into<Value>) -> Pod {
     }
 }
 
-fn default_requests(pod: &mut Value) {
-    for list in ["containers", "initContainers"] {
-        let containers = pod.get_mut("spec").and_then(|spec| spec.get_mut(list)?.as_array_mut());
-        for resources in containers.into_iter().flatten().filter_map(|container| container.get_mut("resources")) {
-            for (name, limit) in resources["limits"].as_object().cloned().into_iter().flatten() {
-                if resources["requests"][&name].is_null() {
-                    resources["requests"][&name] = limit;
-                }
-            }
-        }
-    }
-    *pod = pruned(pod.take());
+fn default_requests(object: &mut Value) {
+    object.get_mut("spec").into_iter().for_each(wire::default_pod_spec);
+    *object = pruned(object.take());
 }
 
 /// The objects of an API server, with their UIDs and versions.

@@ -1,16 +1,28 @@
-//! berth, a secondary scheduler for Kubernetes. `docs/architecture.md` is the map of this crate.
+//! berth, a secondary scheduler for Kubernetes.
+//!
+//! As a library it offers two things:
+//!
+//! - [`Snapshot`]: a cluster in memory that answers where a pod fits, for autoscalers and capacity planners.
+//! - [`plugin`]: filter, score and permit plugins of your own, in a `berth` binary of your own.
+//!
+//! The `examples` folder has a program for each. `docs/architecture.md` is the map of the rest of the crate.
 
 mod cache;
 mod cli;
 mod config;
 mod engine;
+mod explain;
 #[cfg(test)]
 mod fixtures;
 mod live;
 mod model;
 mod placement;
+pub mod plugin;
 mod plugins;
 mod queue;
+mod report;
+mod sim;
+mod snapshot;
 mod wire;
 
-pub use cli::main;
+pub use snapshot::{Error, Fit, Snapshot};

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    berth::main()
+    berth::plugin::Registry::new().main()
 }

@@ -87,5 +87,10 @@ metrics:
     # Labels that your Prometheus selects ServiceMonitors by.
     labels: {}
 
+# A read-only picture of the cluster. It listens on the pod's loopback, so only kubectl port-forward reaches it.
+ui:
+  enabled: true
+  port: 10252
+
 # Names every object and the lease. Defaults to the release's name, with "-berth" added unless it has "berth" in it.
 fullnameOverride: ""

@@ -194,7 +194,7 @@ fn collection(object: &Value) -> String {
 }
 
 /// The name of a kind's collection.
-pub fn plural(kind: &str) -> String {
+fn plural(kind: &str) -> String {
     match kind.to_lowercase() {
         name if name.ends_with('s') => name + "es",
         name if name.ends_with("ty") => name.replace("ity", "ities"),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytes::Bytes;
+use http::Request;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
@@ -15,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::process::isolated;
 use crate::wait::PATIENCE;
-use crate::{Cluster, Output, Process, RUNTIME, eventually};
+use crate::{Cluster, Output, Process, RUNTIME, eventually, repository};
 
 fn command(home: &Path) -> Command {
     let binary = env::var_os("BERTH_BIN").map_or_else(built_binary, PathBuf::from);
@@ -33,6 +34,21 @@ fn built_binary() -> PathBuf {
 pub fn validate(file: Option<&Path>) -> Output {
     let home = tempfile::tempdir().expect("creating a folder");
     Output::of(command(home.path()).arg("validate").args(file))
+}
+
+/// `berth` with these arguments, in the repository's root, with no cluster in reach unless they name one.
+pub fn berth(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+    let mut command = command(Path::new("/nonexistent"));
+    command.args(args).current_dir(repository());
+    command
+}
+
+/// One of the programs in `examples`, which `cargo test` builds.
+pub fn example(name: &str) -> Command {
+    let built = repository().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join("debug/examples");
+    let mut command = isolated(built.join(name), Path::new("/nonexistent"));
+    command.current_dir(repository());
+    command
 }
 
 /// A `berth run` that has yet to start.
@@ -107,9 +123,10 @@ impl Launch<'_> {
 pub struct Berth(Process);
 
 impl Berth {
+    /// The address that the log gives after `what`.
     #[track_caller]
-    fn address(&self) -> String {
-        let line = self.await_log("listening");
+    pub fn address(&self, what: &str) -> String {
+        let line = self.await_log(what);
         let (_, port) = line.split_once("127.0.0.1:").expect("the address in the log");
         let digits: String = port.chars().take_while(char::is_ascii_digit).collect();
         format!("127.0.0.1:{digits}")
@@ -118,10 +135,16 @@ impl Berth {
     /// The status and body that berth's own server gives for `path`.
     #[track_caller]
     pub fn http(&self, path: &str) -> (u16, String) {
-        let url = format!("http://{}{path}", self.address());
+        Self::fetch(Request::get(format!("http://{}{path}", self.address("listening"))))
+    }
+
+    /// The status and body of the answer to a request for one of berth's addresses.
+    #[track_caller]
+    pub fn fetch(request: http::request::Builder) -> (u16, String) {
+        let url = format!("{:?}", request.uri_ref());
         let get = async {
             let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-            let reply = client.get(url.parse()?).await?;
+            let reply = client.request(request.body(Empty::new())?).await?;
             let status = reply.status().as_u16();
             let body = reply.into_body().collect().await?.to_bytes();
             anyhow::Ok((status, String::from_utf8(body.into())?))

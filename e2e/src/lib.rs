@@ -22,8 +22,8 @@ pub mod random;
 pub mod upstream;
 mod wait;
 
-pub use api::{Api, Refusal, plural};
-pub use berth::{Berth, validate};
+pub use api::{Api, Refusal};
+pub use berth::{Berth, berth, example, validate};
 pub use cluster::{Cluster, repository};
 pub use objects::{Node, Pod, budget, items, merge, namespace, node, object, pod, storage, text};
 pub use pods::{Outcome, Waiting};

@@ -13,8 +13,8 @@ pub(crate) enum Change {
     NodeRemoved(Sym),
     PodArrived(Arc<Pod>, NodeId),
     PodLeft(Arc<Pod>, NodeId),
-    /// Room was set aside, for a nominated pod or a DaemonSet. It lets no pod in.
-    Reserved,
+    /// Room on this node was set aside, for a nominated pod or a DaemonSet. It lets no pod in.
+    Reserved(NodeId),
     /// Room that was set aside on this node no longer is, or a pod there has changed its [`Fate`](super::Fate).
     Released(NodeId),
     NamespaceLabels,
@@ -29,7 +29,11 @@ pub(crate) enum Change {
 impl Change {
     pub fn node(&self) -> Option<NodeId> {
         match self {
-            Self::Node(id) | Self::PodArrived(_, id) | Self::PodLeft(_, id) | Self::Released(id) => Some(*id),
+            Self::Node(id)
+            | Self::PodArrived(_, id)
+            | Self::PodLeft(_, id)
+            | Self::Reserved(id)
+            | Self::Released(id) => Some(*id),
             _ => None,
         }
     }

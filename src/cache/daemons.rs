@@ -98,7 +98,7 @@ impl Cache {
         let old = missing.iter().position(|(pod, _)| same_set(pod, member)).map(|index| missing.remove(index));
         let same = old.as_ref().map(|(pod, _)| &pod.shape) == owed.as_ref().map(|pod| &pod.shape);
         if !same {
-            self.changes.push(if old.is_some() { Change::Released(node) } else { Change::Reserved });
+            self.changes.push(if old.is_some() { Change::Released(node) } else { Change::Reserved(node) });
         }
         missing.extend(owed.map(|template| (template, old.map_or(self.now, |(_, since)| since))));
         if missing.is_empty() {
@@ -122,7 +122,7 @@ impl Cache {
         }
         if let Some(node) = new {
             self.daemons.waiting.entry(node.clone()).or_default().push(id);
-            self.changes.push(Change::Reserved);
+            self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }
     }
 }

@@ -189,6 +189,14 @@ impl Cache {
         }
     }
 
+    /// `upsert` for a cache with no engine, where a pod's nomination is whatever its status says.
+    pub fn restore(&mut self, object: Object) {
+        let Object::Pod(pod) = object else { return self.upsert(object) };
+        let nominated = pod.nominated().cloned();
+        let id = self.upsert_pod(pod);
+        self.nominate(id, nominated.as_ref());
+    }
+
     pub fn remove(&mut self, key: &Key) {
         match key {
             Key::Pod(uid) => {

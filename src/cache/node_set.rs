@@ -78,17 +78,6 @@ impl NodeSet {
         self.0.iter().enumerate().flat_map(|(index, word)| Self::members(index, *word))
     }
 
-    /// The member that `iter` yields after skipping `rank` others.
-    pub fn nth(&self, mut rank: usize) -> Option<NodeId> {
-        for (index, word) in self.0.iter().enumerate().filter(|(_, word)| **word != 0) {
-            match rank.checked_sub(word.count_ones() as usize) {
-                Some(rest) => rank = rest,
-                None => return Self::members(index, *word).nth(rank),
-            }
-        }
-        None
-    }
-
     /// The nodes that `word` stands for as the word at `index` of a set.
     pub fn members(index: usize, mut word: u64) -> impl Iterator<Item = NodeId> {
         std::iter::from_fn(move || {

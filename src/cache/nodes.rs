@@ -1,6 +1,6 @@
 //! The node table: each node, what is charged to it, and what changed.
 
-use std::{cell::RefCell, ops::Index, sync::Arc};
+use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, ops::Index, sync::Arc};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -22,6 +22,7 @@ pub(crate) struct NodeState {
     /// How many of its pods are not daemons.
     pub workloads: i32,
     unreadable_pods: i32,
+    hash: u64,
 }
 
 impl NodeState {
@@ -54,6 +55,9 @@ pub(crate) struct Nodes {
     by_name: HashMap<Sym, NodeId>,
     existing: NodeSet,
     readable: NodeSet,
+    /// The nodes that exist, by the hashes of their names.
+    ring: BTreeSet<(u64, NodeId)>,
+    occupied: NodeSet,
     images: Images,
     spec_changes: Journal,
     all_changes: Journal,
@@ -88,6 +92,11 @@ impl Nodes {
         &self.readable
     }
 
+    /// How many nodes have a pod that is not a daemon.
+    pub fn in_use(&self) -> usize {
+        self.occupied.len()
+    }
+
     /// A bound on every `NodeId::index`.
     pub fn capacity(&self) -> usize {
         self.existing.words().len() * 64
@@ -105,6 +114,15 @@ impl Nodes {
     /// Those, and pods coming and going.
     pub fn all_changes(&self) -> &Journal {
         &self.all_changes
+    }
+
+    /// The member of `among` whose name hashes next after `hash`. It does not depend on the order in which the nodes came.
+    pub fn draw(&self, among: &NodeSet, hash: u64) -> Option<NodeId> {
+        if among.len().pow(2) <= self.ring.len() {
+            return among.iter().min_by_key(|id| self[*id].hash.wrapping_sub(hash));
+        }
+        let round = self.ring.range((hash, NodeId(0))..).chain(&self.ring);
+        round.map(|(_, id)| *id).find(|id| among.contains(*id))
     }
 
     /// The nodes that match `rule`.
@@ -151,7 +169,8 @@ impl Nodes {
     pub(super) fn slot(&mut self, name: &Sym) -> NodeId {
         *self.by_name.entry(name.clone()).or_insert_with(|| {
             let node = Node { name: name.clone(), ..Node::default() };
-            let id = NodeId(self.slots.insert(NodeState { node, ..NodeState::default() }) as u32);
+            let hash = foldhash::quality::FixedState::default().hash_one(&**name);
+            let id = NodeId(self.slots.insert(NodeState { node, hash, ..NodeState::default() }) as u32);
             self.existing.set(id, false);
             id
         })
@@ -190,6 +209,7 @@ impl Nodes {
     fn respecify(&mut self, id: NodeId, exists: bool) {
         let state = &mut self.slots[id.index()];
         state.room.set_allocatable(&state.node.allocatable);
+        _ = if exists { self.ring.insert((state.hash, id)) } else { self.ring.remove(&(state.hash, id)) };
         self.existing.set(id, exists);
         self.spec_changes.record(id);
         self.touch(id);
@@ -207,6 +227,7 @@ impl Nodes {
     fn touch(&mut self, id: NodeId) {
         self.all_changes.record(id);
         self.readable.set(id, self[id].is_readable());
+        self.occupied.set(id, self[id].workloads > 0 && self.existing.contains(id));
         if !self.existing.contains(id) && self[id].pods.is_empty() {
             let state = self.slots.remove(id.index());
             self.by_name.remove(&state.node.name);

@@ -49,7 +49,7 @@ impl Cache {
         if let Some(node) = node {
             by_pod.insert(id, node.clone());
             by_node.entry(node.clone()).or_default().push(id);
-            self.changes.push(Change::Reserved);
+            self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }
     }
 }

@@ -1,11 +1,16 @@
 //! The command line, one file per command.
 
+mod explain;
+mod inputs;
 mod run;
+mod simulate;
 mod validate;
 
-use std::process::ExitCode;
+use std::{io, path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::{model::Requirement, plugin::Registry, report::printable};
 
 /// A small, fast secondary scheduler for Kubernetes.
 #[derive(Parser)]
@@ -21,12 +26,45 @@ enum Command {
     Run(run::Args),
     /// Check a config, with no cluster, and print each profile's plugins and weights
     Validate(validate::Args),
+    /// Show what berth would do with a dump, manifests or a trace, and change nothing
+    Simulate(simulate::Args),
+    /// Say why a pod waits, or how its node scores
+    Explain(explain::Args),
 }
 
-/// Runs the `berth` command on this process's arguments.
-pub fn main() -> ExitCode {
-    match Cli::parse().command {
-        Command::Run(args) => run::main(args),
-        Command::Validate(args) => validate::main(&args),
+/// `NAMESPACE/NAME`
+fn config_map(text: &str) -> Result<(String, String), &'static str> {
+    // Both parts go into a URL, so each must be a DNS name, as the prefix of a label key is.
+    let is_name = |part: &str| Requirement::is_key(&format!("{part}/a"));
+    match text.split_once('/') {
+        Some((namespace, name)) if is_name(namespace) && is_name(name) => Ok((namespace.into(), name.into())),
+        _ => Err("expected NAMESPACE/NAME, such as berth-system/berth"),
+    }
+}
+
+pub(crate) fn main(registry: Registry) -> ExitCode {
+    let mut command = Cli::command();
+    if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-berth")) {
+        command = command.bin_name("kubectl berth");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
+        Command::Run(args) => return run::main(args, registry),
+        Command::Validate(args) => validate::main(&args, &registry),
+        Command::Simulate(args) => simulate::main(args, &registry),
+        Command::Explain(args) => explain::main(&args, &registry),
+    };
+    match result {
+        Ok(code) => code,
+        // Whoever reads the output, such as `head`, has had enough.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
     }
 }

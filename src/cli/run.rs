@@ -8,7 +8,7 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::{
     live::{self, ConfigSource, Options},
-    model::Requirement,
+    plugin::Registry,
 };
 
 #[derive(clap::Args)]
@@ -18,8 +18,8 @@ pub(super) struct Args {
     config: Option<PathBuf>,
 
     /// A ConfigMap whose key config.yaml holds the config, watched through the API
-    #[arg(long, value_name = "NS/NAME", conflicts_with = "config", value_parser = config_map)]
-    config_map: Option<ConfigSource>,
+    #[arg(long, value_name = "NS/NAME", conflicts_with = "config", value_parser = super::config_map)]
+    config_map: Option<(String, String)>,
 
     /// The cluster [default: clientConnection.kubeconfig, else $KUBECONFIG, ~/.kube/config or the service account]
     #[arg(long, value_name = "FILE")]
@@ -28,6 +28,10 @@ pub(super) struct Args {
     /// Where to serve /healthz, /livez, /readyz and /metrics: HOST:PORT, or :PORT for every address
     #[arg(long, value_name = "ADDR", default_value = ":10251")]
     listen: String,
+
+    /// Where to serve a read-only picture of the cluster, with no authentication, such as 127.0.0.1:10252
+    #[arg(long, value_name = "ADDR")]
+    ui: Option<String>,
 
     /// Schedule only while holding the lease [default: leaderElection.leaderElect]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
@@ -56,17 +60,6 @@ enum LogLevel {
     Debug,
 }
 
-fn config_map(text: &str) -> Result<ConfigSource, &'static str> {
-    // Both parts go into a URL, so each must be a DNS name, as the prefix of a label key is.
-    let is_name = |part: &str| Requirement::is_key(&format!("{part}/a"));
-    match text.split_once('/') {
-        Some((namespace, name)) if is_name(namespace) && is_name(name) => {
-            Ok(ConfigSource::ConfigMap { namespace: namespace.into(), name: name.into() })
-        }
-        _ => Err("expected NAMESPACE/NAME, such as berth-system/berth"),
-    }
-}
-
 fn start_log(format: LogFormat, level: LogLevel) {
     let level = match level {
         LogLevel::Error => Level::ERROR,
@@ -83,13 +76,16 @@ fn start_log(format: LogFormat, level: LogLevel) {
     }
 }
 
-pub(super) fn main(args: Args) -> ExitCode {
+pub(super) fn main(args: Args, registry: Registry) -> ExitCode {
     start_log(args.log_format, args.log_level);
-    let source = args.config.map(ConfigSource::File).or(args.config_map).unwrap_or(ConfigSource::BuiltIn);
+    let config_map = args.config_map.map(|(namespace, name)| ConfigSource::ConfigMap { namespace, name });
+    let source = args.config.map(ConfigSource::File).or(config_map).unwrap_or(ConfigSource::BuiltIn);
     match live::run(Options {
         source,
         kubeconfig: args.kubeconfig,
         listen: args.listen,
+        ui: args.ui,
+        registry,
         leader_elect: args.leader_elect,
     }) {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,28 +2,21 @@
 
 use std::{
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
-use anyhow::Context;
-
+use super::inputs::ConfigText;
 use crate::{
-    config::{self, Config, Enabled, Point},
-    live,
-    placement::{self, Profile},
+    config::{Enabled, Point},
+    placement::Profile,
+    plugin::Registry,
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A KubeSchedulerConfiguration, or - for standard input [default: the built-in config]
     file: Option<PathBuf>,
-}
-
-fn load(path: &Path) -> anyhow::Result<Config<Profile>> {
-    let file = if path == "-" { Path::new("/dev/stdin") } else { path };
-    let load = || anyhow::Ok(placement::load(&live::read_file(file)?)?);
-    load().with_context(|| path.display().to_string())
 }
 
 fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
@@ -44,19 +37,11 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn main(args: &Args) -> ExitCode {
-    let check = || {
-        let config = args.file.as_deref().map_or_else(|| Ok(placement::load(config::BUILT_IN.as_bytes())?), load)?;
-        for warning in &config.warnings {
-            eprintln!("warning: {warning}");
-        }
-        anyhow::Ok(print(&config.profiles, &mut io::stdout().lock())?)
-    };
-    match check() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+pub(super) fn main(args: &Args, registry: &Registry) -> anyhow::Result<ExitCode> {
+    let config = args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.load(registry)?;
+    for warning in &config.warnings {
+        eprintln!("warning: {warning}");
     }
+    print(&config.profiles, &mut io::stdout().lock())?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, fmt, ops::RangeInclusive, time::Duration};
 
 use k8s_openapi::ByteString;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// What is wrong, or worth a warning, and where.
@@ -116,6 +117,21 @@ impl<'a> Field<'a> {
 
     pub fn list<T>(&self, read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
         self.items()?.iter().map(read).collect()
+    }
+
+    /// Plugin arguments as a type of the plugin's own. Unset ones read as an empty map.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut value = if self.is_set() { self.value.clone() } else { Value::Object(serde_json::Map::new()) };
+        value.as_object_mut().into_iter().for_each(|map| map.retain(|key, _| key != "apiVersion" && key != "kind"));
+        let mut unknown = None;
+        let mut note = |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string());
+        let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+        match (parsed, unknown) {
+            (_, Some(path)) => self.get(&path).fail("unknown field"),
+            (Ok(parsed), None) => Ok(parsed),
+            (Err(error), None) if error.path().iter().next().is_none() => self.fail(error.inner()),
+            (Err(error), None) => self.get(&error.path().to_string()).fail(error.inner()),
+        }
     }
 
     /// Empty if unset.

@@ -1,9 +1,13 @@
 use std::time::Duration;
 
 use super::{BUILT_IN, Config, MAX_BYTES, Point};
-use crate::placement::{Profile, load};
+use crate::{placement::Profile, plugin::Registry};
 
 const HEADER: &str = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
+
+fn load(bytes: &[u8]) -> super::Result<Config<Profile>> {
+    crate::placement::load(bytes, &Registry::new())
+}
 
 fn read(body: &str) -> Config<Profile> {
     load(format!("{HEADER}{body}").as_bytes()).unwrap()

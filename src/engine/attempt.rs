@@ -36,7 +36,7 @@ impl Engine {
 
         let mut feasible = profile.feasible(&pod, &self.cache);
         lap(&profile.name, Point::Filter);
-        let heard = heard.unwrap_or_default();
+        let mut heard = heard.unwrap_or_default();
         let verdicts = heard.sort(&feasible, &self.cache);
         if !verdicts.passed.is_empty() {
             feasible = verdicts.passed;
@@ -46,7 +46,9 @@ impl Engine {
         } else if self.consult(id, &feasible, now) {
             return;
         }
-        if let Some(node) = self.pick(id, &pod, feasible, &heard) {
+        if !self.waits_in_line(id, &mut heard, false, now)
+            && let Some(node) = self.pick(id, &pod, feasible, &heard)
+        {
             lap(&pod.shape.scheduler, Point::Score);
             self.cancel_eviction(id);
             self.assume(id, node, now);

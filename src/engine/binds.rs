@@ -20,12 +20,14 @@ use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Ou
 use crate::{
     cache::{NodeId, PodId},
     model::{Key, Sym, Time},
-    plugins::Verdict,
+    plugin::Verdict,
     queue::Timers,
 };
 
 /// How long after its answer was lost a bind is assumed able to land.
 const DOUBT: Duration = Duration::from_secs(10);
+const ASK_PERMIT_EVERY: Duration = Duration::from_secs(1);
+const MAX_PERMIT_WAIT: Duration = Duration::from_mins(15);
 const MAX_SENDS: u32 = 3;
 /// After this many 429s, a bind counts as refused, so that the pod says why it waits.
 const MAX_THROTTLES: u32 = 3;
@@ -34,7 +36,7 @@ const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
-    /// A timer runs to the deadline.
+    /// A timer runs to the next time of asking.
     AwaitPermit,
     /// `volumes.rs` has the timer.
     AwaitVolumes,
@@ -146,8 +148,17 @@ impl Engine {
                 self.binds.step(id, step);
             }
             Verdict::Wait(limit) => {
+                let Bind { node, step, assumed_at, .. } = &self.binds.by_pod[&id];
+                let deadline = assumed_at.saturating_add(limit.min(MAX_PERMIT_WAIT));
+                if deadline <= now {
+                    return self.give_up(id, "PermitDenied", "timed out waiting for a permit".into(), now);
+                }
+                if *step != Step::AwaitPermit {
+                    let message = format!("waiting for a permit to use node {node:?}");
+                    self.report(id, "WaitingForPermit", message.as_str().into(), now);
+                }
                 self.binds.step(id, Step::AwaitPermit);
-                self.binds.timers.set(id, self.binds.by_pod[&id].assumed_at + limit);
+                self.binds.timers.set(id, deadline.min(now + ASK_PERMIT_EVERY));
             }
             Verdict::Deny(why) => self.give_up(id, "PermitDenied", why.as_str().into(), now),
         }
@@ -160,7 +171,7 @@ impl Engine {
     pub(super) fn advance_binds(&mut self, now: Time) {
         while let Some(id) = self.binds.timers.pop_due(now) {
             if self.binds.by_pod[&id].step == Step::AwaitPermit {
-                self.give_up(id, "PermitDenied", "timed out waiting for a permit".into(), now);
+                self.ask_permit(id, now);
             } else {
                 self.binds.step(id, Step::ToRead);
             }

@@ -119,13 +119,16 @@ impl Engine {
         }
         let pod = match &call {
             Call::Event(_) => return self.reports.event_answered(&reply),
-            Call::Bind { pod, .. } => {
+            Call::Bind { pod, via, .. } => {
+                if via.is_some() {
+                    self.hang_up(pod, id, sent_at, now);
+                }
                 let (profile, took) = (pod.shape.scheduler.clone(), now.saturating_sub(sent_at));
                 self.effects.push(Effect::Note(Note::BindAnswered { profile, answer: reply.bind_answer(), took }));
                 pod
             }
             Call::Consult { pod, .. } | Call::Vet { pod, .. } => {
-                self.consultations.hang_up(id);
+                self.hang_up(pod, id, sent_at, now);
                 pod
             }
             Call::Evict { victim, preemptor, step } => {

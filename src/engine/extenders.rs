@@ -23,6 +23,12 @@ use crate::{
 const OVERLAP_AFTER: Duration = Duration::from_secs(1);
 const MAX_OVERLAP: usize = 16;
 
+/// Pods of lower priority wait for a call that is this quick, or they would take the room and then be preempted.
+const PROMPT: Duration = Duration::from_millis(50);
+
+/// A pod loses its nomination at this many failed calls in a row.
+const ERRORS_TO_LOSE_ROOM: u32 = 3;
+
 /// What a pod has been told since it last lost its turn.
 #[derive(Default)]
 pub(super) struct Heard {
@@ -59,8 +65,10 @@ impl Heard {
 /// The pods that use one set of extenders.
 #[derive(Default)]
 struct Line {
-    /// Oldest first.
-    calls: Vec<(CallId, Time)>,
+    /// Oldest first, each with its start and its pod's priority.
+    calls: Vec<(CallId, Time, i32)>,
+    /// Its last call was not prompt.
+    slow: bool,
     waiting: BTreeMap<(Reverse<i32>, u64), PodId>,
     binds: bool,
 }
@@ -104,40 +112,64 @@ impl Consultations {
         self.heard.contains_key(&id)
     }
 
-    pub fn hang_up(&mut self, call: CallId) {
-        self.lines.values_mut().for_each(|line| line.calls.retain(|(id, _)| *id != call));
+    /// Until when a pod of this priority has to let a higher one finish asking.
+    pub fn holds_back(&self, priority: i32, now: Time) -> Option<Time> {
+        let calls = self.lines.values().filter(|line| !line.slow).filter_map(|line| line.calls.first());
+        calls
+            .filter(|(.., asking)| *asking > priority)
+            .map(|(_, since, _)| *since + PROMPT)
+            .filter(|at| *at > now)
+            .max()
     }
 
     /// When a line that pods wait in may open by itself.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let busy = self.lines.values().filter(|line| !line.waiting.is_empty());
-        busy.filter_map(|line| Some(line.calls.first()?.1 + OVERLAP_AFTER)).filter(|at| *at > now).min()
+        let openings = busy.filter_map(|line| Some(line.calls.first()?.1 + OVERLAP_AFTER)).filter(|at| *at > now);
+        openings.chain(self.holds_back(i32::MIN, now)).min()
     }
 }
 
 impl Line {
     fn is_open(&self, binds_in_flight: usize, now: Time) -> bool {
-        self.calls.first().is_none_or(|(_, since)| now >= *since + OVERLAP_AFTER && self.calls.len() < MAX_OVERLAP)
+        self.calls.first().is_none_or(|(_, since, _)| now >= *since + OVERLAP_AFTER && self.calls.len() < MAX_OVERLAP)
             && !(self.binds && binds_in_flight >= BINDS_IN_FLIGHT)
     }
 }
 
 impl Engine {
-    /// Sets the pod aside if its extenders are busy. Returns whether it did.
-    pub(super) fn join_line(&mut self, id: PodId, now: Time) -> bool {
+    /// Sets the pod aside, with what it has heard, if its extenders are too busy for it to ask or to be bound.
+    pub(super) fn waits_in_line(&mut self, id: PodId, heard: &mut Heard, to_ask: bool, now: Time) -> bool {
         let (pod, all) = (self.cache.pod(id), &mut self.consultations);
-        let positions = all.positions(pod);
-        if positions.is_empty() || all.has_heard(id) {
+        let (binds, binds_in_flight) = (all.binder(pod).is_some(), self.calls.in_flight(Class::ExtenderBind));
+        if !(to_ask || (binds && binds_in_flight >= BINDS_IN_FLIGHT)) {
             return false;
         }
-        let binds = all.binder(pod).is_some();
-        let line = all.lines.entry(positions).or_insert_with(|| Line { binds, ..Line::default() });
-        let waits = !line.is_open(self.calls.in_flight(Class::ExtenderBind), now);
+        let line = all.lines.entry(all.positions(pod)).or_insert_with(|| Line { binds, ..Line::default() });
+        let waits = !line.is_open(binds_in_flight, now);
         if waits {
             line.waiting.insert((Reverse(pod.priority()), self.queue.ticket(id)), id);
+            all.heard.insert(id, (std::mem::take(heard), None));
             self.queue.hold(id, pod.priority(), Lane::Active, "");
         }
         waits
+    }
+
+    /// A call that began at `since` has ended. If it was slow, the pods in line behind it are told.
+    pub(super) fn hang_up(&mut self, pod: &Pod, call: CallId, since: Time, now: Time) {
+        let (all, took) = (&mut self.consultations, now.saturating_sub(since));
+        let Some(line) = all.lines.get_mut(&all.positions(pod)) else { return };
+        line.calls.retain(|(id, ..)| *id != call);
+        line.slow = took > PROMPT;
+        let behind = line.waiting.values().copied().filter(|id| took >= OVERLAP_AFTER && self.queue.is_held(*id));
+        for id in Vec::from_iter(behind) {
+            self.report(
+                id,
+                "WaitingForExtender",
+                "the pod is in line for an extender that is slow to answer".into(),
+                now,
+            );
+        }
     }
 
     /// Gives the first pod of each open line its turn back.
@@ -145,7 +177,8 @@ impl Engine {
         let binds = self.calls.in_flight(Class::ExtenderBind);
         for line in self.consultations.lines.values_mut().filter(|line| line.is_open(binds, now)) {
             while let Some((_, id)) = line.waiting.pop_first() {
-                if self.queue.resume(id) {
+                if self.queue.is_held(id) {
+                    self.queue.resume(id);
                     break;
                 }
             }
@@ -153,28 +186,32 @@ impl Engine {
     }
 
     fn ask(&mut self, id: PodId, heard: Heard, call: Call, now: Time) {
-        let (all, call_id) = (&mut self.consultations, self.calls.next_id());
-        let positions = all.positions(self.cache.pod(id));
-        all.lines.entry(positions).or_default().calls.push((call_id, now));
+        let (all, pod, call_id) = (&mut self.consultations, self.cache.pod(id), self.calls.next_id());
+        all.lines.entry(all.positions(pod)).or_default().calls.push((call_id, now, pod.priority()));
         all.heard.insert(id, (heard, Some(call_id)));
         self.send(call, now);
     }
 
-    /// Asks about the feasible nodes. Returns false if no extender has a say.
+    /// Asks about the feasible nodes, now or when its turn comes. Returns false if no extender has a say.
     pub(super) fn consult(&mut self, id: PodId, feasible: &NodeSet, now: Time) -> bool {
-        let pod = self.cache.pod(id).clone();
         let has_say = |e: &Extender| e.filter.is_some() || (e.prioritize.is_some() && feasible.len() > 1);
-        let extenders = self.consultations.of(&pod, has_say);
+        let extenders = self.consultations.of(self.cache.pod(id), has_say);
         if extenders.is_empty() {
             return false;
         }
-        let nodes = feasible.iter().map(|id| &self.cache.nodes()[id].node);
-        let nodes = nodes.map(|node| (node.name.clone(), node.whole.clone())).collect();
-        self.ask(id, Heard::default(), Call::Consult { pod, extenders, nodes }, now);
+        if !self.waits_in_line(id, &mut Heard::default(), true, now) {
+            let nodes = feasible.iter().map(|id| &self.cache.nodes()[id].node);
+            let (pod, nodes) =
+                (self.cache.pod(id).clone(), nodes.map(|node| (node.name.clone(), node.whole.clone())).collect());
+            self.ask(id, Heard::default(), Call::Consult { pod, extenders, nodes }, now);
+        }
         true
     }
 
-    pub(super) fn vet(&mut self, id: PodId, plans: &[Plan], heard: Heard, now: Time) {
+    pub(super) fn vet(&mut self, id: PodId, plans: &[Plan], mut heard: Heard, now: Time) {
+        if self.waits_in_line(id, &mut heard, true, now) {
+            return;
+        }
         let (cache, pod) = (&self.cache, self.cache.pod(id).clone());
         let records = |ids: &[PodId]| ids.iter().map(|id| cache.pod(*id).clone()).collect();
         let propose = |plan: &Plan| {
@@ -203,10 +240,13 @@ impl Engine {
             Reply::Failed { message, .. } => {
                 self.consultations.take_heard(id);
                 self.cancel_eviction(id);
+                if self.queue.errors_in_a_row(id) + 1 >= ERRORS_TO_LOSE_ROOM {
+                    self.cache.nominate(id, None);
+                }
                 return self.retry_after_error(id, "SchedulerError", message.as_str().into(), Duration::ZERO, now);
             }
             _ => {}
         }
-        self.queue.resume_in_flight(id);
+        self.queue.resume(id);
     }
 }

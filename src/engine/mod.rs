@@ -108,12 +108,10 @@ impl Engine {
         self.propagate(now);
         self.dispatch(now);
         let Some(id) = self.queue.peek().filter(|_| self.can_place(now)) else { return false };
-        if !self.join_line(id, now) {
-            self.queue.start_attempt(id, !self.consultations.has_heard(id), now);
-            self.attempt(id, now, lap);
-            self.propagate(now);
-            self.dispatch(now);
-        }
+        self.queue.start_attempt(id, !self.consultations.has_heard(id), now);
+        self.attempt(id, now, lap);
+        self.propagate(now);
+        self.dispatch(now);
         true
     }
 
@@ -151,6 +149,15 @@ impl Engine {
         !self.calls.is_empty() || self.reports.has_due()
     }
 
+    /// Has every pod that waits tried again, so that its reason is that of the cluster as it now is.
+    pub fn retry_waiting(&mut self, now: Time) {
+        self.cache.pod_ids().for_each(|id| self.queue.rouse(id, "", now));
+    }
+
+    pub fn serves(&self, scheduler: &Sym) -> bool {
+        self.profiles.contains_key(scheduler)
+    }
+
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
@@ -170,7 +177,8 @@ impl Engine {
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.
     fn can_place(&self, now: Time) -> bool {
-        self.queue.peek().is_some()
+        let has_turn = |id| self.consultations.holds_back(self.cache.pod(id).priority(), now).is_none();
+        self.queue.peek().is_some_and(has_turn)
             && self.leads(now)
             && self.feeds.all_current()
             && !self.stopping
@@ -225,7 +233,7 @@ fn cause_of(change: &Change) -> &'static str {
         Change::PodLeft(..) => "AssignedPodDelete",
         Change::NamespaceLabels => "NamespaceUpdate",
         Change::Groups(_) => "SelectorUpdate",
-        Change::Reserved | Change::Released(_) => "ReservationUpdate",
+        Change::Reserved(_) | Change::Released(_) => "ReservationUpdate",
         Change::Claim(_) => "PvcUpdate",
         Change::Storage => "StorageUpdate",
     }

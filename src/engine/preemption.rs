@@ -57,7 +57,9 @@ impl Engine {
         };
         let pause = self.rounds.get(&id).filter(|rounds| rounds.next_at > now);
         match (plans.first(), pause, &heard.vetted) {
-            (None, ..) if is_ordinary => _ = self.diagnoses.insert(pod.likeness(), diagnosis.clone()),
+            (None, ..) if is_ordinary && profile.is_impersonal(diagnosis.rejected_by) => {
+                _ = self.diagnoses.insert(pod.likeness(), diagnosis.clone());
+            }
             (Some(best), Some(Rounds { next_at, why, .. }), _) if !best.victims.is_empty() => {
                 diagnosis.add_preemption(format_args!("backing off, because {why}"));
                 diagnosis.retry_at = Some(*next_at);
@@ -82,6 +84,7 @@ impl Engine {
         };
         let node = self.cache.nodes()[plan.node].node.name.clone();
         diagnosis.retry_at = plan.clear_by;
+        plan.victims.iter().for_each(|victim| self.withdraw_if_safe(*victim));
         // A pod whose bind has not gone out has only to give its place back.
         let victims: Vec<_> = plan.victims.iter().copied().filter(|victim| !self.recall(*victim, now)).collect();
         self.start_eviction(id, &node, &victims, heard.vetted.is_none(), now);

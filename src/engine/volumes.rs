@@ -181,6 +181,7 @@ impl Engine {
     }
 
     fn fail_volumes(&mut self, id: PodId, why: &str, now: Time) {
+        self.withdraw_if_safe(id);
         let message = format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
         self.give_up(id, "SchedulerError", message.as_str().into(), now);
     }
@@ -238,6 +239,14 @@ impl Engine {
                 self.withdraw(id);
                 self.fail_volumes(id, &format!("timed out waiting for a volume for {names}"), now);
             }
+        }
+    }
+
+    /// With several claims, one might still be provisioned here and another elsewhere, and no node would reach both.
+    pub(super) fn withdraw_if_safe(&mut self, id: PodId) {
+        let node_is_gone = self.cache.node_of(id).is_some_and(|node| self.cache.nodes().get(node).is_none());
+        if self.volumes.by_pod.get(&id).is_some_and(|wait| wait.errands.len() == 1 || node_is_gone) {
+            self.withdraw(id);
         }
     }
 

@@ -54,15 +54,17 @@ impl fmt::Display for Failure {
 }
 
 /// The cluster named by `kubeconfig`, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-pub(super) async fn cluster(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let load = async {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-            };
+pub(super) async fn cluster(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+    let mut config = match (kubeconfig, context) {
+        (Some(path), _) => {
+            let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
             load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
         }
-        None => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+        (None, Some(name)) => {
+            Config::from_kubeconfig(&options).await.with_context(|| format!("cannot use the context {name:?}"))?
+        }
+        (None, None) => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
     };
     // A bind that is sent again behind the engine's back would hide whether the first one landed.
     config.default_retry = false;

@@ -104,7 +104,7 @@ impl Follower {
 }
 
 /// The value of `config.yaml`, or of the only key.
-fn content(map: ConfigMap) -> Result<Vec<u8>, String> {
+pub(crate) fn config_in(map: ConfigMap) -> Result<Vec<u8>, String> {
     let texts = map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
     let mut entries: Vec<_> =
         texts.chain(map.binary_data.into_iter().flatten().map(|(key, data)| (key, data.0))).collect();
@@ -122,7 +122,7 @@ impl Consumer for Follower {
         if deleted {
             self.missing();
         } else {
-            publish(&self.versions, Version { uid: map.metadata.uid.clone(), content: content(map) });
+            publish(&self.versions, Version { uid: map.metadata.uid.clone(), content: config_in(map) });
         }
         Ok(resource_version)
     }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::bail;
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tracing::{debug, info, warn};
 
 use super::{
@@ -18,11 +21,13 @@ use super::{
     metrics::Metrics,
     reload::Reloader,
     signals::Signals,
+    ui::Ask,
 };
 use crate::{
     config::{Point, Settings},
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Outcome, Reply},
     model::{Kind, Time},
+    report::Picture,
     wire::{self, Requests, extender::Keep},
 };
 
@@ -40,6 +45,7 @@ pub(super) struct Driver {
     pub settings: Settings,
     pub extenders: Extenders,
     pub keep: Keep,
+    pub asks: mpsc::Receiver<Ask>,
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
@@ -137,6 +143,10 @@ impl Driver {
                         self.extenders.reset();
                         self.handle(Input::Configure(Box::new(config)));
                     }
+                }
+                Some(ask) = self.asks.recv() => {
+                    let draw = || Picture::with_conditions(self.engine.cache(), |pod| self.engine.serves(&pod.shape.scheduler));
+                    _ = ask.send(synced.then(draw));
                 }
                 Some(batch) = async { feeds.as_mut()?.inputs.recv().await } => {
                     batch.into_iter().for_each(|input| self.handle(input));

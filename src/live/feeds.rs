@@ -28,7 +28,7 @@ impl Feeds {
         let (sender, inputs) = mpsc::channel(32);
         let mut informers = JoinSet::new();
         for kind in Kind::ALL {
-            let Collection { api: group, plural, field_selector } = Collection::of(kind);
+            let Collection { api: group, plural, field_selector, .. } = Collection::of(kind);
             let consumer =
                 Feed { kind, plural, keep, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
             let (path, field_selector) = (format!("{group}/{plural}"), field_selector.map(Into::into));

@@ -64,6 +64,28 @@ struct WatchEvent<'a> {
     object: &'a RawValue,
 }
 
+/// A list, a page at a time. With no resource version in the request, it is a consistent read.
+pub(super) struct Pager(Request, ListParams);
+
+impl Pager {
+    pub fn new(path: &str, params: ListParams) -> Self {
+        Self(Request::new(path), params.limit(PAGE_SIZE))
+    }
+
+    /// Gives `take` the items of the next page. After the last, returns the list's resource version.
+    pub async fn next(
+        &mut self,
+        api: &Api,
+        take: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<Option<String>, Failure> {
+        let body = api.call(self.0.list(&self.1), LIST_LIMIT).await?;
+        let Page { metadata, items } = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
+        items.into_iter().flatten().try_for_each(take).map_err(Failure::unanswered)?;
+        self.1.continue_token = Some(metadata.r#continue).filter(|token| !token.is_empty());
+        Ok(self.1.continue_token.is_none().then_some(metadata.resource_version))
+    }
+}
+
 pub(super) struct Informer<C> {
     pub api: Api,
     /// The collection's path.
@@ -108,25 +130,17 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
-    /// With no resource version in the request, the list is a consistent read.
     async fn list(&mut self) -> Result<String, Failure> {
         self.consumer.feed(FeedEvent::Listing);
-        self.consumer.flush().await;
-        let mut params =
-            ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() }.limit(PAGE_SIZE);
+        let mut pager =
+            Pager::new(&self.path, ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() });
         loop {
-            let body = self.api.call(Request::new(&self.path).list(&params), LIST_LIMIT).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
-            for item in page.items.into_iter().flatten() {
-                self.consumer.object(item, false).map_err(Failure::unanswered)?;
-            }
-            if page.metadata.r#continue.is_empty() {
+            self.consumer.flush().await;
+            if let Some(version) = pager.next(&self.api, |item| self.consumer.object(item, false).map(drop)).await? {
                 self.consumer.feed(FeedEvent::Listed);
                 self.consumer.flush().await;
-                return Ok(page.metadata.resource_version);
+                return Ok(version);
             }
-            self.consumer.flush().await;
-            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 

@@ -15,17 +15,18 @@ mod metrics;
 mod reload;
 mod server;
 mod signals;
+mod survey;
+mod ui;
 
 use std::{path::PathBuf, sync::Arc, time::Instant};
 
 use anyhow::anyhow;
 use tokio::{
     runtime::{Builder, Handle},
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     task::JoinSet,
 };
 
-pub(crate) use self::config_source::{ConfigSource, read_file};
 use self::{
     api::Api,
     config_source::Version,
@@ -37,10 +38,15 @@ use self::{
     reload::Reloader,
     signals::Signals,
 };
+pub(crate) use self::{
+    config_source::{ConfigSource, config_in, read_file},
+    survey::{Access, Wanted, survey},
+};
 use crate::{
     config::{self, Config, LeaderElection},
     engine::Engine,
     placement::Profile,
+    plugin::Registry,
     wire::{Reference, Requests, extender::Keep},
 };
 
@@ -48,6 +54,8 @@ pub(crate) struct Options {
     pub source: ConfigSource,
     pub kubeconfig: Option<PathBuf>,
     pub listen: String,
+    pub ui: Option<String>,
+    pub registry: Registry,
     /// Overrides the config.
     pub leader_elect: Option<bool>,
 }
@@ -64,7 +72,7 @@ pub(crate) fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
-    let Options { source, kubeconfig, listen, leader_elect } = options;
+    let Options { source, kubeconfig, listen, ui, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
 
@@ -73,11 +81,22 @@ async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
         ConfigSource::File(path) => Some(config_source::file_version(path)),
         ConfigSource::ConfigMap { .. } => None,
     };
-    let local = first.as_ref().map(reload::load).transpose().map_err(|cause| anyhow!("{source}: {cause}"))?;
+    let local = first
+        .as_ref()
+        .map(|version| reload::load(version, &registry))
+        .transpose()
+        .map_err(|cause| anyhow!("{source}: {cause}"))?;
     let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
-    let cluster = api::cluster(kubeconfig.as_deref()).await?;
+    let cluster = api::cluster(kubeconfig.as_deref(), None).await?;
     let api = Api::connect(&cluster)?;
-    side.spawn(server::serve(server::listen(&listen)?, health.clone(), metrics.registry.clone()));
+    let listener = server::listen("--listen", &listen)?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    side.spawn(server::serve(listener, health.clone(), metrics.registry.clone()));
+    let (ask, asks) = mpsc::channel(1);
+    if let Some(listener) = ui.map(|address| server::listen("--ui", &address)).transpose()? {
+        tracing::info!(address = %listener.local_addr()?, "serving the picture");
+        side.spawn(ui::serve(listener, ask));
+    }
 
     let (sender, versions) = watch::channel(first);
     match source.clone() {
@@ -91,8 +110,15 @@ async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
     let election = local.as_ref().map(|config| config.settings.leader_election.clone()).unwrap_or_default();
     let requests = Arc::new(Requests { hostname: gethostname::gethostname().to_string_lossy().into() });
     let subject = event_subject(&source, &own_namespace, &election);
-    let mut reloader =
-        Reloader { source, versions, subject, api: api.clone(), requests: requests.clone(), metrics: metrics.clone() };
+    let mut reloader = Reloader {
+        source,
+        registry,
+        versions,
+        subject,
+        api: api.clone(),
+        requests: requests.clone(),
+        metrics: metrics.clone(),
+    };
     let config = if let Some(config) = local {
         config
     } else {
@@ -121,8 +147,21 @@ async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
 
     let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
     let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), Keep::for_extenders(&settings.extenders));
-    let driver =
-        Driver { engine, settings, extenders, keep, api, requests, metrics, health, reloader, role, started, calls };
+    let driver = Driver {
+        engine,
+        settings,
+        extenders,
+        keep,
+        asks,
+        api,
+        requests,
+        metrics,
+        health,
+        reloader,
+        role,
+        started,
+        calls,
+    };
     match (driver.run(&mut signals).await?, elector) {
         (Ending::Settled, Some(elector)) => {
             _ = resign.send(());

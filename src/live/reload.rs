@@ -13,11 +13,13 @@ use super::{
 use crate::{
     config::{Config, Settings},
     placement::{self, Profile},
+    plugin::Registry,
     wire::{Notice, Reference, Requests},
 };
 
 pub(super) struct Reloader {
     pub source: ConfigSource,
+    pub registry: Registry,
     pub versions: watch::Receiver<Option<Version>>,
     /// What the events are about.
     pub subject: Reference,
@@ -26,8 +28,8 @@ pub(super) struct Reloader {
     pub metrics: Metrics,
 }
 
-pub(super) fn load(version: &Version) -> Result<Config<Profile>, String> {
-    let config = placement::load(version.content.as_ref()?).map_err(|problem| problem.to_string())?;
+pub(super) fn load(version: &Version, registry: &Registry) -> Result<Config<Profile>, String> {
+    let config = placement::load(version.content.as_ref()?, registry).map_err(|problem| problem.to_string())?;
     for warning in &config.warnings {
         warn!("config: {warning}");
     }
@@ -58,7 +60,7 @@ impl Reloader {
         if matches!(self.source, ConfigSource::ConfigMap { .. }) {
             self.subject.uid.clone_from(&version.uid);
         }
-        let (source, loaded) = (&self.source, load(&version));
+        let (source, loaded) = (&self.source, load(&version, &self.registry));
         self.metrics.config_valid.set(loaded.is_ok().into());
         let (warning, reason, note) = match (&loaded, running) {
             (Ok(_), None) => return loaded.ok(),

@@ -12,7 +12,7 @@ use prometheus::{Registry, TextEncoder};
 use super::health::Health;
 
 /// `:PORT` is every address, of both families where the host has both.
-pub(super) fn listen(address: &str) -> anyhow::Result<TcpListener> {
+pub(super) fn listen(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
     let listener = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => TcpListener::bind(
             &[SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))][..],
@@ -20,9 +20,8 @@ pub(super) fn listen(address: &str) -> anyhow::Result<TcpListener> {
         None => TcpListener::bind(address),
     };
     let listener =
-        listener.with_context(|| format!("cannot listen on {address:?} (--listen takes HOST:PORT or :PORT)"))?;
+        listener.with_context(|| format!("cannot listen on {address:?} ({flag} takes HOST:PORT or :PORT)"))?;
     listener.set_nonblocking(true)?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
     Ok(listener)
 }
 

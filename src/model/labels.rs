@@ -116,6 +116,23 @@ impl Requirement {
     }
 }
 
+/// As `kubectl -l` takes it.
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (key, values) = (&self.key, Vec::from_iter(self.values.iter().map(|value| &**value)).join(","));
+        match (self.operator, self.values.len()) {
+            (Operator::In, 1) => write!(f, "{key}={values}"),
+            (Operator::NotIn, 1) => write!(f, "{key}!={values}"),
+            (Operator::In, _) => write!(f, "{key} in ({values})"),
+            (Operator::NotIn, _) => write!(f, "{key} notin ({values})"),
+            (Operator::Exists, _) => write!(f, "{key}"),
+            (Operator::DoesNotExist, _) => write!(f, "!{key}"),
+            (Operator::Gt, _) => write!(f, "{key}>{values}"),
+            (Operator::Lt, _) => write!(f, "{key}<{values}"),
+        }
+    }
+}
+
 fn is_name(text: &str) -> bool {
     text.len() <= 63 && is_word(text, u8::is_ascii_alphanumeric, b"-_.")
 }

@@ -36,6 +36,16 @@ impl NodeRule {
         self.selector.is_empty() && self.terms.is_none()
     }
 
+    /// The fewest requirements that a node would still have to meet.
+    pub fn unmet<'a>(&'a self, node: &Node) -> Vec<&'a Requirement> {
+        let on_labels = |selector: &'a Selector| selector.0.iter().filter(|r| !r.accepts(node.labels.get(&r.key)));
+        let of_term = |term: &'a NodeTerm| {
+            Vec::from_iter(on_labels(&term.labels).chain(term.name.iter().filter(|r| !r.accepts(Some(&node.name)))))
+        };
+        let usable = self.terms.iter().flatten().filter(|term| **term != NodeTerm::default());
+        on_labels(&self.selector).chain(usable.map(of_term).min_by_key(Vec::len).unwrap_or_default()).collect()
+    }
+
     /// The only nodes that can match, if every term names its node, as a DaemonSet's pods do.
     pub fn named_nodes(&self) -> Option<Vec<&Sym>> {
         let mut names = Vec::new();

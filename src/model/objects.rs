@@ -44,6 +44,11 @@ impl Kind {
         Self::CsiStorageCapacity,
         Self::VolumeAttachment,
     ];
+
+    pub fn is_namespaced(self) -> bool {
+        use Kind::{CsiDriver, CsiNode, Namespace, Node, PersistentVolume, StorageClass, VolumeAttachment};
+        !matches!(self, Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver | VolumeAttachment)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -122,6 +122,10 @@ impl<'de> Deserialize<'de> for Quantity {
                 self.visit_str(&number.to_string())
             }
 
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Quantity, E> {
+                self.visit_str(&number.to_string())
+            }
+
             fn visit_f64<E: de::Error>(self, number: f64) -> Result<Quantity, E> {
                 self.visit_str(&number.to_string())
             }

@@ -53,6 +53,25 @@ impl ResourceName {
         is_extended(self.as_str())
     }
 
+    /// An amount as one would write it in a manifest. Bytes are rounded up to three figures or so.
+    pub fn show(&self, amount: i64) -> String {
+        match self {
+            Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
+            Self::Cpu if amount < 10_000 => format!("{amount}m"),
+            Self::Cpu => (amount as f64 / 1000.0).to_string(),
+            _ if self.is_in_bytes() => {
+                let power = (amount.max(1).ilog2() / 10).min(5);
+                let scaled = (amount as f64 / (1_u64 << (10 * power)) as f64 * 100.0).ceil() / 100.0;
+                format!("{scaled}{}", ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power as usize])
+            }
+            _ => amount.to_string(),
+        }
+    }
+
+    pub fn is_in_bytes(&self) -> bool {
+        matches!(self, Self::Memory | Self::EphemeralStorage) || self.is_huge_pages()
+    }
+
     pub fn is_huge_pages(&self) -> bool {
         self.as_str().starts_with("hugepages-")
     }

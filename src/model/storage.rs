@@ -16,6 +16,10 @@ pub(crate) enum Mount {
 }
 
 impl Mount {
+    pub fn is_ephemeral(&self) -> bool {
+        matches!(self, Self::Ephemeral(..))
+    }
+
     pub fn claim(&self) -> Option<&Sym> {
         match self {
             Self::Claim(name) | Self::Ephemeral(name, _) => Some(name),
@@ -93,6 +97,21 @@ impl Volume {
     pub fn is_for(&self, claim: &Claim) -> bool {
         self.claim.as_ref().is_some_and(|(name, uid)| *name == claim.name && (uid.0.is_empty() || *uid == claim.uid))
     }
+
+    /// What even a volume that is reserved for the claim must meet.
+    pub fn can_hold(&self, claim: &Claim) -> bool {
+        let (has, wants) = (&self.terms, &claim.terms);
+        !self.deleting
+            && has.bytes >= wants.bytes
+            && (&has.class, has.block, &has.attributes_class) == (&wants.class, wants.block, &wants.attributes_class)
+    }
+
+    pub fn suits(&self, claim: &Claim) -> bool {
+        self.available
+            && self.can_hold(claim)
+            && claim.terms.access_modes.iter().all(|mode| self.terms.access_modes.contains(mode))
+            && claim.selector.as_ref().is_none_or(|selector| selector.matches(&self.labels))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,6 +121,12 @@ pub(crate) struct StorageClass {
     pub driver: Sym,
     pub waits_for_consumer: bool,
     pub allowed: Shared<NodeRule>,
+}
+
+impl StorageClass {
+    pub fn provisions(&self) -> bool {
+        !matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -91,6 +91,11 @@ impl Profile {
         self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, node))
     }
 
+    /// Whether these filters would say the same of every pod of the same likeness.
+    pub fn is_impersonal(&self, rejected_by: FilterSet) -> bool {
+        !self.rejecters(rejected_by).any(Filter::reads_names)
+    }
+
     /// Whether the arrival of some pod could wake a pod that these filters rejected.
     pub fn watches_arrivals(&self, rejected_by: FilterSet) -> bool {
         rejected_by.contains(FilterSet::EXTENDERS) || self.rejecters(rejected_by).any(Filter::watches_arrivals)
@@ -100,7 +105,7 @@ impl Profile {
     pub fn wakes(&self, pod: &Pod, rejected_by: FilterSet, change: &Change, cache: &Cache) -> bool {
         let admitted = |id| cache.nodes().get(id).is_some_and(|node| self.admits(pod, node));
         match change {
-            Change::Reserved => false,
+            Change::Reserved(_) => false,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),
             Change::Released(id) if admitted(*id) => true,

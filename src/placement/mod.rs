@@ -2,6 +2,7 @@
 
 mod diagnosis;
 mod filtering;
+mod misses;
 mod preemption;
 mod profile;
 mod ranking;
@@ -12,16 +13,17 @@ mod trial;
 
 pub(crate) use self::{
     diagnosis::{Diagnosis, FilterSet},
+    misses::Miss,
     preemption::Plan,
     profile::Profile,
 };
 use crate::{
     config::{self, Config},
-    plugins::REGISTRY,
+    plugin::Registry,
 };
 
 /// Reads a config and builds its profiles.
-pub(crate) fn load(bytes: &[u8]) -> config::Result<Config<Profile>> {
-    let catalog: Vec<_> = REGISTRY.iter().map(|descriptor| descriptor.info).collect();
-    config::load(bytes, &catalog, |profile, settings| Profile::build(profile, settings, REGISTRY))
+pub(crate) fn load(bytes: &[u8], registry: &Registry) -> config::Result<Config<Profile>> {
+    let catalog: Vec<_> = registry.descriptors().iter().map(|descriptor| descriptor.info).collect();
+    config::load(bytes, &catalog, |profile, settings| Profile::build(profile, settings, registry.descriptors()))
 }

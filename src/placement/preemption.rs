@@ -3,7 +3,7 @@
 //! On each node, every pod of lower priority is taken off, and as many as possible are put back, the most
 //! important first. Pods that are leaving anyway stay off and cost nothing, so nobody is evicted in their place.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use super::{Diagnosis, Profile, diagnosis::Histogram, trial::Trial};
 use crate::{
@@ -48,7 +48,10 @@ impl Plan {
     }
 }
 
-/// The pods of lower priority on one node.
+/// A terminating pod that the preemptor does not outrank is counted on only if it is due to be gone this soon.
+const WORTH_THE_WAIT: Duration = Duration::from_mins(5);
+
+/// The pods on one node that a preemptor can have out of its way.
 #[derive(Default)]
 struct Underlings {
     evictable: Vec<PodId>,
@@ -58,10 +61,11 @@ struct Underlings {
 impl Underlings {
     fn on(node: NodeId, pod: &Pod, rules: &Preemption, cache: &Cache) -> Self {
         let mut found = Self::default();
-        for &id in cache.nodes()[node].pods.iter().filter(|id| cache.pod(**id).priority() < pod.priority()) {
+        for &id in &cache.nodes()[node].pods {
+            let is_lower = cache.pod(id).priority() < pod.priority();
             match cache.fate(id) {
-                Fate::Evictable if rules.may_evict(cache.pod(id)) => found.evictable.push(id),
-                Fate::Leaving(by) => found.leaving.push((id, by)),
+                Fate::Evictable if is_lower && rules.may_evict(cache.pod(id)) => found.evictable.push(id),
+                Fate::Leaving(by) if is_lower || by <= cache.now + WORTH_THE_WAIT => found.leaving.push((id, by)),
                 _ => {}
             }
         }

@@ -7,7 +7,8 @@ use crate::{
     cache::{Cache, Memo, NodeId},
     config::{self, Enabled, Point, ProfileConfig, Settings},
     model::{Demand, Pod, Shared, Sym},
-    plugins::{Descriptor, LocalScore, NodeReadable, Permit, Plugin, Preemption, Scorer, SetScore, Verdict},
+    plugin::Verdict,
+    plugins::{Descriptor, LocalScore, NodeReadable, Permit, Plugin, Preemption, Scorer, SetScore},
 };
 
 #[derive(Default)]
@@ -17,8 +18,8 @@ pub(crate) struct Profile {
     pub lineup: Vec<Vec<Enabled>>,
     gates: Vec<fn(&Pod) -> bool>,
     pub(super) filters: Vec<FilterEntry>,
-    pub(super) local_scores: Vec<(i64, Box<dyn LocalScore>)>,
-    pub(super) set_scores: Vec<(i64, Box<dyn SetScore>)>,
+    pub(super) local_scores: Vec<(Enabled, Box<dyn LocalScore>)>,
+    pub(super) set_scores: Vec<(Enabled, Box<dyn SetScore>)>,
     pub permits: Vec<Box<dyn Permit>>,
     pub(super) preemption: Option<Preemption>,
     /// How long a pod's volumes may take to bind, if this profile binds them.
@@ -30,7 +31,10 @@ impl Profile {
     pub(super) fn build(config: &ProfileConfig, settings: &Settings, registry: &[Descriptor]) -> config::Result<Self> {
         let mut plugins = foldhash::HashMap::<&str, Plugin>::default();
         for Descriptor { info, build } in registry {
-            plugins.insert(info.name, build(config.args(info.name), settings)?);
+            let is_enabled = |(point, _): &(Point, _)| config.at(*point).iter().any(|e| e.plugin.name == info.name);
+            if config.args(info.name).is_set() || Point::ALL.iter().any(is_enabled) {
+                plugins.insert(info.name, build(config.args(info.name), settings)?);
+            }
         }
         let mut profile = Self {
             name: config.name.into(),
@@ -41,7 +45,8 @@ impl Profile {
         let runs_at = |point, name| config.at(point).iter().any(|entry| entry.plugin.name == name);
         let later = [Point::PostFilter, Point::Score, Point::Permit, Point::PreBind];
         for point in [Point::PreEnqueue, Point::Filter, Point::PreFilter].into_iter().chain(later) {
-            for &Enabled { plugin: info, weight } in config.at(point) {
+            for &entry in config.at(point) {
+                let info = entry.plugin;
                 let plugin = plugins.entry(info.name).or_default();
                 match point {
                     Point::PreEnqueue => profile.gates.extend(plugin.gate),
@@ -49,8 +54,8 @@ impl Profile {
                     Point::PostFilter => profile.preemption = plugin.preemption.take().or(profile.preemption),
                     Point::PreBind => profile.volume_timeout = plugin.volume_timeout.or(profile.volume_timeout),
                     Point::Score => match plugin.scorer.take() {
-                        Some(Scorer::Local(scorer)) => profile.local_scores.push((weight, scorer)),
-                        Some(Scorer::Set(scorer)) => profile.set_scores.push((weight, scorer)),
+                        Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
+                        Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
                         None => {}
                     },
                     _ => profile.filters.extend(plugin.filter.take().map(|filter| FilterEntry {

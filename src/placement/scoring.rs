@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use super::{Profile, ranking::Ranking};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
+    config::Enabled,
     model::Pod,
     plugins::{Feasible, POINT, Score},
 };
@@ -24,7 +25,7 @@ impl Profile {
         let ranking = self.rankings.get_or(demand, Ranking::default);
         ranking.refresh(feasible, cache.nodes(), |nodes| {
             let mut totals = vec![0; nodes.len()];
-            for (weight, scorer) in &self.local_scores {
+            for (Enabled { weight, .. }, scorer) in &self.local_scores {
                 add_weighted(&mut totals, *weight, &scorer.score(demand, nodes, cache));
             }
             totals
@@ -33,7 +34,7 @@ impl Profile {
         let feasible = Feasible::new(feasible);
         let local = || feasible.list().iter().map(|node| ranking.score(*node)).collect();
         let mut totals: Option<Vec<Score>> = None;
-        for (weight, scorer) in &mut self.set_scores {
+        for (Enabled { weight, .. }, scorer) in &mut self.set_scores {
             if let Some(points) = scorer.score(pod, &feasible, cache) {
                 add_weighted(totals.get_or_insert_with(local), *weight * POINT, &points);
             }
@@ -49,9 +50,26 @@ impl Profile {
         feasible.list().iter().zip(&totals).filter(|(_, total)| Some(*total) == best).map(|(node, _)| *node).collect()
     }
 
+    /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out.
+    pub fn scorecard(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<(&'static str, Vec<f64>)> {
+        let (feasible, mut card) = (Feasible::new(nodes), Vec::new());
+        for (Enabled { plugin, weight }, scorer) in &mut self.local_scores {
+            if scorer.revise(cache) {
+                self.rankings.clear();
+            }
+            let scores = scorer.score(&pod.shape.demand, feasible.list(), cache);
+            card.push((plugin.name, scores.iter().map(|score| (score * *weight) as f64 / POINT as f64).collect()));
+        }
+        for (Enabled { plugin, weight }, scorer) in &mut self.set_scores {
+            let points = scorer.score(pod, &feasible, cache);
+            card.extend(points.map(|all| (plugin.name, all.iter().map(|points| (points * *weight) as f64).collect())));
+        }
+        card
+    }
+
     /// One of the top-scoring nodes, or `None` if `feasible` is empty.
     ///
-    /// Ties go by a hash of the pod's name: as even as a random draw, yet the same whatever happened before.
+    /// Ties go by a hash of the pod's name: scattered like a random draw, yet the same whatever happened before.
     pub fn choose(
         &mut self,
         pod: &Pod,
@@ -64,7 +82,7 @@ impl Profile {
         let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
         hasher.write(pod.namespace().as_bytes());
         hasher.write(pod.name.as_bytes());
-        top.nth(hasher.finish().checked_rem(top.len() as u64)? as usize)
+        cache.nodes().draw(&top, hasher.finish())
     }
 }
 

@@ -84,20 +84,31 @@ impl Trial<'_> {
         fails_beside_them || self.object_as_is(say)
     }
 
+    /// The position and the reasons of every filter that fails, with no nominee present.
+    pub fn objections(&self) -> Vec<(usize, String)> {
+        let mut all = Vec::new();
+        self.stages
+            .iter()
+            .for_each(|stage| _ = self.consult(stage, &mut |filter, reason| all.push((filter, reason.into()))));
+        all
+    }
+
     fn object_as_is(&self, say: &mut dyn FnMut(usize, &str)) -> bool {
-        self.stages.iter().any(|stage| {
-            let mut failed = false;
-            let mut say = |filter, reason: &str| {
-                failed = true;
-                say(filter, reason);
-            };
-            match stage {
-                Stage::Open(filter, what_if) => what_if.object(&mut |reason| say(*filter, reason)),
-                Stage::Settled(rejections) => (rejections.iter())
-                    .filter(|rejection| rejection.nodes.contains(self.node))
-                    .for_each(|rejection| say(rejection.filter, &rejection.reason)),
-            }
-            failed
-        })
+        self.stages.iter().any(|stage| self.consult(stage, say))
+    }
+
+    fn consult(&self, stage: &Stage, say: &mut dyn FnMut(usize, &str)) -> bool {
+        let mut failed = false;
+        let mut say = |filter, reason: &str| {
+            failed = true;
+            say(filter, reason);
+        };
+        match stage {
+            Stage::Open(filter, what_if) => what_if.object(&mut |reason| say(*filter, reason)),
+            Stage::Settled(rejections) => (rejections.iter())
+                .filter(|rejection| rejection.nodes.contains(self.node))
+                .for_each(|rejection| say(rejection.filter, &rejection.reason)),
+        }
+        failed
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, PluginInfo, Point, Settings},
     model::{Demand, Pod},
+    plugin::Verdict,
 };
 
 /// A plugin's score for a node, from 0 to `100 * POINT`.
@@ -21,7 +22,7 @@ pub(crate) const POINT: Score = 1 << 16;
 #[derive(Clone, Copy)]
 pub(crate) struct Descriptor {
     pub info: PluginInfo,
-    /// Reads the arguments. It is called for every profile, so that wrong ones are refused even where it is off.
+    /// Reads the arguments. It is also called where the plugin is off but has some, so that wrong ones are refused.
     pub build: fn(&Field, &Settings) -> config::Result<Plugin>,
 }
 
@@ -100,6 +101,16 @@ pub(crate) trait Filter: Send {
             Change::Node(id) => cache.nodes().get(*id).is_some_and(|node| self.admits(pod, node)).into(),
             _ => Wake::No,
         }
+    }
+
+    /// What would have to change on a node that it refuses, each as a phrase to follow the node's name.
+    fn gaps(&self, _pod: &Pod, _node: NodeId, _cache: &Cache) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether it may tell apart pods that differ only in name.
+    fn reads_names(&self) -> bool {
+        false
     }
 
     /// Whether `wakes` has to hear of pods arriving, which they do all the time.
@@ -199,12 +210,4 @@ impl<'a> Feasible<'a> {
 pub(crate) trait Permit: Send {
     /// Asked when the pod is assumed, and again after each change while it waits.
     fn permit(&mut self, pod: &Pod, node: NodeId, cache: &Cache) -> Verdict;
-}
-
-#[cfg_attr(not(test), expect(dead_code, reason = "no built-in plugin withholds a permit"))]
-pub(crate) enum Verdict {
-    Allow,
-    /// Hold the room, for at most this long after the pod was assumed.
-    Wait(Duration),
-    Deny(String),
 }

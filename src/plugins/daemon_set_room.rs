@@ -23,12 +23,28 @@ struct DaemonSetRoom {
 
 impl DaemonSetRoom {
     /// The daemon pods that `pod` has to leave room for on a node, each with when that lapses.
+    ///
+    /// A hold lasts only for a daemon that exists and that the pod does not outrank. The others are brief.
     fn holds<'a>(self, pod: &'a Pod, node: NodeId, cache: &'a Cache) -> impl Iterator<Item = (&'a Pod, Option<Time>)> {
-        let owed = cache.owed_daemons(node).map(move |owed| (owed.pod, owed.missing_since.map(|at| at + self.hold)));
-        // A pod that outranks a waiting daemon on a full node must not have to evict for the daemon's sake too.
-        owed.filter(move |(daemon, lapses)| match lapses {
-            Some(time) => *time > cache.now,
-            None => daemon.priority() >= pod.priority() || cache.now < cache.nodes()[node].added + self.hold,
+        let state = &cache.nodes()[node];
+        let is_nominee = move || cache.pod_id(&pod.uid).and_then(|id| cache.nomination(id)) == Some(&state.node.name);
+        cache.owed_daemons(node).filter_map(move |owed| match owed.missing_since {
+            None if owed.pod.priority() >= pod.priority() => Some((owed.pod, None)),
+            since => {
+                let lapses = since.unwrap_or(state.added) + self.hold;
+                (lapses > cache.now && !is_nominee()).then_some((owed.pod, Some(lapses)))
+            }
+        })
+    }
+
+    fn held<'a>(self, pod: &'a Pod, brief_too: bool, cache: &'a Cache) -> Option<Held<'a>> {
+        (!pod.shape.is_daemon()).then(|| Held {
+            plugin: self,
+            pod,
+            cache,
+            brief_too,
+            spare: Vec::new(),
+            takes_port: false,
         })
     }
 }
@@ -37,8 +53,9 @@ struct Held<'a> {
     plugin: DaemonSetRoom,
     pod: &'a Pod,
     cache: &'a Cache,
-    /// For each resource that both the pod and a daemon need: what would be left with all of them there.
-    spare: Vec<(&'a ResourceName, i128)>,
+    brief_too: bool,
+    /// For each resource that both the pod and a daemon need: what is held, and what the pod would leave.
+    spare: Vec<(&'a ResourceName, i128, i128)>,
     takes_port: bool,
 }
 
@@ -49,7 +66,12 @@ fn need(pod: &Pod, name: &ResourceName) -> i128 {
 impl WhatIf for Held<'_> {
     fn visit(&mut self, node: NodeId) {
         let (pod, cache) = (self.pod, self.cache);
-        let daemons: Vec<_> = self.plugin.holds(pod, node, cache).map(|(daemon, _)| daemon).collect();
+        let daemons: Vec<_> = self
+            .plugin
+            .holds(pod, node, cache)
+            .filter(|(_, lapses)| self.brief_too || lapses.is_none())
+            .map(|(daemon, _)| daemon)
+            .collect();
         let mut ports = daemons.iter().flat_map(|daemon| daemon.shape.ports.iter());
         self.takes_port = ports.any(|held| pod.shape.ports.iter().any(|port| port.clashes(held)));
         self.spare.clear();
@@ -57,7 +79,7 @@ impl WhatIf for Held<'_> {
             let held: i128 = daemons.iter().map(|daemon| need(daemon, name)).sum();
             if held > 0 {
                 let level = cache.nodes()[node].room.level(name);
-                self.spare.push((name, i128::from(level.allocatable) - level.requested - held - need(pod, name)));
+                self.spare.push((name, held, i128::from(level.allocatable) - level.requested - need(pod, name)));
             }
         }
     }
@@ -65,12 +87,12 @@ impl WhatIf for Held<'_> {
     fn shift(&mut self, other: &Pod, sign: i32) {
         // A daemon that is nominated here is counted already.
         if other.node.is_some() || other.shape.daemon_set().is_none() {
-            self.spare.iter_mut().for_each(|(name, spare)| *spare -= i128::from(sign) * need(other, name));
+            self.spare.iter_mut().for_each(|(name, _, spare)| *spare -= i128::from(sign) * need(other, name));
         }
     }
 
     fn object(&self, say: &mut dyn FnMut(&str)) {
-        if self.takes_port || self.spare.iter().any(|(_, spare)| *spare < 0) {
+        if self.takes_port || self.spare.iter().any(|(_, held, spare)| (0..*held).contains(spare)) {
             say("node(s) were keeping room for DaemonSet pods");
         }
     }
@@ -81,20 +103,17 @@ impl Filter for DaemonSetRoom {
         if cache.nodes_owed_daemons().next().is_none() {
             return;
         }
-        let Some(mut held) = self.what_if(pod, cache) else { return };
+        let Some(mut held) = self.held(pod, true, cache) else { return };
         let before = sieve.explains().then(|| sieve.remaining().clone());
-        sieve.remove_objected(cache.nodes_owed_daemons(), &mut *held);
+        sieve.remove_objected(cache.nodes_owed_daemons(), &mut held);
         for node in before.map(|before| before.minus(sieve.remaining())).unwrap_or_default().iter() {
-            let new_until = Some(cache.nodes()[node].added + self.hold).filter(|until| *until > cache.now);
-            for lapses in self.holds(pod, node, cache).filter_map(|(_, lapses)| lapses.or(new_until)) {
-                sieve.lapses_at(lapses);
-            }
+            self.holds(pod, node, cache).filter_map(|(_, lapses)| lapses).for_each(|time| sieve.lapses_at(time));
         }
     }
 
+    /// Nobody is evicted for a brief hold, and the pod that is then nominated is exempt from it.
     fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
-        let held = Held { plugin: *self, pod, cache, spare: Vec::new(), takes_port: false };
-        (!pod.shape.is_daemon()).then(|| Box::new(held) as _)
+        Some(Box::new(self.held(pod, false, cache)?))
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {

@@ -33,7 +33,7 @@ fn points(images: &[Sym], nodes: &Nodes) -> Option<Vec<u8>> {
     let max = MAX_BYTES_PER_CONTAINER * images.len() as i64;
     let scale = |bytes: i64| (100 * (bytes.clamp(MIN_BYTES, max) - MIN_BYTES) / (max - MIN_BYTES)) as u8;
     let points: Vec<_> = bytes.into_iter().map(scale).collect();
-    let first = points[nodes.existing().nth(0)?.index()];
+    let first = points[nodes.existing().iter().next()?.index()];
     nodes.existing().iter().any(|node| points[node.index()] != first).then_some(points)
 }
 

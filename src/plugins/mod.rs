@@ -24,9 +24,7 @@ mod volume_restrictions;
 mod volume_zone;
 
 pub(crate) use self::{
-    api::{
-        Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Verdict, Wake, WhatIf,
-    },
+    api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Wake, WhatIf},
     default_preemption::Preemption,
     node_readable::NodeReadable,
     sieve::{Findings, Rejection, Sieve},
@@ -34,7 +32,7 @@ pub(crate) use self::{
 };
 
 /// Every plugin that a config may name, in the order of the default `multiPoint` list.
-pub(crate) const REGISTRY: &[Descriptor] = &[
+pub(crate) const BUILT_IN: &[Descriptor] = &[
     built_in::SCHEDULING_GATES,
     built_in::PRIORITY_SORT,
     node_unschedulable::PLUGIN,

@@ -2,7 +2,7 @@
 
 use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
 use crate::{
-    cache::{Cache, Column, Memo, NodeState},
+    cache::{Cache, Column, Memo, NodeId, NodeState},
     config::{self, Point},
     model::{Node, NodePreference, NodeRule, Pod, Shared},
 };
@@ -49,6 +49,15 @@ impl Filter for Required {
                 sieve.keep(&nodes.matching(rule), reason);
             }
         }
+    }
+
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let node = &cache.nodes()[node].node;
+        let rules = [(&pod.shape.node_rule, "the pod"), (&self.added, "the profile")];
+        let gaps = rules.map(|(rule, who)| {
+            rule.unmet(node).into_iter().map(move |needs| format!("does not meet {needs}, which {who} requires"))
+        });
+        gaps.into_iter().flatten().collect()
     }
 
     fn admits(&self, pod: &Pod, state: &NodeState) -> bool {

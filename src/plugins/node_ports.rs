@@ -63,6 +63,14 @@ impl Filter for NodePorts {
         (!wanted.is_empty()).then(|| Box::new(Clashes { wanted, cache, count: 0 }) as _)
     }
 
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let gap = |other: &Pod| {
+            let used = other.shape.ports.iter().find(|used| pod.shape.ports.iter().any(|port| used.clashes(port)))?;
+            Some(format!("has given host port {} to {other}", used.port))
+        };
+        cache.pods_on(node).filter_map(gap).collect()
+    }
+
     fn admits(&self, pod: &Pod, node: &NodeState) -> bool {
         are_free(&pod.shape.ports, node)
     }

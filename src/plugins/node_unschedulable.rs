@@ -2,7 +2,7 @@
 
 use super::{Descriptor, Filter, Plugin, Sieve, built_in::no_args};
 use crate::{
-    cache::{Cache, NodeState, SetMemo},
+    cache::{Cache, NodeId, NodeState, SetMemo},
     config::Point,
     model::{Pod, Sym, Taint, TaintEffect},
 };
@@ -26,6 +26,10 @@ impl Filter for NodeUnschedulable {
             let open = |id| nodes.get(id).is_some_and(|state| !state.node.cordoned);
             sieve.keep(self.open.get(&(), nodes.spec_changes(), open), "node(s) were unschedulable");
         }
+    }
+
+    fn gaps(&self, _: &Pod, _: NodeId, _: &Cache) -> Vec<String> {
+        vec!["is cordoned".into()]
     }
 
     fn admits(&self, pod: &Pod, state: &NodeState) -> bool {

@@ -2,9 +2,9 @@
 
 use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve, built_in::no_args};
 use crate::{
-    cache::{Cache, Column, Memo, NodeState},
+    cache::{Cache, Column, Memo, NodeId, NodeState},
     config::Point,
-    model::{Node, Pod, Shared, TaintEffect, Tolerations},
+    model::{Node, Pod, Shared, Taint, TaintEffect, Tolerations},
 };
 
 pub(super) const PLUGIN: Descriptor =
@@ -18,6 +18,17 @@ struct HardTaints;
 impl Filter for HardTaints {
     fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
         sieve.keep(&cache.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
+    }
+
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let hard = cache.nodes()[node].node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+        let gap = |Taint { key, value, effect }: &Taint| {
+            format!(
+                "has the taint {key}{}{value}:{effect:?}, which the pod does not tolerate",
+                if value.is_empty() { "" } else { "=" }
+            )
+        };
+        hard.filter(|taint| !pod.shape.tolerations.tolerate(taint)).map(gap).collect()
     }
 
     fn admits(&self, pod: &Pod, state: &NodeState) -> bool {

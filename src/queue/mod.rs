@@ -184,17 +184,17 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         })
     }
 
-    /// Gives a pod that was held as active its turn back. Returns false if it is elsewhere by now.
-    pub fn resume(&mut self, id: PodId) -> bool {
-        let held = self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(Lane::Active)));
-        if held {
-            self.resume_in_flight(id);
-        }
-        held
+    /// Whether it is in line for an extender.
+    pub fn is_held(&self, id: PodId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(Lane::Active)))
+    }
+
+    pub fn errors_in_a_row(&self, id: PodId) -> u32 {
+        self.entries.get(&id).map_or(0, |entry| entry.errors_in_a_row)
     }
 
     /// Gives a pod whose attempt was interrupted its turn back.
-    pub fn resume_in_flight(&mut self, id: PodId) {
+    pub fn resume(&mut self, id: PodId) {
         if let Some(entry) = self.entries.get(&id) {
             self.activate(id, entry.priority, "");
         }

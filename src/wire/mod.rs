@@ -19,10 +19,13 @@ mod workloads;
 use serde::Deserialize;
 
 use self::meta::{LabelSelector, Metadata};
-pub(crate) use self::requests::{Notice, Reference, Requests, found};
+pub(crate) use self::{
+    defaults::{add_daemon_tolerations, default_pod_spec},
+    requests::{Notice, Reference, Requests, found},
+};
 use crate::{
     engine::Input,
-    model::{Key, Kind, Labels, Object, Selector},
+    model::{Key, Kind, Labels, Object, Pod, Selector},
 };
 
 const STORAGE: &str = "/apis/storage.k8s.io/v1";
@@ -32,33 +35,38 @@ const STORAGE: &str = "/apis/storage.k8s.io/v1";
 pub(crate) struct Collection {
     /// The path of its API group and version.
     pub api: &'static str,
+    pub kind: &'static str,
     pub plural: &'static str,
     pub field_selector: Option<&'static str>,
 }
 
 impl Collection {
     pub fn of(kind: Kind) -> Self {
-        let (api, plural) = match kind {
-            Kind::Node => ("/api/v1", "nodes"),
-            Kind::Pod => ("/api/v1", "pods"),
-            Kind::Namespace => ("/api/v1", "namespaces"),
-            Kind::Service => ("/api/v1", "services"),
-            Kind::ReplicationController => ("/api/v1", "replicationcontrollers"),
-            Kind::ReplicaSet => ("/apis/apps/v1", "replicasets"),
-            Kind::StatefulSet => ("/apis/apps/v1", "statefulsets"),
-            Kind::DaemonSet => ("/apis/apps/v1", "daemonsets"),
-            Kind::PodDisruptionBudget => ("/apis/policy/v1", "poddisruptionbudgets"),
-            Kind::PersistentVolumeClaim => ("/api/v1", "persistentvolumeclaims"),
-            Kind::PersistentVolume => ("/api/v1", "persistentvolumes"),
-            Kind::StorageClass => (STORAGE, "storageclasses"),
-            Kind::CsiNode => (STORAGE, "csinodes"),
-            Kind::CsiDriver => (STORAGE, "csidrivers"),
-            Kind::CsiStorageCapacity => (STORAGE, "csistoragecapacities"),
-            Kind::VolumeAttachment => (STORAGE, "volumeattachments"),
+        let (api, name, plural) = match kind {
+            Kind::Node => ("/api/v1", "Node", "nodes"),
+            Kind::Pod => ("/api/v1", "Pod", "pods"),
+            Kind::Namespace => ("/api/v1", "Namespace", "namespaces"),
+            Kind::Service => ("/api/v1", "Service", "services"),
+            Kind::ReplicationController => ("/api/v1", "ReplicationController", "replicationcontrollers"),
+            Kind::ReplicaSet => ("/apis/apps/v1", "ReplicaSet", "replicasets"),
+            Kind::StatefulSet => ("/apis/apps/v1", "StatefulSet", "statefulsets"),
+            Kind::DaemonSet => ("/apis/apps/v1", "DaemonSet", "daemonsets"),
+            Kind::PodDisruptionBudget => ("/apis/policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+            Kind::PersistentVolumeClaim => ("/api/v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+            Kind::PersistentVolume => ("/api/v1", "PersistentVolume", "persistentvolumes"),
+            Kind::StorageClass => (STORAGE, "StorageClass", "storageclasses"),
+            Kind::CsiNode => (STORAGE, "CSINode", "csinodes"),
+            Kind::CsiDriver => (STORAGE, "CSIDriver", "csidrivers"),
+            Kind::CsiStorageCapacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
+            Kind::VolumeAttachment => (STORAGE, "VolumeAttachment", "volumeattachments"),
         };
         // A pod that finishes then arrives as a deletion.
         let field_selector = (kind == Kind::Pod).then_some("status.phase!=Succeeded,status.phase!=Failed");
-        Self { api, plural, field_selector }
+        Self { api, kind: name, plural, field_selector }
+    }
+
+    pub fn api_version(&self) -> &'static str {
+        self.api.strip_prefix("/apis/").unwrap_or("v1")
     }
 }
 
@@ -66,7 +74,7 @@ impl Collection {
 pub(crate) struct Decoded {
     pub input: Input,
     pub resource_version: String,
-    /// Why only a stand-in for the object could be made. It never quotes more than one value.
+    /// Why only a stand-in for the object could be made.
     pub defect: Option<String>,
 }
 
@@ -108,29 +116,71 @@ impl Metadata {
     }
 }
 
-fn decode_whole(kind: Kind, json: &str) -> serde_json::Result<(Input, Metadata)> {
+/// Why an object can't be decoded. It never quotes more than one value.
+#[derive(Debug)]
+pub(crate) struct Defect {
+    /// As in `spec.containers[0].name`.
+    pub path: String,
+    pub cause: String,
+}
+
+impl std::fmt::Display for Defect {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.path.is_empty() { f.write_str(&self.cause) } else { write!(f, "{}: {}", self.path, self.cause) }
+    }
+}
+
+/// Keeping track of the path is slow, so only a failure is gone through again for it.
+pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Defect> {
+    serde_json::from_str(json).map_err(|error| {
+        let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json));
+        let path = traced.err().map(|traced| traced.path().to_string()).filter(|path| path != ".").unwrap_or_default();
+        let (cause, position) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+        Defect { path, cause: format!("{:.300}", cause.trim_end_matches(&position)) }
+    })
+}
+
+fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
     Ok(match kind {
-        Kind::Pod => serde_json::from_str::<pod::PodJson>(json)?.into_input(),
-        Kind::Node => serde_json::from_str::<node::NodeJson>(json)?.into_input(),
+        Kind::Pod => parse::<pod::PodJson>(json)?.into_input(),
+        Kind::Node => parse::<node::NodeJson>(json)?.into_input(),
         Kind::Namespace => {
-            let Slim::<Nothing> { metadata, .. } = serde_json::from_str(json)?;
+            let Slim::<Nothing> { metadata, .. } = parse(json)?;
             let (name, labels) = (metadata.name.as_str().into(), metadata.labels.clone());
             (Input::Apply(Object::Namespace { name, labels }), metadata)
         }
         Kind::Service | Kind::ReplicationController => {
-            let Slim::<Selecting<Labels>> { metadata, spec } = serde_json::from_str(json)?;
+            let Slim::<Selecting<Labels>> { metadata, spec } = parse(json)?;
             (metadata.group(kind, spec.selector.as_ref().map(Selector::from)), metadata)
         }
         Kind::ReplicaSet | Kind::StatefulSet => {
-            let Slim::<Selecting<LabelSelector>> { metadata, spec } = serde_json::from_str(json)?;
+            let Slim::<Selecting<LabelSelector>> { metadata, spec } = parse(json)?;
             (metadata.group(kind, spec.selector.map(Selector::from)), metadata)
         }
-        Kind::DaemonSet => serde_json::from_str::<workloads::DaemonSetJson>(json)?.into_input()?,
-        Kind::PodDisruptionBudget => serde_json::from_str::<workloads::BudgetJson>(json)?.into_input(),
-        _ => match serde_json::from_str::<storage::StorageJson>(json)?.compile(kind) {
+        Kind::DaemonSet => parse::<workloads::DaemonSetJson>(json)?.into_input()?,
+        Kind::PodDisruptionBudget => parse::<workloads::BudgetJson>(json)?.into_input(),
+        _ => match parse::<storage::StorageJson>(json)?.compile(kind) {
             (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
             (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
         },
+    })
+}
+
+/// Decodes an object, or says what is wrong with it.
+pub(crate) fn decode_strictly(kind: Kind, json: &str) -> Result<Input, Defect> {
+    decode_whole(kind, json).map(|(input, _)| input)
+}
+
+/// Decodes a pod as one that waits, with all that placing it needs, and then says where it is.
+pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
+    Ok(parse::<pod::PodJson>(json)?.into_movable())
+}
+
+/// The kind that an `apiVersion` and a `kind` stand for, if berth follows it.
+pub(crate) fn kind_of(api_version: &str, kind: &str) -> Option<Kind> {
+    Kind::ALL.into_iter().find(|known| {
+        let collection = Collection::of(*known);
+        collection.kind == kind && collection.api_version() == api_version
     })
 }
 
@@ -144,7 +194,7 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
     };
     let Slim::<pod::Routing> { metadata, spec } = serde_json::from_str(json)?;
     let input = match kind {
-        Kind::Pod => Input::Apply(Object::Pod(pod::unreadable(&metadata, spec, json))),
+        Kind::Pod => Input::Apply(Object::Pod(pod::unreadable(&metadata, spec, &error.path, json))),
         Kind::Node => Input::Apply(Object::Node(node::unreadable(&metadata))),
         _ => Input::Delete(metadata.key(kind)),
     };

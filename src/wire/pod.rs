@@ -139,6 +139,12 @@ impl Spec {
 }
 
 impl PodJson {
+    pub fn into_movable(mut self) -> Option<Pod> {
+        let node = std::mem::take(&mut self.spec.node_name);
+        let (Input::Apply(Object::Pod(pod)), _) = self.into_input() else { return None };
+        Some(if node.is_empty() { pod } else { Pod { node: Some(node), status: None, ..pod } })
+    }
+
     pub fn into_input(self) -> (Input, Metadata) {
         let Self { metadata, mut spec, status } = self;
         if matches!(&*status.phase, "Succeeded" | "Failed") {
@@ -212,10 +218,7 @@ pub(super) struct Routing {
 }
 
 /// Stands in for a pod that can't be decoded: it closes its node, or waits with the reason.
-pub(super) fn unreadable(metadata: &Metadata, spec: Routing, json: &str) -> Pod {
-    // The path alone, with no position, so that the message stays the same as the object changes.
-    let traced = serde_path_to_error::deserialize::<_, PodJson>(&mut serde_json::Deserializer::from_str(json));
-    let path = traced.err().map(|error| error.path().to_string()).unwrap_or_default();
+pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &str) -> Pod {
     let shape = Shape {
         unreadable: true,
         unsupported: Some(format!("berth does not understand the pod's {path}").as_str().into()),

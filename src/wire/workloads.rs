@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    defaults,
+    Defect, defaults,
     meta::{LabelSelector, Metadata},
     pod::PodJson,
 };
@@ -30,7 +30,7 @@ struct Template {
 }
 
 impl DaemonSetJson {
-    pub fn into_input(self) -> serde_json::Result<(Input, Metadata)> {
+    pub fn into_input(self) -> Result<(Input, Metadata), Defect> {
         let Self { metadata, spec: Templated { template: Template { mut spec } } } = self;
         defaults::default_pod_spec(&mut spec);
         defaults::add_daemon_tolerations(&mut spec);
@@ -41,7 +41,9 @@ impl DaemonSetJson {
             "metadata": {"namespace": metadata.namespace, "name": metadata.name, "ownerReferences": [owner]},
             "spec": spec,
         });
-        let input = match PodJson::deserialize(&pod)?.into_input() {
+        let pod = super::parse::<PodJson>(&pod.to_string());
+        let pod = pod.map_err(|defect| Defect { path: format!("spec.template.{}", defect.path), ..defect })?;
+        let input = match pod.into_input() {
             (Input::Apply(Object::Pod(pod)), _) if makes_pods => Input::Apply(Object::DaemonSet(pod)),
             _ => Input::Delete(metadata.key(Kind::DaemonSet)),
         };

@@ -33,6 +33,9 @@ spec:
             - run
             - --config-map={{ .Release.Namespace }}/{{ include "berth.name" . }}
             - --listen=:{{ .Values.metrics.port }}
+            {{- if .Values.ui.enabled }}
+            - --ui=127.0.0.1:{{ .Values.ui.port }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
           env:

@@ -1,18 +1,19 @@
 //! Puts Alibaba's "openb" GPU cluster trace to berth and to kube-scheduler. `hack/openb` builds and runs this.
 
 mod measure;
+#[path = "../../../src/sim/load/trace.rs"]
 mod trace;
 
 use std::io::stdin;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_e2e::Cluster;
 use clap::Parser;
+use serde_json::Value;
 
 use measure::{Report, Scheduler};
-use trace::Trace;
 
 const NODES: &str = "openb_node_list_all_node.csv";
 const PODS: &str = "openb_pod_list_default.csv";
@@ -38,10 +39,23 @@ struct Args {
     /// Only load the trace, with its pods waiting for this scheduler, and keep the cluster up until Ctrl-C
     #[arg(long, value_name = "SCHEDULER_NAME", conflicts_with = "scheduler")]
     load_only: Option<String>,
+}
 
-    /// Only read the files, and print their totals
-    #[arg(long, conflicts_with_all = ["scheduler", "load_only"])]
-    check: bool,
+struct Trace {
+    nodes: Vec<Value>,
+    pods: Vec<Value>,
+}
+
+fn objects(path: &Path) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    let mut read = || {
+        trace::read(&std::fs::read_to_string(path)?, |trace::Entry { object, .. }, _| {
+            objects.push(object);
+            Ok(())
+        })
+    };
+    read().with_context(|| path.display().to_string())?;
+    Ok(objects)
 }
 
 fn main() -> ExitCode {
@@ -59,11 +73,9 @@ fn run(args: Args) -> Result<()> {
         Some(path) if path.exists() => path,
         name => args.dir.join(name.unwrap_or_else(|| PODS.into())),
     };
-    let trace = Trace::read(&args.dir.join(NODES), &pods)?;
-    println!("{trace}");
-    if args.check {
-        Ok(())
-    } else if let Some(scheduler_name) = args.load_only {
+    let trace = Trace { nodes: objects(&args.dir.join(NODES))?, pods: objects(&pods)? };
+    println!("{} nodes, {} pods", trace.nodes.len(), trace.pods.len());
+    if let Some(scheduler_name) = args.load_only {
         load_only(&trace, &scheduler_name);
         Ok(())
     } else if args.scheduler.is_empty() {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use berth_e2e::config::{PACK, SPREAD, packing, spreading, with_profiles};
+use berth_e2e::storage::with;
 use berth_e2e::{Cluster, Outcome, Process, Usage, text, upstream};
 use serde_json::{Value, json};
 
-use crate::trace::Trace;
+use crate::Trace;
 
 /// The same for every scheduler, and more than the API server can serve.
 const CLIENT_LIMIT: u32 = 10_000;
@@ -73,9 +74,8 @@ impl fmt::Display for Report {
 }
 
 pub fn load(cluster: &Cluster, trace: &Trace, scheduler_name: &str) {
-    let nodes = trace.nodes.iter().map(|node| node.object().into());
-    let pods = trace.pods.iter().map(|pod| pod.object().scheduler(scheduler_name).into());
-    let objects: Vec<Value> = nodes.chain(pods).collect();
+    let pods = trace.pods.iter().map(|pod| with(pod.clone(), json!({"spec": {"schedulerName": scheduler_name}})));
+    let objects: Vec<Value> = trace.nodes.iter().cloned().chain(pods).collect();
     thread::scope(|scope| {
         for first in 0..LOADERS {
             let share = objects.iter().skip(first).step_by(LOADERS);

@@ -36,12 +36,14 @@ fn admitted_pod(cluster: &Cluster) -> Value {
     })
 }
 
-/// Runs berth with the pod's arguments, environment and service account. Only the address differs: it is loopback.
+/// Runs berth with the pod's arguments, environment and service account. Only the addresses differ.
 fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
     let container = &pod["spec"]["containers"][0];
     let mut args = items(&container["args"]).iter().map(text);
     assert_eq!(args.next(), Some("run"));
-    let mut launch = cluster.berth().electing().args(args.filter(|arg| !arg.starts_with("--listen=")));
+    assert!(args.clone().any(|arg| arg == "--ui=127.0.0.1:10252"));
+    let args = args.filter(|arg| !arg.starts_with("--listen=") && !arg.starts_with("--ui="));
+    let mut launch = cluster.berth().electing().args(args);
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
             Some(path) => path.split('.').fold(pod, |object, field| &object[field]),

@@ -122,7 +122,7 @@ impl Editor<'_> {
         cluster.place(pod("large").scheduler(PROFILE).cpu(32));
         allow_time_to_err();
         assert_eq!(cluster.outcome("late"), Outcome::Undecided);
-        cluster.await_waiting("orphan", "Insufficient cpu");
+        cluster.await_waiting("orphan", "no longer has the profile");
     }
 }
 

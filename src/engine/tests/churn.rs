@@ -49,7 +49,10 @@ fn no_pod_waits_that_could_be_placed_and_each_says_why() {
                     if nominated.is_none() && !defers && !engine.rounds.contains_key(&id) {
                         let mut diagnosis = profile.diagnose(pod, &engine.cache, &[]);
                         let plans = profile.preempt(pod, None, 1, &mut diagnosis, &engine.cache);
-                        assert!(plans.is_empty(), "seed {seed}: {pod} could preempt, but says {condition:?}");
+                        assert!(
+                            plans.iter().all(|plan| plan.victims.is_empty()),
+                            "seed {seed}: {pod} could preempt, but says {condition:?}"
+                        );
                     }
                     waiting += 1;
                 }

@@ -43,6 +43,7 @@ fn only_its_own_pods_wait_for_it_and_they_ask_in_order() {
     rig.create(managed("urgent").priority(1));
     assert_eq!((rig.binds().len(), rig.held.len()), (1, 1));
     rig.answer(advice(&[("a", 0), ("b", 100)], &[]));
+    rig.wait(0.1);
     assert_eq!(rig.node_of("first"), "b");
     assert!(matches!(&rig.held[..], [(_, Call::Consult { pod, .. })] if &*pod.name == "urgent"));
 }
@@ -130,4 +131,38 @@ fn a_slow_binder_takes_no_slot_from_other_pods() {
     assert_eq!((rig.held.len(), rig.binds().len()), (32, 33));
     rig.release();
     assert_eq!(rig.binds().len(), 51);
+}
+
+#[test]
+fn a_lower_priority_waits_for_a_prompt_call_but_not_for_a_slow_one() {
+    for (seconds, winner) in [(0.01, "high a"), (0.2, "low a")] {
+        let mut rig = filtered();
+        rig.delete(node("b"));
+        rig.create_all([managed("high").priority(9), pod("low").cpu(3)]);
+        rig.wait(seconds);
+        rig.answer(advice(&[("a", 0)], &[]));
+        assert_eq!(rig.binds()[0], winner);
+    }
+}
+
+#[test]
+fn pods_behind_a_hung_extender_say_why_they_wait() {
+    let mut rig = filtered();
+    rig.create_all((0..40).map(|index| managed(&format!("p{index}"))));
+    rig.create(managed("huge").cpu(99));
+    rig.assert_waits("huge", "Unschedulable", "Insufficient cpu");
+    rig.wait(5.0);
+    rig.answer(failure(None));
+    rig.assert_waits("p39", "WaitingForExtender", "slow");
+}
+
+#[test]
+fn a_nominee_whose_extender_keeps_failing_gives_up_the_room() {
+    let mut rig = filtered();
+    rig.create(managed("web").with(json!({"status": {"nominatedNodeName": "a"}})));
+    for expected in [Some("a"), Some("a"), None] {
+        rig.answer(failure(None));
+        assert_eq!(rig.nomination("web"), expected);
+        rig.wait(10.0);
+    }
 }

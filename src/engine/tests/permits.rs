@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_e2e::{Outcome, node, pod};
+use berth_e2e::{node, pod};
 
 use super::rig::{Rig, built_in};
 use crate::{
@@ -10,7 +10,8 @@ use crate::{
     engine::Input,
     fixtures,
     model::Pod,
-    plugins::{Permit, Verdict},
+    plugin::Verdict,
+    plugins::Permit,
 };
 
 /// Holds a pod named `held` until its node has three workloads, and denies one named `denied`.
@@ -33,7 +34,7 @@ fn holding() -> Rig {
     let mut rig = Rig::with(config);
     rig.create(node("a").cpu(1));
     rig.create_all([pod("held").cpu(1), pod("rival").cpu(1)]);
-    assert_eq!(rig.outcome("held"), Outcome::Undecided);
+    rig.assert_waits("held", "WaitingForPermit", "\"a\"");
     rig.assert_waits("rival", "Unschedulable", "Insufficient cpu");
     rig
 }

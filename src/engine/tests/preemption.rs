@@ -218,3 +218,46 @@ fn a_victim_whose_bind_has_not_gone_out_is_not_deleted() {
     assert_eq!((rig.binds(), rig.victims()), (vec!["boss a".into()], vec![]));
     rig.assert_waits("db", "Unschedulable", "Insufficient cpu");
 }
+
+#[test]
+fn a_pod_that_evicts_a_daemon_gets_its_room_and_evicts_nobody_for_its_return() {
+    let mut rig = Rig::new();
+    rig.create(node("a").cpu(3));
+    rig.create(pod("agent").cpu(1).replicated("DaemonSet", 0));
+    rig.create_all([
+        tenant("agent-a", 1, "a").daemon("agent", "a"),
+        tenant("slow", 1, "a"),
+        tenant("bystander", 1, "a").priority(5),
+        boss(2),
+    ]);
+    rig.delete(pod("agent-a"));
+    rig.create(pod("agent-b").cpu(1).daemon("agent", "a").scheduler("other"));
+    rig.delete(pod("slow"));
+    assert_eq!((rig.binds(), rig.victims()), (vec!["boss a".into()], vec!["agent-a", "slow"]));
+}
+
+#[test]
+fn nobody_is_evicted_for_a_daemon_that_the_preemptor_outranks() {
+    let mut rig = full();
+    rig.create_all([pod("agent").cpu(1).daemon("agent", "a").scheduler("other"), boss(1)]);
+    assert_eq!(rig.victims(), ["z"]);
+}
+
+#[test]
+fn a_higher_pod_that_is_about_to_go_is_waited_for_too() {
+    for (grace, victims) in [(30, 0), (3600, 1)] {
+        let mut rig = full();
+        let leaving = json!({"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace});
+        rig.patch(pod("x"), json!({"metadata": leaving, "spec": {"priority": 100}}));
+        rig.create(boss(1));
+        assert_eq!((rig.victims().len(), rig.nomination("boss")), (victims, Some("a")));
+    }
+}
+
+#[test]
+fn a_nominee_that_a_higher_one_displaces_loses_its_nomination() {
+    let mut rig = full();
+    rig.create(boss(4));
+    rig.create(pod("chief").cpu(4).priority(99));
+    assert_eq!((rig.nomination("boss"), rig.nomination("chief"), rig.victims().len()), (None, Some("a"), 3));
+}

@@ -156,3 +156,17 @@ fn pods_that_share_a_claim_go_to_one_node() {
     rig.patch(data(), binding("made"));
     assert_eq!([rig.node_of("x"), rig.node_of("y")], [&*node; 2]);
 }
+
+#[test]
+fn a_pod_that_loses_its_node_is_not_left_pinned_to_it() {
+    let losses: [fn(&mut Rig); 2] = [
+        |rig| rig.delete(node("a")),
+        |rig| rig.create(pod("boss").cpu(4).priority(9).node_selector("kubernetes.io/hostname", "a")),
+    ];
+    for lose in losses {
+        let mut rig = provisioning();
+        lose(&mut rig);
+        rig.wait(2.0);
+        assert_eq!(selected(&rig), "b");
+    }
+}

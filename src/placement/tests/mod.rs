@@ -17,7 +17,7 @@ use crate::{
     cache::Cache,
     engine::Input,
     fixtures::{self, Store},
-    model::{Object, Pod},
+    model::Pod,
 };
 
 /// More than one word of a `NodeSet`.
@@ -43,12 +43,7 @@ impl Placer {
 
     fn take(&mut self, input: Input) {
         match input {
-            Input::Apply(Object::Pod(pod)) => {
-                let nominated = pod.nominated().cloned();
-                let id = self.cache.upsert_pod(pod);
-                self.cache.nominate(id, nominated.as_ref());
-            }
-            Input::Apply(object) => self.cache.upsert(object),
+            Input::Apply(object) => self.cache.restore(object),
             Input::Delete(key) => self.cache.remove(&key),
             _ => unreachable!("a watch brings only objects"),
         }

@@ -1,5 +1,7 @@
 //! The filters' what-ifs, against the filters themselves on a cache that has really been changed.
 
+use std::time::Duration;
+
 use berth_e2e::random::{Churn, Edit};
 
 use super::Placer;
@@ -39,6 +41,8 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
             if !matches!(&edit, Edit::Put(object) if object["kind"] == "DaemonSet") {
                 store.edit(edit).into_iter().for_each(|input| placer.take(input));
             }
+            // Past the brief holds of new nodes, which plans leave out.
+            placer.cache.now += Duration::from_secs(61);
             let (pod, Placer { cache, profiles }) = (fixtures::record(json.clone()), &mut placer);
             let profile = profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler);
             if let Some(profile) = profile.filter(|_| !pod.shape.is_daemon()) {
@@ -47,13 +51,14 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
                 let plans = profile.preempt(&pod, None, usize::MAX, &mut diagnosis, cache);
                 for node in cache.nodes().existing().clone().iter() {
                     assert_eq!(feasible.contains(node), fits(profile, &pod, node, &[], cache), "seed {seed}: {json}");
-                    let lower = cache.nodes()[node]
-                        .pods
-                        .iter()
-                        .copied()
-                        .filter(|id| cache.pod(*id).priority() < pod.priority());
-                    let (evictable, leaving): (Vec<_>, Vec<_>) =
-                        lower.partition(|id| cache.fate(*id) == Fate::Evictable);
+                    let (mut evictable, mut leaving) = (Vec::new(), Vec::new());
+                    for &id in &cache.nodes()[node].pods {
+                        match cache.fate(id) {
+                            Fate::Evictable if cache.pod(id).priority() < pod.priority() => evictable.push(id),
+                            Fate::Leaving(_) if cache.has_pods_below(pod.priority()) => leaving.push(id),
+                            _ => {}
+                        }
+                    }
                     let mut fits = |victims: &[PodId]| fits(profile, &pod, node, &[victims, &leaving].concat(), cache);
                     let Some(plan) = plans.iter().find(|plan| plan.node == node) else {
                         assert!(!diagnosis.contested.contains(node) || !fits(&evictable), "seed {seed}: {json}");
@@ -66,7 +71,7 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
                     }
                     (planned, victims) = (planned + 1, victims + plan.victims.len());
                 }
-                if let Some(node) = feasible.nth(0) {
+                if let Some(node) = feasible.iter().next() {
                     json["spec"]["nodeName"] = cache.nodes()[node].node.name.to_string().into();
                 }
             }

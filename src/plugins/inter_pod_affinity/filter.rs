@@ -2,7 +2,7 @@
 
 use super::{AWAY, NEAR, REPELLED, query, terms, what_if::Neighbourhood};
 use crate::{
-    cache::{Cache, Change, NodeCounts, NodeSet},
+    cache::{Cache, Change, NodeCounts, NodeId, NodeSet},
     model::{AffinityKind, AffinityTerm, Pod},
     plugins::{Filter, Sieve, Wake, WhatIf},
 };
@@ -51,6 +51,33 @@ impl Filter for RequiredTerms {
 
     fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
         Some(Box::new(Neighbourhood::new(pod, cache)))
+    }
+
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let mut gaps = Vec::new();
+        let mut open = Sieve::new(NodeSet::from_iter([node]), false);
+        attract(pod, cache, &mut open);
+        for term in terms(pod, AffinityKind::Required).filter(|_| open.remaining().is_empty()) {
+            let wanted =
+                Vec::from_iter(term.pods.selector.iter().flat_map(|s| &s.0).map(ToString::to_string)).join(",");
+            gaps.push(format!("needs a pod that matches {wanted:?} in the same {}", term.topology_key));
+        }
+        let repelling =
+            cache.terms_matching(pod).map(|(term, _)| term).filter(|term| term.kind == AffinityKind::RequiredAnti);
+        let own = terms(pod, AffinityKind::RequiredAnti).map(|term| (&**term, Some(query([term]))));
+        for (term, foes) in own.chain(repelling.map(|term| (term, None))) {
+            let topology = cache.nodes().topology(&term.topology_key);
+            let near = topology.domain_of(node).into_iter().flat_map(|domain| topology.members(domain));
+            let is_foe = |other: &&Pod| match &foes {
+                Some(foes) => foes.matches(other, cache.namespace_labels(other)),
+                None => other.shape.affinity.iter().any(|carried| **carried == *term),
+            };
+            let foe = near.flat_map(|member| cache.pods_on(*member)).filter(is_foe).min_by_key(|other| &other.name);
+            gaps.extend(
+                foe.map(|foe| format!("shares its {} with {foe}, which anti-affinity forbids", term.topology_key)),
+            );
+        }
+        gaps
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {

@@ -123,6 +123,18 @@ impl Filter for Fit {
         Some(Box::new(Needs(self.ignored.needs(&pod.shape.demand).map(need).collect(), cache)))
     }
 
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let gap = |(name, amount): (&ResourceName, i64)| {
+            let level = cache.nodes()[node].room.level(name);
+            let short = (level.requested + i128::from(amount - level.allocatable)).min(i64::MAX.into()) as i64;
+            (short > 0).then(|| match name {
+                ResourceName::Pods => format!("is at its limit of {} pods", level.allocatable),
+                _ => format!("lacks {} {name}", name.show(short)),
+            })
+        };
+        self.ignored.needs(&pod.shape.demand).filter_map(gap).collect()
+    }
+
     fn admits(&self, pod: &Pod, node: &NodeState) -> bool {
         self.ignored.fits(&pod.shape.demand, node)
     }

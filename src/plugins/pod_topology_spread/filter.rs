@@ -120,6 +120,22 @@ impl Filter for HardSpread {
         (!skews.is_empty()).then(|| Box::new(Skews { skews, node: NodeId(0) }) as _)
     }
 
+    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+        let gap = |skew: &Skew| {
+            let (key, max_skew) = (&skew.constraint.topology_key, skew.constraint.max_skew);
+            skew.objection(node, 0)?;
+            let Some(domain) = skew.topology.domain_of(node) else {
+                return Some(format!("lacks the label {key}, to spread by"));
+            };
+            let (count, lowest) = (skew.counts.get(&domain)?, skew.lowest[0]);
+            let needed = count - lowest - skew.slack + i64::from(max_skew);
+            Some(format!(
+                "is in a {key} with {count} such pods against a minimum of {lowest}, which needs a maxSkew of {needed}, not {max_skew}"
+            ))
+        };
+        self.skews(pod, cache).iter().filter_map(gap).collect()
+    }
+
     fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
         Wake::from(match change {
             Change::Node(_) | Change::NodeRemoved(_) => true,

@@ -17,21 +17,6 @@ pub(super) struct Supply<'a> {
     pub short: NodeSet,
 }
 
-/// What even a volume that is reserved for the claim must meet.
-fn can_hold(volume: &Volume, claim: &Claim) -> bool {
-    let (has, wants) = (&volume.terms, &claim.terms);
-    !volume.deleting
-        && has.bytes >= wants.bytes
-        && (&has.class, has.block, &has.attributes_class) == (&wants.class, wants.block, &wants.attributes_class)
-}
-
-fn suits(volume: &Volume, claim: &Claim) -> bool {
-    volume.available
-        && can_hold(volume, claim)
-        && claim.terms.access_modes.iter().all(|mode| volume.terms.access_modes.contains(mode))
-        && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
-}
-
 impl<'a> Supply<'a> {
     pub fn find(claims: &[&'a Claim], nodes: &NodeSet, cache: &'a Cache) -> Self {
         let (storage, mut supply) = (cache.storage(), Self::default());
@@ -59,12 +44,12 @@ impl<'a> Supply<'a> {
     /// Gives the claim the smallest volume that each node reaches. Returns the nodes that have none.
     fn match_existing(&mut self, claim: &'a Claim, claim_count: usize, nodes: &NodeSet, cache: &'a Cache) -> NodeSet {
         let storage = cache.storage();
-        let reserved = storage.reserved_for(claim).find(|volume| can_hold(volume, claim));
+        let reserved = storage.reserved_for(claim).find(|volume| volume.can_hold(claim));
         let unclaimed = storage.unclaimed(&claim.terms.class).take_while(|_| reserved.is_none());
         let (mut unmatched, mut left) = (nodes.clone(), nodes.len());
         // The pod can take no more volumes with one reach than it has claims.
         let mut tried = HashMap::<&Shared<NodeRule>, usize>::default();
-        for volume in reserved.into_iter().chain(unclaimed.filter(|volume| suits(volume, claim))) {
+        for volume in reserved.into_iter().chain(unclaimed.filter(|volume| volume.suits(claim))) {
             let times = tried.entry(&volume.affinity).or_default();
             *times += 1;
             if left == 0 {
@@ -88,8 +73,7 @@ impl<'a> Supply<'a> {
     fn provision(&mut self, claim: &Claim, nodes: &NodeSet, cache: &Cache) {
         let (storage, nodes) = (cache.storage(), nodes.minus(&self.unserved).minus(&self.short));
         let class = storage.class(&claim.terms.class);
-        let Some(class) = class.filter(|class| !matches!(&*class.provisioner, "" | "kubernetes.io/no-provisioner"))
-        else {
+        let Some(class) = class.filter(|class| class.provisions()) else {
             return self.unserved.unite(&nodes);
         };
         let mut allowed = nodes.and(&cache.nodes().matching(&class.allowed));

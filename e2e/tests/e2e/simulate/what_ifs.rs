@@ -1,0 +1,129 @@
+//! Repacking, comparing, draining, growing and replaying.
+
+use berth_e2e::{Output, berth, node, pod, repository};
+use serde_json::{Value, json};
+
+use super::{documents, objects, on_file, parsed, pending, placements, simulate};
+
+/// Four nodes, each with a daemon and two 1-CPU pods of kube-scheduler's.
+fn running() -> Vec<Value> {
+    let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": true}]}});
+    let mut objects = Vec::new();
+    for (name, zone) in [("a", "east"), ("b", "east"), ("c", "west"), ("d", "west")] {
+        objects.extend(objects![
+            node(name).cpu(5).label("topology.kubernetes.io/zone", zone),
+            pod(&format!("agent-{name}")).cpu("500m").daemon("agent", name).on(name),
+        ]);
+        for index in 0..2 {
+            objects.push(
+                pod(&format!("{name}{index}"))
+                    .cpu(1)
+                    .scheduler("default-scheduler")
+                    .with(owner.clone())
+                    .on(name)
+                    .into(),
+            );
+        }
+    }
+    objects
+}
+
+#[test]
+fn repacking_under_two_profiles_shows_what_each_would_save() {
+    let result = simulate(&running(), &["--repack", "--profile", "berth-pack,berth-spread"]);
+    let [pack, spread] = [0, 1].map(|index| &result["profiles"][index]);
+    assert_eq!(
+        (&result["before"]["nodesUsed"], &pack["summary"]["nodesUsed"], &spread["summary"]["nodesUsed"]),
+        (&json!(4), &json!(2), &json!(4))
+    );
+    assert_eq!((pack["nodesFreed"].as_array().unwrap().len(), placements(pack).len()), (2, 8));
+    assert_eq!(result["placements"], pack["placements"]);
+    let cpu = json!({"name": "cpu", "allocatable": 20_000, "requested": 10_000, "utilisation": 0.9, "stranded": 1000});
+    assert_eq!(pack["summary"]["resources"][0], cpu);
+    assert_eq!(spread["summary"]["spread"], json!({"workloads": 1, "onOneNode": 0, "inOneZone": 0}));
+}
+
+#[test]
+fn draining_moves_only_those_nodes_workloads() {
+    let result = simulate(&running(), &["--drain", "a"]);
+    assert_eq!(Vec::from_iter(placements(&result).into_keys()), ["a0", "a1"]);
+    assert!(placements(&result).values().all(|node| *node != "a"));
+
+    let result = simulate(&running(), &["--drain", "topology.kubernetes.io/zone=east", "--drain", "c"]);
+    assert_eq!((placements(&result).len(), pending(&result).len()), (2, 4));
+    let typo = on_file(&["simulate", "--drain", "z"], "in.yaml", documents(&running()));
+    assert_eq!((typo.code, typo.stderr.trim()), (Some(1), "error: --drain z: no node has this name"));
+}
+
+#[test]
+fn as_many_nodes_are_added_as_help() {
+    let objects = objects![
+        node("a").cpu(4),
+        pod("agent").cpu("500m").replicated("DaemonSet", 0),
+        pod("web").cpu(1).replicated("Deployment", 300),
+        pod("whale").cpu(99),
+    ];
+    for (shape, needed) in [("a", 99), ("cpu=8,memory=1Gi", 43), ("cpu=1", 0)] {
+        let result = simulate(&objects, &["--add-nodes", shape]);
+        assert_eq!(
+            (&result["nodesAdded"], &result["summary"]["nodes"]),
+            (&json!(needed), &json!(needed + 1)),
+            "{shape}"
+        );
+        assert_eq!(pending(&result).len(), if needed > 0 { 1 } else { 298 });
+    }
+}
+
+#[test]
+fn a_replay_frees_room_as_pods_end() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("nodes.csv"), "sn,cpu_milli,memory_mib,gpu,model\na,8000,999,1,T4\nb,8000,999,0,\n")
+        .unwrap();
+    let pods = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time\n\
+        first,1,1,1,100,200\nsecond,1,1,1,150,500\nimpatient,1,1,1,300,400\nbrief,8000,1,0,300,300\n";
+    std::fs::write(dir.path().join("pods.csv"), pods).unwrap();
+    let run = |flags: &[&str]| parsed(Output::of(berth(["simulate", "-o", "json", "-f"]).arg(dir.path()).args(flags)));
+
+    assert_eq!(pending(&run(&[])).len(), 2);
+    let result = run(&["--replay"]);
+    assert_eq!(placements(&result), [("first", "a"), ("second", "a"), ("brief", "b")].into());
+    assert!(pending(&result)["impatient"].contains("Insufficient nvidia.com/gpu"));
+    let replay = &result["replay"];
+    assert_eq!(
+        [&replay["seconds"], &replay["podsThatWaited"], &replay["longestWaitSeconds"], &result["summary"]["nodesUsed"]],
+        [400, 1, 50, 2]
+    );
+}
+
+#[test]
+fn a_seed_fixes_the_output_and_the_exit_code_can_tell_of_pending_pods() {
+    let run = |flags: &[&str]| Output::of(berth(["simulate", "-f", "examples/shop"]).args(flags));
+    let yaml = |seed| run(&["-o", "yaml", "--seed", seed]).success();
+    assert!(yaml("1") == yaml("1") && yaml("1") != yaml("2"));
+    assert_eq!(serde_saphyr::from_str::<Value>(&yaml("0")).unwrap(), parsed(run(&["-o", "json"])));
+    let codes = [
+        &["--fail-on-pending"][..],
+        &["--fail-on-pending", "--profile", "berth-pack"],
+        &["--profile", "berth-pak"],
+        &["--nonsense"],
+    ];
+    assert_eq!(codes.map(|flags| run(flags).code.unwrap()), [3, 0, 1, 2]);
+}
+
+#[test]
+fn the_runs_in_the_docs_are_real() {
+    let mut count = 0;
+    for page in ["README.md", "docs/simulate.md", "docs/explain.md"] {
+        let text = std::fs::read_to_string(repository().join(page)).unwrap();
+        for block in text.split("```console\n$ berth ").skip(1) {
+            let (command, rest) = block.split_once('\n').unwrap();
+            let dir = tempfile::tempdir().unwrap();
+            std::os::unix::fs::symlink(repository().join("examples"), dir.path().join("examples")).unwrap();
+            let output = Output::of(berth(command.split(' ')).current_dir(dir.path())).success();
+            let shown = rest.split("```").next().unwrap();
+            assert!(output.starts_with(shown.trim_end_matches("...\n")), "{page}: {command}\n{output}");
+            count += 1;
+        }
+    }
+    assert!(count >= 3);
+}

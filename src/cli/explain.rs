@@ -1,0 +1,71 @@
+//! `berth explain`
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use super::inputs::{Inputs, Output};
+use crate::{config, explain::explain, plugin::Registry};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// NAME, pod/NAME or NAMESPACE/NAME. It is looked for in the cluster, unless -f is given
+    pod: String,
+
+    #[command(flatten)]
+    inputs: Inputs,
+
+    /// Judge it by this profile [default: the pod's own]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+
+    /// The format of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+}
+
+pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
+    let (mut world, namespace) = args.inputs.read(args.inputs.files.is_empty(), registry)?;
+    let (namespace, name) = match args.pod.split_once('/') {
+        Some(("pod" | "pods" | "po", name)) => (&*namespace, name),
+        given => given.unwrap_or((&namespace, &args.pod)),
+    };
+    let pods = || world.pods.iter().map(|resident| &resident.pod);
+    let Some(pod) = pods().find(|pod| (&**pod.namespace(), &*pod.name) == (namespace, name)).cloned() else {
+        let likely = pods().find(|pod| *pod.name == *name).or_else(|| pods().find(|pod| pod.name.starts_with(name)));
+        let hint = likely.map_or(", or it has finished".into(), |pod| format!("; did you mean {pod}?"));
+        bail!("there is no pod {name:?} in the namespace {namespace:?}{hint}");
+    };
+
+    let is_made = world.pods.iter().any(|resident| resident.is_made && resident.pod.uid == pod.uid);
+
+    let wanted = args.profile.as_deref().unwrap_or(&pod.shape.scheduler);
+    let text = args.inputs.config(&mut world, Some(wanted), registry)?;
+    let mut config = text.load(registry)?;
+    let names = || config.profiles.iter().map(|profile| &*profile.name);
+    let index = names().position(|name| name == wanted);
+    if index.is_none() && args.profile.is_some() {
+        bail!("--profile: {}", config::unknown("profile", wanted, names()));
+    } else if index.is_none() && !is_made {
+        let scheduler = if wanted.is_empty() { "default-scheduler" } else { wanted };
+        let names = Vec::from_iter(names()).join(", ");
+        world.notes.push(format!(
+            "the pod's schedulerName is {scheduler:?}, so berth leaves it alone; the profiles are {names}"
+        ));
+    }
+    if config.settings.extenders.iter().any(|extender| extender.manages(&pod.shape.demand.requests)) {
+        world.notes.push("the config's extenders also have a say, and were not asked".into());
+    }
+
+    if is_made {
+        world.play_out(text.load(registry)?, args.profile.as_deref())?;
+        world.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
+    }
+
+    let mut cache = world.cache();
+    let id = cache.pod_id(&pod.uid).context("the pod has no UID of its own")?;
+    let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], &mut cache);
+    explanation.notes.extend(world.notes);
+    args.output.print(&explanation, &explanation.notes)?;
+    Ok(ExitCode::SUCCESS)
+}

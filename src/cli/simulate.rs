@@ -1,0 +1,107 @@
+//! `berth simulate`
+
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result, ensure};
+
+use super::inputs::{Inputs, Output, progress_bar};
+use crate::{
+    plugin::Registry,
+    report::{Picture, Report},
+    sim::{NodeShape, Scenario},
+};
+
+/// The exit code of `--fail-on-pending`. An error is 1, and a wrong flag 2.
+const PODS_PENDING: u8 = 3;
+
+#[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
+pub(super) struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+
+    /// Start from the cluster, which is only read. Any files are applied on top
+    #[arg(long)]
+    from_cluster: bool,
+
+    /// Place every pod under this profile, whatever its schedulerName. Give several to compare them
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
+
+    /// Place the running pods again too, as if the nodes were empty
+    #[arg(long)]
+    repack: bool,
+
+    /// Take away a node, or those with a label, and place their pods elsewhere. May be repeated
+    #[arg(long, value_name = "NODE|KEY=VALUE", value_delimiter = ',')]
+    drain: Vec<String>,
+
+    /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi
+    #[arg(long, value_name = "NODE|SIZE")]
+    add_nodes: Option<NodeShape>,
+
+    /// Create and delete the pods at the trace's times, on a virtual clock
+    #[arg(long, conflicts_with = "add_nodes")]
+    replay: bool,
+
+    /// Decides between nodes with equal scores; berth run uses 0
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    seed: u64,
+
+    /// The format of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+
+    /// Also write a picture of the result, as one HTML file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// Exit with 3 if a pod is left pending
+    #[arg(long)]
+    fail_on_pending: bool,
+}
+
+pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
+    let Args {
+        inputs,
+        from_cluster,
+        profile,
+        repack,
+        drain,
+        add_nodes,
+        replay,
+        seed,
+        output,
+        report: page,
+        fail_on_pending,
+    } = args;
+    ensure!(from_cluster || !inputs.files.is_empty(), "there is nothing to simulate; give -f PATH or --from-cluster");
+    let (mut world, _) = inputs.read(from_cluster, registry)?;
+    ensure!(
+        !(world.objects.is_empty() && world.pods.is_empty()),
+        "the input has no nodes and no pods. {}",
+        world.notes.join("; ")
+    );
+    let config = inputs.config(&mut world, profile.first().map(|name| &**name), registry)?;
+    let mut notes: BTreeSet<_> =
+        config.load(registry)?.warnings.iter().map(|warning| format!("config: {warning}")).collect();
+    if world.nodes().next().is_none() && add_nodes.is_none() {
+        notes.insert("the input has no nodes; add some with -f, or size them with --add-nodes".into());
+    }
+
+    let before = Picture::with_conditions(&world.cache(), |_| true);
+    let scenario = Scenario { repack, drain, add_nodes, replay, seed };
+    let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
+    let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
+    let run = |forced| scenario.run((&world, &before), config.load(registry)?, forced, &mut notes, &progress);
+    let runs = forced.map(run).collect::<Result<Vec<_>>>()?;
+    drop(progress);
+
+    let report = Report { before, runs, notes: world.notes.into_iter().chain(notes).collect() };
+    if let Some(path) = page {
+        std::fs::write(&path, report.page()).with_context(|| path.display().to_string())?;
+    }
+    output.print(&report, &report.notes)?;
+    let fails = fail_on_pending && report.runs.iter().any(|run| !run.pending.is_empty());
+    Ok(if fails { PODS_PENDING.into() } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,179 @@
+//! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
+
+mod text;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{
+    cache::{Cache, NodeId, NodeSet, PodId},
+    model::{Pod, Sym},
+    placement::{Miss, Profile},
+};
+
+const NEAREST: usize = 3;
+const RUNNERS_UP: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum State {
+    Placed,
+    /// It waits, though a node would take it.
+    Fits,
+    Unschedulable,
+    /// berth would not try it.
+    Held,
+}
+
+/// The nodes that refuse the pod for the same reasons.
+#[derive(Serialize)]
+struct Group {
+    reasons: Vec<String>,
+    nodes: Vec<Sym>,
+}
+
+/// All that would have to change on one node.
+#[derive(Serialize)]
+struct Gaps {
+    node: Sym,
+    gaps: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Preemption {
+    node: Sym,
+    victims: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Scores {
+    node: Sym,
+    rank: usize,
+    total: f64,
+    /// Weighted. A plugin that has nothing to tell the nodes apart by may be left out.
+    plugins: BTreeMap<&'static str, f64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Explanation {
+    pod: String,
+    profile: Sym,
+    state: State,
+    /// Where it is, or would go.
+    node: Option<Sym>,
+    /// What berth would say of it now.
+    message: Option<Sym>,
+    /// What its status says.
+    condition: Option<String>,
+    nodes: usize,
+    feasible_nodes: usize,
+    refusals: Vec<Group>,
+    /// For a placed pod: its own node, if that would no longer take it.
+    nearest: Vec<Gaps>,
+    preemption: Option<Preemption>,
+    /// Its node first, then the best of the others.
+    scores: Vec<Scores>,
+    pub notes: Vec<String>,
+}
+
+fn name(node: NodeId, cache: &Cache) -> Sym {
+    cache.nodes()[node].node.name.clone()
+}
+
+/// Looks at the cluster as it would be without the pod.
+pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Explanation {
+    let (pod, nominated) = (cache.pod(id).clone(), cache.nomination(id).cloned());
+    let shown = pod.status.as_ref().and_then(|status| status.condition.as_ref());
+    let mut it = Explanation {
+        pod: pod.to_string(),
+        profile: profile.name.clone(),
+        state: State::Placed,
+        node: pod.node.clone(),
+        message: None,
+        condition: shown.map(|shown| format!("{}: {}", shown.reason, shown.message)),
+        nodes: cache.nodes().existing().len(),
+        feasible_nodes: 0,
+        refusals: Vec::new(),
+        nearest: Vec::new(),
+        preemption: None,
+        scores: Vec::new(),
+        notes: Vec::new(),
+    };
+    if pod.node.is_none() {
+        it.message = if pod.terminating {
+            Some("the pod is being deleted".into())
+        } else if profile.gates(&pod) {
+            Some("the pod has scheduling gates, and is left alone until they are all removed".into())
+        } else {
+            pod.shape.unsupported.clone()
+        };
+        if it.message.is_some() {
+            it.state = State::Held;
+            return it;
+        }
+    }
+    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, cache));
+    it
+}
+
+impl Explanation {
+    fn look(&mut self, pod: &Pod, nominated: Option<&Sym>, profile: &mut Profile, cache: &Cache) {
+        let mut feasible = profile.feasible(pod, cache);
+        self.feasible_nodes = feasible.len();
+        let misses = profile.misses(pod, &feasible, cache);
+        let existing = |name: &Sym| cache.nodes().id(name).filter(|id| cache.nodes().get(*id).is_some());
+        let gaps = |profile: &Profile, miss: &Miss| Gaps {
+            node: name(miss.node, cache),
+            gaps: profile.gaps(pod, miss, cache),
+        };
+        let subject = if let Some(home) = &pod.node {
+            let Some(home) = existing(home) else { return self.notes.push("its node no longer exists".into()) };
+            self.nearest.extend(misses.iter().find(|miss| miss.node == home).map(|miss| gaps(profile, miss)));
+            home
+        } else if let Some(best) = profile.choose(pod, &feasible, cache, None, 0) {
+            let node = nominated.and_then(existing).filter(|node| feasible.contains(*node)).unwrap_or(best);
+            (self.state, self.node) = (State::Fits, Some(name(node, cache)));
+            node
+        } else {
+            let mut diagnosis = profile.diagnose(pod, cache, &[]);
+            let plan = profile.preempt(pod, nominated, 1, &mut diagnosis, cache).pop();
+            self.preemption = plan.map(|plan| Preemption {
+                node: name(plan.node, cache),
+                victims: plan.victims.iter().map(|victim| cache.pod(*victim).to_string()).collect(),
+            });
+            (self.state, self.message) = (State::Unschedulable, Some(diagnosis.message));
+            self.nearest = misses.iter().take(NEAREST).map(|miss| gaps(profile, miss)).collect();
+            return self.group(&misses, cache);
+        };
+        self.group(&misses, cache);
+        feasible.set(subject, true);
+        self.score(pod, subject, &feasible, profile, cache);
+    }
+
+    fn group(&mut self, misses: &[Miss], cache: &Cache) {
+        let mut groups = BTreeMap::<Vec<String>, Vec<Sym>>::new();
+        for miss in misses {
+            groups.entry(miss.reasons().map(Into::into).collect()).or_default().push(name(miss.node, cache));
+        }
+        self.refusals = groups.into_iter().map(|(reasons, nodes)| Group { reasons, nodes }).collect();
+        self.refusals.sort_by_key(|group| std::cmp::Reverse(group.nodes.len()));
+    }
+
+    fn score(&mut self, pod: &Pod, subject: NodeId, nodes: &NodeSet, profile: &mut Profile, cache: &Cache) {
+        let card = profile.scorecard(pod, nodes, cache);
+        let row = |(index, node)| {
+            let plugins: BTreeMap<_, f64> =
+                card.iter().map(|(plugin, points)| (*plugin, points[index as usize])).collect();
+            Scores { node: name(node, cache), rank: 0, total: plugins.values().sum::<f64>() + 0.0, plugins }
+        };
+        let mut rows: Vec<Scores> = (0_u32..).zip(nodes.iter()).map(row).collect();
+        rows.sort_by(|a, b| b.total.total_cmp(&a.total).then_with(|| a.node.cmp(&b.node)));
+        let totals: Vec<_> = rows.iter().map(|row| row.total).collect();
+        rows.iter_mut().for_each(|row| row.rank = 1 + totals.partition_point(|total| *total > row.total));
+        rows.sort_by_key(|row| row.node != name(subject, cache));
+        rows.truncate(1 + RUNNERS_UP);
+        self.scores = rows;
+    }
+}

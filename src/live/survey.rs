@@ -1,0 +1,123 @@
+//! Reads a cluster once, with nothing but lists, for `simulate` and `explain`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
+use kube::api::ListParams;
+
+use super::{
+    api::{self, Api},
+    informer::Pager,
+};
+use crate::{model::Kind, sim::Loader, wire::Collection};
+
+/// A kubeconfig and one of its contexts, each `None` for the usual one.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub kubeconfig: Option<&'a Path>,
+    pub context: Option<&'a str>,
+}
+
+/// What to read beside the objects that the scheduler follows.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    /// What admission would apply to manifests.
+    pub policies: bool,
+    pub config: bool,
+    /// Where the config is, by namespace and name. Otherwise it is looked for.
+    pub config_map: Option<(&'a str, &'a str)>,
+}
+
+/// Returns the namespace of the kubeconfig's context.
+pub(crate) fn survey(access: Access, wanted: Wanted, loader: &mut Loader, progress: &ProgressBar) -> Result<String> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let cluster = api::cluster(access.kubeconfig, access.context).await?;
+        let mut survey = Survey { api: Api::connect(&cluster)?, loader, progress };
+        survey.objects().await.with_context(|| format!("cannot read the cluster at {}", cluster.cluster_url))?;
+        if wanted.policies {
+            survey.policies().await?;
+        }
+        if wanted.config {
+            survey.config_maps(wanted.config_map).await?;
+        }
+        Ok(cluster.default_namespace)
+    })
+}
+
+struct Survey<'a> {
+    api: Api,
+    loader: &'a mut Loader,
+    progress: &'a ProgressBar,
+}
+
+impl Survey<'_> {
+    /// Gives the API server's word if it forbids the list or lacks the kind.
+    async fn list(
+        &mut self,
+        path: &str,
+        params: ListParams,
+        take: impl Fn(&mut Loader, &str) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let mut pager = Pager::new(path, params);
+        loop {
+            let mut failure = None;
+            let page = pager.next(&self.api, |item| {
+                self.progress.inc(item.get().len() as u64);
+                failure = failure.take().or(take(self.loader, item.get()).err());
+                Ok(())
+            });
+            match (page.await, failure) {
+                (_, Some(failure)) => return Err(failure),
+                (Ok(None), _) => {}
+                (Ok(Some(_)), _) => return Ok(None),
+                (Err(refusal), _) if matches!(refusal.code, Some(403 | 404)) => return Ok(Some(refusal.message)),
+                (Err(failure), _) => return Err(anyhow!("{failure}")),
+            }
+        }
+    }
+
+    async fn objects(&mut self) -> Result<()> {
+        let mut unread = Vec::new();
+        for kind in Kind::ALL {
+            let Collection { api, plural, field_selector, .. } = Collection::of(kind);
+            let params = ListParams { field_selector: field_selector.map(Into::into), ..ListParams::default() };
+            match self.list(&format!("{api}/{plural}"), params, |loader, json| loader.take_listed(kind, json)).await? {
+                Some(refusal) if matches!(kind, Kind::Node | Kind::Pod) => return Err(anyhow!(refusal)),
+                refusal => unread.extend(refusal.map(|_| plural)),
+            }
+        }
+        if !unread.is_empty() {
+            self.loader.note(format!("you may not list {}, so they are left out", unread.join(", ")));
+        }
+        Ok(())
+    }
+
+    async fn policies(&mut self) -> Result<()> {
+        for (path, kind) in [
+            ("/apis/scheduling.k8s.io/v1/priorityclasses", ("scheduling.k8s.io/v1", "PriorityClass")),
+            ("/apis/node.k8s.io/v1/runtimeclasses", ("node.k8s.io/v1", "RuntimeClass")),
+            ("/api/v1/limitranges", ("v1", "LimitRange")),
+        ] {
+            let refusal = self.list(path, ListParams::default(), |loader, json| loader.take_other(kind, json)).await?;
+            refusal.into_iter().for_each(|refusal| self.loader.note(refusal));
+        }
+        Ok(())
+    }
+
+    async fn config_maps(&mut self, named: Option<(&str, &str)>) -> Result<()> {
+        let take = |loader: &mut Loader, json: &str| loader.take_config_map(json);
+        let by_name = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
+        if let Some((namespace, name)) = named {
+            let refusal = self.list(&format!("/api/v1/namespaces/{namespace}/configmaps"), by_name(name), take).await?;
+            return refusal.map_or(Ok(()), |refusal| Err(anyhow!(refusal)));
+        }
+        let labelled = ListParams::default().labels("app.kubernetes.io/name=berth");
+        if self.list("/api/v1/configmaps", labelled, take).await?.is_none() {
+            self.list("/api/v1/configmaps", by_name("berth"), take).await?;
+        } else if self.list("/api/v1/namespaces/berth-system/configmaps", by_name("berth"), take).await?.is_some() {
+            self.loader.note("you may not list ConfigMaps, so the installed config was not looked for".into());
+        }
+        Ok(())
+    }
+}

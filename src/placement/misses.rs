@@ -1,0 +1,72 @@
+//! How near each node comes to taking a pod.
+
+use super::Profile;
+use crate::{
+    cache::{Cache, NodeId, NodeSet},
+    model::Pod,
+};
+
+/// All that is wrong with one node. The scheduler itself stops at the first filter that fails.
+pub(crate) struct Miss {
+    pub node: NodeId,
+    /// Each with the position of its filter.
+    objections: Vec<(usize, String)>,
+    /// A rule that fails counts 1, and a shortage counts as the part of the request that is missing.
+    pub distance: f64,
+}
+
+impl Miss {
+    pub fn reasons(&self) -> impl Iterator<Item = &str> {
+        self.objections.iter().map(|(_, reason)| &**reason)
+    }
+}
+
+impl Profile {
+    /// One for each node that is not `feasible`, the nearest first.
+    pub fn misses(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Vec<Miss> {
+        let (nodes, refusing) = (cache.nodes(), cache.nodes().existing().minus(feasible));
+        let mut trial = self.trial(pod, &refusing, cache);
+        let miss = |node: NodeId| {
+            trial.visit(node);
+            let mut objections = trial.objections();
+            // These two are all that a trial's objections leave out.
+            if objections.is_empty() {
+                let kept_for = if trial.passes() { "DaemonSet pods" } else { "a nominated pod" };
+                objections.push((usize::MAX, format!("node(s) were keeping room for {kept_for}")));
+            }
+            let distance = |(_, reason): &(usize, String)| {
+                let mut requests = pod.shape.demand.requests.iter();
+                let short = requests.find(|(name, _)| reason.strip_prefix("Insufficient ") == Some(name.as_str()));
+                short.map_or(1.0, |(name, amount)| 1.0 - nodes[node].room.level(name).free() as f64 / amount as f64)
+            };
+            let distance = objections.iter().map(distance).sum();
+            Miss { node, objections, distance }
+        };
+        let mut misses: Vec<_> = refusing.iter().map(miss).collect();
+        misses.sort_by(|a, b| {
+            a.distance.total_cmp(&b.distance).then_with(|| nodes[a.node].node.name.cmp(&nodes[b.node].node.name))
+        });
+        misses
+    }
+
+    /// What would have to change, each as a phrase to follow the node's name.
+    pub fn gaps(&self, pod: &Pod, miss: &Miss, cache: &Cache) -> Vec<String> {
+        let mut gaps = Vec::new();
+        for objections in miss.objections.chunk_by(|a, b| a.0 == b.0) {
+            let found = match self.filters.get(objections[0].0) {
+                Some(entry) => entry.filter.gaps(pod, miss.node, cache),
+                None => {
+                    cache.nominees_ahead_of(pod, miss.node).map(|nominee| format!("is promised to {nominee}")).collect()
+                }
+            };
+            let quote =
+                |(_, reason): &(usize, String)| format!("is refused: {}", reason.trim_start_matches("node(s) "));
+            for gap in if found.is_empty() { objections.iter().map(quote).collect() } else { found } {
+                if !gaps.contains(&gap) {
+                    gaps.push(gap);
+                }
+            }
+        }
+        gaps
+    }
+}

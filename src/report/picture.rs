@@ -1,0 +1,130 @@
+//! A cluster node by node, for the page.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use serde::Serialize;
+
+use super::summary::{Summary, ZONE};
+use crate::{
+    cache::{Cache, NodeId},
+    model::{Pod, Sym},
+};
+
+/// A node's pool is the first of these that it has.
+const POOL_LABELS: [&str; 6] = [
+    "berth.dev/pool",
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "node.kubernetes.io/instance-type",
+];
+
+const EXAMPLES: usize = 20;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Tile {
+    name: Sym,
+    pool: Option<Sym>,
+    zone: Option<Sym>,
+    cordoned: bool,
+    in_use: bool,
+    pods: usize,
+    /// Requested and allocatable, for each of the summary's resources.
+    levels: Vec<(f64, i64)>,
+}
+
+/// The pods that wait for one reason.
+#[derive(Serialize)]
+pub(super) struct Wait {
+    pub reason: Sym,
+    pub count: usize,
+    /// The first few.
+    pub pods: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Share {
+    scheduler: Sym,
+    pods: usize,
+    nodes: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Picture {
+    pub summary: Summary,
+    nodes: Vec<Tile>,
+    schedulers: Vec<Share>,
+    pub(super) waits: Vec<Wait>,
+}
+
+impl Picture {
+    /// With no pod waiting.
+    pub fn of(cache: &Cache) -> Self {
+        let (summary, pools, zone) = (Summary::of(cache), POOL_LABELS.map(Sym::from), Sym::from(ZONE));
+        let mut shares = HashMap::<&Sym, (usize, usize, Option<NodeId>)>::default();
+        let tile = |id: NodeId| {
+            for pod in cache.pods_on(id).filter(|pod| !pod.shape.is_daemon()) {
+                let (pods, nodes, last) = shares.entry(&pod.shape.scheduler).or_default();
+                *pods += 1;
+                *nodes += usize::from(last.replace(id) != Some(id));
+            }
+            let state = &cache.nodes()[id];
+            let levels = summary.resources.iter().map(|usage| state.room.level(&usage.name));
+            Tile {
+                name: state.node.name.clone(),
+                pool: pools.iter().find_map(|key| state.node.labels.get(key)).cloned(),
+                zone: state.node.labels.get(&zone).cloned(),
+                cordoned: state.node.cordoned,
+                in_use: state.workloads > 0,
+                pods: state.pods.len(),
+                levels: levels.map(|level| (level.requested as f64, level.allocatable)).collect(),
+            }
+        };
+        let mut nodes: Vec<_> = cache.nodes().existing().iter().map(tile).collect();
+        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let share = |(scheduler, (pods, nodes, _)): (&Sym, _)| Share { scheduler: scheduler.clone(), pods, nodes };
+        let schedulers = BTreeMap::from_iter(shares).into_iter().map(share).collect();
+        Self { summary, nodes, schedulers, waits: Vec::new() }
+    }
+
+    /// With the pods that `is_ours` picks waiting, for the reasons in their status.
+    pub fn with_conditions(cache: &Cache, is_ours: impl Fn(&Pod) -> bool) -> Self {
+        let (mut picture, unknown) = (Self::of(cache), Sym::from("no reason has been given yet"));
+        let unplaced = cache.pod_ids().filter(|id| cache.node_of(*id).is_none()).map(|id| &**cache.pod(id));
+        picture.set_pending(unplaced.filter(|pod| !pod.terminating && is_ours(pod)).map(|pod| {
+            (
+                pod,
+                pod.status
+                    .as_ref()
+                    .and_then(|status| status.condition.as_ref())
+                    .map_or(&unknown, |shown| &shown.message),
+            )
+        }));
+        picture
+    }
+
+    pub fn set_pending<'a>(&mut self, pending: impl Iterator<Item = (&'a Pod, &'a Sym)>) {
+        let mut waits = BTreeMap::<&Sym, Wait>::new();
+        for (pod, reason) in pending {
+            let wait =
+                waits.entry(reason).or_insert_with(|| Wait { reason: reason.clone(), count: 0, pods: Vec::new() });
+            wait.count += 1;
+            wait.pods.extend((wait.count <= EXAMPLES).then(|| pod.to_string()));
+        }
+        self.waits = waits.into_values().collect();
+        self.waits.sort_by_key(|wait| std::cmp::Reverse(wait.count));
+    }
+
+    /// The nodes that are in use here and not `after`.
+    pub fn freed_in(&self, after: &Self) -> Vec<Sym> {
+        let still: HashSet<_> = after.nodes.iter().filter(|tile| tile.in_use).map(|tile| &tile.name).collect();
+        self.nodes
+            .iter()
+            .filter(|tile| tile.in_use && !still.contains(&tile.name))
+            .map(|tile| tile.name.clone())
+            .collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! A report for a terminal.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Picture, Report, Run};
+
+const MAX_ROWS: usize = 25;
+const MAX_NAMES: usize = 5;
+
+/// Text from the input, with nothing in it that a terminal would act on.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Rows of cells. The first `text_columns` are set to the left, and the rest to the right.
+pub(crate) struct Table {
+    pub rows: Vec<Vec<String>>,
+    pub text_columns: usize,
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let rows: Vec<Vec<_>> = self.rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+        let width =
+            |column| rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.chars().count())).max().unwrap_or(0);
+        let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+        for row in &rows {
+            let pad = |(column, (cell, width)): (usize, (&String, &usize))| {
+                if column < self.text_columns { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+            };
+            writeln!(f, "{}", Vec::from_iter(row.iter().zip(&widths).enumerate().map(pad)).join("   ").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+fn and_more(total: usize, shown: usize) -> String {
+    if total > shown { format!(" and {} more", total - shown) } else { String::new() }
+}
+
+fn listing(f: &mut Formatter<'_>, heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) -> fmt::Result {
+    let total = rows.len();
+    if total > 0 {
+        let rows = [heading.iter().map(ToString::to_string).collect()].into_iter().chain(rows.take(MAX_ROWS)).collect();
+        write!(f, "\n{}", Table { rows, text_columns: heading.len() })?;
+    }
+    if total > MAX_ROWS { writeln!(f, "...{}; -o json has them all", and_more(total, MAX_ROWS)) } else { Ok(()) }
+}
+
+impl Report {
+    fn overview(&self) -> Table {
+        let runs = self.runs.iter().map(|run| (&run.picture, Some(run)));
+        let columns: Vec<(&Picture, Option<&Run>)> =
+            self.shown_before().map(|before| (before, None)).into_iter().chain(runs).collect();
+        let mut rows = Vec::new();
+        // A row that is empty for every run is left out.
+        let mut row = |label: &str, cell: &dyn Fn(&Picture, Option<&Run>) -> Option<String>| {
+            let cells: Vec<_> = columns.iter().map(|(picture, run)| cell(picture, *run)).collect();
+            if cells.iter().any(Option::is_some) {
+                rows.push(
+                    [label.to_owned()]
+                        .into_iter()
+                        .chain(cells.into_iter().map(|cell| cell.unwrap_or("-".into())))
+                        .collect(),
+                );
+            }
+        };
+        let replays = self.runs[0].replay.is_some();
+        let count = |count: usize| Some(count.to_string());
+        row("", &|_, run| Some(run.map_or("now", Run::title).into()));
+        row(if replays { "Nodes in use, at the peak" } else { "Nodes in use" }, &|picture, _| {
+            Some(format!("{} of {}", picture.summary.nodes_used, picture.summary.nodes))
+        });
+        row("Nodes in use, on average", &|_, run| Some(format!("{:.1}", run?.replay.as_ref()?.mean_nodes_used)));
+        row("Nodes freed", &|_, run| count(run.filter(|_| self.shown_before().is_some())?.nodes_freed.len()));
+        row("Nodes added", &|_, run| count(run?.nodes_added?));
+        row("Pods placed", &|_, run| count(run?.placements.len()));
+        row("Pods pending", &|picture, _| count(picture.waits.iter().map(|wait| wait.count).sum()));
+        row("Pods evicted", &|_, run| count(Some(run?.evictions.len()).filter(|count| *count > 0)?));
+        row("Pods that waited", &|_, run| count(run?.replay.as_ref()?.pods_that_waited));
+        row("Longest wait, in seconds", &|_, run| Some(run?.replay.as_ref()?.longest_wait_seconds.to_string()));
+        for name in self.runs[0].picture.summary.resources.iter().map(|usage| &usage.name) {
+            let usage = |picture: &Picture| {
+                picture.summary.resources.iter().find(|u| u.name == *name).map(|u| (u.utilisation, u.stranded))
+            };
+            row(&format!("{name} used, on those nodes"), &|picture, _| {
+                Some(format!("{:.0}%", 100.0 * usage(picture)?.0))
+            });
+            row(&format!("{name} stranded"), &|picture, _| Some(name.show(usage(picture)?.1)));
+        }
+        for (label, by_zone) in [("Workloads all on one node", false), ("Workloads all in one zone", true)] {
+            row(label, &|picture, _| {
+                let spread = Some(&picture.summary.spread).filter(|spread| spread.workloads > 0)?;
+                Some(format!(
+                    "{} of {}",
+                    if by_zone { spread.in_one_zone } else { spread.on_one_node },
+                    spread.workloads
+                ))
+            });
+        }
+        Table { rows, text_columns: 1 }
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.overview())?;
+        if let [run] = &self.runs[..] {
+            listing(
+                f,
+                &["POD", "NODE"],
+                run.placements.iter().map(|placed| vec![placed.pod.clone(), placed.node.to_string()]),
+            )?;
+            let evictions = run
+                .evictions
+                .iter()
+                .map(|evicted| vec![evicted.pod.clone(), evicted.node.to_string(), evicted.by.clone()]);
+            listing(f, &["EVICTED", "FROM", "FOR"], evictions)?;
+        }
+        for run in self.runs.iter().filter(|run| !run.pending.is_empty()) {
+            let (waits, under) = (&run.picture.waits, run.profile.as_ref().map(|name| format!(" under {name}")));
+            writeln!(f, "\nPending{}:", printable(&under.unwrap_or_default()))?;
+            for wait in waits.iter().take(MAX_ROWS) {
+                let names = wait.pods[..wait.pods.len().min(MAX_NAMES)].join(", ");
+                writeln!(
+                    f,
+                    "  {}{}\n    {}",
+                    printable(&names),
+                    and_more(wait.count, MAX_NAMES),
+                    printable(&wait.reason)
+                )?;
+            }
+            if waits.len() > MAX_ROWS {
+                writeln!(f, "  ...{} reasons; -o json has them all", and_more(waits.len(), MAX_ROWS))?;
+            }
+        }
+        Ok(())
+    }
+}

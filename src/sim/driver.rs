@@ -1,0 +1,157 @@
+//! Drives the engine on a virtual clock, and answers its calls as a cluster in which nothing fails.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+
+use super::volumes;
+use crate::{
+    cache::Cache,
+    config::Config,
+    engine::{Call, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
+    model::{Key, Kind, Object, Pod, PodStatus, Sym, Time, Uid},
+    placement::Profile,
+};
+
+/// Long enough for backoffs and the holds for DaemonSets to end, and too short for a terminating pod to count as stuck.
+const SETTLE_WITHIN: Duration = Duration::from_secs(90);
+
+pub(super) struct Eviction {
+    pub victim: Arc<Pod>,
+    pub node: Sym,
+    pub by: Arc<Pod>,
+}
+
+pub(super) struct Simulation<'a> {
+    engine: Engine,
+    pub now: Time,
+    /// Each bind, in order, with its time.
+    pub binds: Vec<(Arc<Pod>, Sym, Time)>,
+    /// What was last said of each pod that has been refused and not since bound.
+    pub reasons: HashMap<Uid, Sym>,
+    pub evictions: Vec<Eviction>,
+    version: u64,
+    progress: &'a ProgressBar,
+}
+
+impl<'a> Simulation<'a> {
+    pub fn new(mut config: Config<Profile>, seed: u64, progress: &'a ProgressBar) -> Self {
+        config.settings.client.qps = None;
+        config.settings.extenders.clear();
+        let mut engine = Engine::new(config, seed);
+        engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
+        Kind::ALL.into_iter().for_each(|kind| engine.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
+        Self {
+            engine,
+            now: Time::ZERO,
+            binds: Vec::new(),
+            reasons: HashMap::default(),
+            evictions: Vec::new(),
+            version: 0,
+            progress,
+        }
+    }
+
+    pub fn cache(&self) -> &Cache {
+        self.engine.cache()
+    }
+
+    pub fn apply(&mut self, object: Object) {
+        self.engine.handle(Input::Apply(object), self.now);
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.engine.handle(Input::Delete(key), self.now);
+    }
+
+    /// Runs the engine, and moves the clock on through its timers, but not past `until`.
+    pub fn settle(&mut self, until: Time) {
+        let until = until.min(self.now + SETTLE_WITHIN);
+        loop {
+            self.run();
+            match self.engine.next_deadline(self.now).filter(|next| *next > self.now && *next <= until) {
+                Some(next) => self.now = next,
+                None => return,
+            }
+        }
+    }
+
+    /// Tries the waiting pods once more, for reasons that are up to date.
+    pub fn retry_waiting(&mut self) {
+        self.engine.retry_waiting(self.now);
+        self.run();
+    }
+
+    fn run(&mut self) {
+        let mut effects = Vec::new();
+        loop {
+            let tried = self.engine.step(self.now, &mut |_, _| {});
+            effects.extend(self.engine.effects());
+            if !tried && effects.is_empty() {
+                return;
+            }
+            for effect in effects.drain(..) {
+                match effect {
+                    Effect::Call(id, call) => {
+                        self.carry_out(call);
+                        self.engine.handle(Input::Reply(id, Reply::Done), self.now);
+                    }
+                    Effect::Note(Note::Attempted { pod, outcome, .. }) => self.record(pod, outcome),
+                    Effect::Note(_) => {}
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, pod: Arc<Pod>, outcome: Outcome) {
+        let is_first = match outcome {
+            Outcome::Scheduled { node, .. } => {
+                let is_first = self.reasons.remove(&pod.uid).is_none();
+                self.binds.push((pod, node, self.now));
+                is_first
+            }
+            Outcome::Unschedulable(reason) | Outcome::Error(reason) => {
+                self.reasons.insert(pod.uid.clone(), reason).is_none()
+            }
+        };
+        if is_first {
+            self.progress.inc(1);
+        }
+    }
+
+    /// A bind needs nothing: the engine has charged the pod already.
+    fn carry_out(&mut self, call: Call) {
+        match call {
+            Call::Status { pod, condition, nominated } => {
+                self.version += 1;
+                let resource_version = format!("simulated {}", self.version).into();
+                let status = PodStatus { resource_version, condition: Some(condition), nominated, generation: 0 };
+                self.apply(Object::Pod(Pod { status: Some(Box::new(status)), ..(*pod).clone() }));
+            }
+            Call::Evict { victim, preemptor, step: EvictStep::Delete } => {
+                let cache = self.cache();
+                let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));
+                let node = node.map(|id| cache.nodes()[id].node.name.clone()).unwrap_or_default();
+                self.delete(Key::Pod(victim.uid.clone()));
+                self.evictions.push(Eviction { victim, node, by: preemptor });
+            }
+            Call::Storage { claim, write, .. } => {
+                let (storage, nodes) = (self.cache().storage(), self.cache().nodes());
+                let Some(claim) = storage.claim(&claim) else { return };
+                let volume = match write {
+                    StorageWrite::Reserve { volume, .. } => storage.volume(&volume).cloned(),
+                    StorageWrite::Select(node) => node
+                        .and_then(|name| nodes.get(nodes.id(&name)?))
+                        .map(|state| volumes::provision(claim, storage.class(&claim.terms.class), Some(&state.node))),
+                };
+                volume
+                    .map(|volume| volumes::bind(claim, volume))
+                    .into_iter()
+                    .flatten()
+                    .for_each(|object| self.apply(object));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! What the API server and its admission plugins do to an object from a manifest.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use foldhash::HashSet;
+use k8s_openapi::api::{
+    core::v1::{Container, LimitRange, LimitRangeItem, Node, PodSpec, Toleration},
+    node::v1::RuntimeClass,
+    scheduling::v1::PriorityClass,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Draft, Resident, World};
+use crate::{
+    model::{Kind, Labels, Object, Sym},
+    wire::{self, Collection, Defect},
+};
+
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+#[derive(Default)]
+pub(super) struct Policies {
+    priorities: Vec<PriorityClass>,
+    runtimes: Vec<RuntimeClass>,
+    /// For containers, by namespace.
+    limits: Vec<(Sym, LimitRangeItem)>,
+    default_storage_class: Option<Sym>,
+    pub notes: BTreeSet<String>,
+}
+
+impl Policies {
+    pub fn read<'a>(drafts: impl Iterator<Item = &'a Draft>) -> Result<Self> {
+        let mut policies = Self::default();
+        for (name, value) in [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)] {
+            policies.priorities.push(serde_json::from_value(json!({"metadata": {"name": name}, "value": value}))?);
+        }
+        for draft in drafts {
+            match &*draft.kind {
+                "PriorityClass" => {
+                    let class = policies.typed(draft, &draft.json, "")?;
+                    policies.priorities.push(class);
+                }
+                "RuntimeClass" => {
+                    let class = policies.typed(draft, &draft.json, "")?;
+                    policies.runtimes.push(class);
+                }
+                "LimitRange" => {
+                    let range: LimitRange = policies.typed(draft, &draft.json, "")?;
+                    let items =
+                        range.spec.into_iter().flat_map(|spec| spec.limits).filter(|item| item.type_ == "Container");
+                    policies.limits.extend(items.map(|item| (draft.namespace.clone(), item)));
+                }
+                "StorageClass"
+                    if draft.value()?["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"]
+                        == "true" =>
+                {
+                    policies.default_storage_class = Some(draft.name.clone());
+                }
+                _ => {}
+            }
+        }
+        Ok(policies)
+    }
+
+    /// Reads the part of a draft at `prefix` as its API type. A field that the type lacks is likely a typo.
+    fn typed<T: DeserializeOwned>(&mut self, draft: &Draft, json: &str, prefix: &str) -> Result<T> {
+        let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
+        let mut unknown = Vec::new();
+        let mut reader = serde_json::Deserializer::from_str(json);
+        let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(path.to_string().replace("?.", "")));
+        for path in unknown.into_iter().take(10_usize.saturating_sub(self.notes.len())) {
+            self.notes.insert(within(Defect { path, cause: "unknown field, ignored".into() }).to_string());
+        }
+        parsed.or_else(|_| wire::parse(json).map_err(within))
+    }
+
+    /// Anything but a pod. `None` for an object that has no record.
+    pub fn admit_other(&mut self, draft: &Draft, mut object: Value) -> Result<Option<Object>> {
+        let kind = object["kind"].as_str().unwrap_or(&draft.kind);
+        let Some(kind) = Kind::ALL.into_iter().find(|known| Collection::of(*known).kind == kind) else {
+            return Ok(None);
+        };
+        // It is checked first, so that what follows can count on its structure.
+        let as_given = draft.decode(kind, &object)?;
+        let mut default = |field: [&str; 2], value: Value| {
+            if object[field[0]][field[1]].is_null() && !value.is_null() && !object[field[0]].is_array() {
+                object[field[0]][field[1]] = value;
+            }
+        };
+        match kind {
+            _ if draft.is_real => return Ok(as_given),
+            Kind::Node => {
+                let node: Node = self.typed(draft, &draft.json, "")?;
+                default(["status", "allocatable"], json!(node.status.and_then(|status| status.capacity)));
+            }
+            Kind::PersistentVolume => default(["status", "phase"], "Available".into()),
+            Kind::PersistentVolumeClaim => default(["spec", "storageClassName"], json!(self.default_storage_class)),
+            _ => return Ok(as_given),
+        }
+        draft.decode(kind, &object)
+    }
+
+    /// A pod, which is the part of the draft at `prefix`. The claims of its ephemeral volumes go into `world`.
+    pub fn admit_pod(
+        &mut self,
+        draft: &Draft,
+        mut pod: Value,
+        prefix: &str,
+        world: &mut World,
+    ) -> Result<Option<Resident>> {
+        let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
+        let fail = |path: &str, cause: String| within(Defect { path: path.into(), cause });
+        wire::decode_movable(&pod.to_string()).map_err(within)?;
+        let mut spec: PodSpec = self.typed(draft, &pod["spec"].to_string(), &format!("{prefix}spec."))?;
+        if spec.containers.is_empty() {
+            return Err(fail("spec.containers", "a pod needs at least one".into()));
+        }
+        self.resolve_classes(&mut spec);
+        for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+            let (key, operator, effect) = (Some(key.into()), Some("Exists".into()), Some("NoExecute".into()));
+            spec.tolerations.get_or_insert_default().push(Toleration {
+                key,
+                operator,
+                effect,
+                ..Toleration::default()
+            });
+        }
+        for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+            self.default_resources(container, &draft.namespace);
+        }
+        default_pod_level(&mut spec);
+        pod["spec"] = json!(spec);
+        wire::default_pod_spec(&mut pod["spec"]);
+        merge_label_keys(&mut pod);
+
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let uid = format!("{}/{name}", draft.namespace);
+        pod["metadata"]["uid"] = uid.clone().into();
+        for volume in spec.volumes.into_iter().flatten() {
+            if let Some(template) = volume.ephemeral.and_then(|source| source.volume_claim_template) {
+                let owner = json!([{"uid": uid, "controller": true}]);
+                let metadata = json!({"namespace": draft.namespace, "name": format!("{name}-{}", volume.name), "ownerReferences": owner});
+                world.objects.extend(self.admit_claim(draft, json!({"metadata": metadata, "spec": template.spec}))?);
+            }
+        }
+        let record = wire::decode_movable(&pod.to_string()).map_err(within)?;
+        let (controller, lifetime) = if prefix.is_empty() {
+            (draft.controller.clone(), draft.lifetime)
+        } else {
+            (Some((draft.kind.clone(), draft.name.clone())), [None; 2])
+        };
+        Ok(record.map(|pod| Resident { pod, controller, is_real: false, is_made: !prefix.is_empty(), lifetime }))
+    }
+
+    /// A claim that is made from a template.
+    pub fn admit_claim(&mut self, draft: &Draft, mut claim: Value) -> Result<Option<Object>> {
+        if let Some(spec) = claim.get_mut("spec").and_then(Value::as_object_mut)
+            && let Some(class) = &self.default_storage_class
+        {
+            spec.entry("storageClassName").or_insert(json!(class));
+        }
+        draft.decode(Kind::PersistentVolumeClaim, &claim)
+    }
+
+    fn resolve_classes(&mut self, spec: &mut PodSpec) {
+        let priority = match spec.priority_class_name.as_ref().filter(|name| !name.is_empty()) {
+            Some(name) => {
+                self.priorities.iter().rfind(|class| class.metadata.name.as_ref() == Some(name)).ok_or(name).map(Some)
+            }
+            None => Ok(self
+                .priorities
+                .iter()
+                .filter(|class| class.global_default == Some(true))
+                .min_by_key(|class| class.value)),
+        };
+        match priority {
+            _ if spec.priority.is_some() => {}
+            Ok(class) => {
+                spec.priority = class.and_then(|class| class.value);
+                spec.preemption_policy = spec.preemption_policy.take().or_else(|| class?.preemption_policy.clone());
+            }
+            Err(name) => {
+                _ = self
+                    .notes
+                    .insert(format!("the PriorityClass {name:?} is not in the input, so its pods have priority 0"));
+            }
+        }
+        let Some(name) = &spec.runtime_class_name else { return };
+        let Some(class) = self.runtimes.iter().find(|class| class.metadata.name.as_ref() == Some(name)).cloned() else {
+            self.notes.insert(format!("the RuntimeClass {name:?} is not in the input, so its pods have no overhead"));
+            return;
+        };
+        spec.overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
+        let scheduling = class.scheduling.unwrap_or_default();
+        spec.node_selector.get_or_insert_default().extend(scheduling.node_selector.into_iter().flatten());
+        spec.tolerations.get_or_insert_default().extend(scheduling.tolerations.into_iter().flatten());
+    }
+
+    /// A container's own limit comes before any of the namespace's defaults.
+    fn default_resources(&self, container: &mut Container, namespace: &Sym) {
+        let resources = container.resources.get_or_insert_default();
+        let ranges = self.limits.iter().filter(|(own, _)| own == namespace);
+        let defaults = ranges.flat_map(|(_, item)| [&item.default_request, &item.default, &item.max, &item.min]);
+        for (name, amount) in [&resources.limits].into_iter().chain(defaults).flatten().flatten() {
+            resources.requests.get_or_insert_default().entry(name.clone()).or_insert_with(|| amount.clone());
+        }
+    }
+}
+
+/// A pod-level limit stands in for a missing pod-level request, unless a container asks for that resource.
+fn default_pod_level(spec: &mut PodSpec) {
+    let Some(resources) = &mut spec.resources else { return };
+    let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    for (name, limit) in resources.limits.iter().flatten() {
+        if !containers()
+            .filter_map(|c| c.resources.as_ref()?.requests.as_ref())
+            .any(|requests| requests.contains_key(name))
+        {
+            resources.requests.get_or_insert_default().entry(name.clone()).or_insert_with(|| limit.clone());
+        }
+    }
+}
+
+/// Turns the `matchLabelKeys` and `mismatchLabelKeys` of affinity terms into requirements.
+fn merge_label_keys(pod: &mut Value) {
+    fn walk(value: &mut Value, labels: &Value) {
+        let Value::Object(map) = value else {
+            return value.as_array_mut().into_iter().flatten().for_each(|item| walk(item, labels));
+        };
+        for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
+            let keys: Vec<String> =
+                map.remove(field).and_then(|keys| serde_json::from_value(keys).ok()).unwrap_or_default();
+            for key in keys.into_iter().filter(|key| labels[key].is_string()) {
+                if let Some(Value::Object(selector)) = map.get_mut("labelSelector")
+                    && let Value::Array(list) = selector.entry("matchExpressions").or_insert(json!([]))
+                {
+                    list.push(json!({"key": key, "operator": operator, "values": [labels[&key]]}));
+                }
+            }
+        }
+        map.iter_mut().filter(|(key, _)| *key != "labelSelector").for_each(|(_, child)| walk(child, labels));
+    }
+    let labels = pod["metadata"]["labels"].clone();
+    pod["spec"].get_mut("affinity").into_iter().for_each(|affinity| walk(affinity, &labels));
+}
+
+/// Every namespace that has a pod exists, and is labelled with its name.
+pub(super) fn add_namespaces(world: &mut World) {
+    let own_label = |name: &Sym| (Sym::from(NAME_LABEL), name.clone());
+    let mut known = HashSet::default();
+    for object in &mut world.objects {
+        if let Object::Namespace { name, labels } = object {
+            *labels = labels.iter().filter(|(key, _)| &**key != NAME_LABEL).cloned().chain([own_label(name)]).collect();
+            known.insert(name.clone());
+        }
+    }
+    for name in world.pods.iter().map(|resident| resident.pod.namespace()).filter(|name| known.insert((*name).clone()))
+    {
+        world.objects.push(Object::Namespace { name: name.clone(), labels: Labels::from_iter([own_label(name)]) });
+    }
+}

@@ -1,0 +1,62 @@
+//! The claims that the volume controller would bind before any pod came, and those that the input says nothing of.
+
+use foldhash::{HashMap, HashSet};
+
+use super::World;
+use crate::{
+    model::{Claim, Key, Kind, Mount, Object, Shared, Storage, StorageClass, Sym, Volume},
+    sim::volumes::{bind, provision},
+};
+
+pub(super) fn bind_at_once(world: &mut World) {
+    let (mut classes, mut volumes, mut claims) = (HashMap::default(), Vec::<Volume>::new(), Vec::<Claim>::new());
+    for object in &world.objects {
+        match object {
+            Object::Storage(key, Storage::Class(class)) => _ = classes.insert(key.clone(), class.clone()),
+            Object::Storage(_, Storage::Volume(volume)) => volumes.push((**volume).clone()),
+            Object::Storage(_, Storage::Claim(claim)) => claims.push((**claim).clone()),
+            _ => {}
+        }
+    }
+    // A dump of only nodes and pods is common, and a running pod's claim evidently exists.
+    if claims.is_empty() {
+        let running = world.pods.iter_mut().map(|resident| &mut resident.pod).filter(|pod| pod.node.is_some());
+        let mut count = 0;
+        for pod in running.filter(|pod| pod.mounts.iter().any(|mount| mount.claim().is_some())) {
+            pod.mounts =
+                Shared::new(pod.mounts.iter().filter(|mount| matches!(mount, Mount::Disk { .. })).cloned().collect());
+            count += 1;
+        }
+        world.notes.extend((count > 0).then(|| {
+            format!("the input has no claims, so the volumes of {count} running pods are taken to reach every node")
+        }));
+    }
+
+    let known: HashSet<Sym> = volumes.iter().map(|volume| volume.name.clone()).collect();
+    volumes.retain(|volume| volume.available);
+    volumes.sort_by_key(|volume| volume.terms.bytes);
+    let mut assumed = 0;
+    for claim in &claims {
+        let class = classes.get(&Key::cluster_scoped(Kind::StorageClass, &claim.terms.class));
+        let is_from_manifest = claim.uid.0.is_empty();
+        let lacks_volume = claim.bound && known.is_empty();
+        let is_immediate =
+            !claim.bound && (claim.volume.is_some() || !class.is_some_and(|class| class.waits_for_consumer));
+        if !(lacks_volume || (is_from_manifest && is_immediate)) {
+            continue;
+        }
+        let serves = |volume: &Volume| match &claim.volume {
+            Some(name) => *name == volume.name,
+            None => volume.is_for(claim) || (volume.claim.is_none() && volume.suits(claim)),
+        };
+        if let Some(index) = volumes.iter().position(serves) {
+            world.objects.extend(bind(claim, volumes.remove(index)));
+        } else if class.is_none_or(StorageClass::provisions) || lacks_volume {
+            assumed += 1;
+            world.objects.extend(bind(claim, provision(claim, class, None)));
+        }
+    }
+    world.notes.extend(
+        (assumed > 0).then(|| format!("{assumed} claims are taken to be bound to volumes that reach every node")),
+    );
+}

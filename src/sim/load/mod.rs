@@ -1,0 +1,352 @@
+//! Reads dumps, manifests and traces into the records that a simulation starts from.
+
+mod admission;
+mod claims;
+mod documents;
+mod locate;
+mod source;
+mod trace;
+mod workloads;
+
+use std::{
+    collections::BTreeMap,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use self::{
+    admission::Policies,
+    documents::Document,
+    source::{Format, Origin, Source},
+};
+use crate::{
+    engine::Input,
+    model::{Kind, Object, Pod, Sym},
+    wire::{self, Defect},
+};
+
+const MAX_PODS: usize = 2_000_000;
+const MAX_OBJECTS: usize = 3_000_000;
+const MAX_CSV_BYTES: u64 = 256 << 20;
+
+/// A pod, and what a simulation needs to know of it beyond its record.
+#[derive(Clone)]
+pub(crate) struct Resident {
+    /// With all that placing it needs, even if it has a node.
+    pub pod: Pod,
+    /// Its controller's kind and name.
+    pub controller: Option<(Sym, Sym)>,
+    /// It came from a cluster, not from a manifest.
+    pub is_real: bool,
+    /// A workload in the input would make it.
+    pub is_made: bool,
+    /// When it is created and deleted, in seconds, if that is known.
+    pub lifetime: [Option<u64>; 2],
+}
+
+#[derive(Default)]
+pub(crate) struct World {
+    /// All but the pods.
+    pub objects: Vec<Object>,
+    pub pods: Vec<Resident>,
+    /// The ConfigMaps that may hold an installed berth's config.
+    pub config_maps: Vec<ConfigMap>,
+    /// What the user should know of how the input was read.
+    pub notes: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Header {
+    api_version: Sym,
+    kind: Sym,
+    metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    name: Sym,
+    generate_name: String,
+    namespace: Sym,
+    uid: Option<IgnoredAny>,
+    creation_timestamp: Option<Time>,
+    owner_references: Vec<OwnerReference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerReference {
+    kind: Sym,
+    name: Sym,
+    controller: bool,
+}
+
+/// An object that can be made sense of only once all have been read.
+struct Draft {
+    origin: Origin,
+    kind: Sym,
+    namespace: Sym,
+    name: Sym,
+    json: String,
+    controller: Option<(Sym, Sym)>,
+    is_real: bool,
+    lifetime: [Option<u64>; 2],
+}
+
+impl Draft {
+    fn blame(&self, defect: &Defect) -> anyhow::Error {
+        self.origin.blame(&format!("{} {:?}", self.kind, self.name), defect)
+    }
+
+    /// With the name and namespace that it would get.
+    fn value(&self) -> Result<Value> {
+        let mut value: Value = serde_json::from_str(&self.json)?;
+        let metadata = &mut value["metadata"];
+        (metadata["name"], metadata["namespace"]) = (json!(self.name), json!(self.namespace));
+        Ok(value)
+    }
+
+    fn decode(&self, kind: Kind, value: &Value) -> Result<Option<Object>> {
+        let input = wire::decode_strictly(kind, &value.to_string()).map_err(|defect| self.blame(&defect))?;
+        Ok(if let Input::Apply(object) = input { Some(object) } else { None })
+    }
+}
+
+enum Entry {
+    Object(Option<Object>),
+    Pod(Option<Box<Resident>>),
+    Draft(Box<Draft>),
+}
+
+#[derive(Default)]
+pub(crate) struct Loader {
+    /// For objects that name none.
+    namespace: Sym,
+    entries: Vec<Entry>,
+    /// By kind, namespace and name.
+    positions: HashMap<(Sym, Sym, Sym), usize>,
+    skipped: BTreeMap<String, usize>,
+    replaced: BTreeMap<String, usize>,
+    world: World,
+}
+
+const WORKLOADS: [(&str, &str); 6] = [
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "DaemonSet"),
+    ("v1", "ReplicationController"),
+    ("batch/v1", "Job"),
+];
+
+const POLICIES: [(&str, &str); 3] =
+    [("scheduling.k8s.io/v1", "PriorityClass"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "LimitRange")];
+
+impl Loader {
+    pub fn note(&mut self, note: String) {
+        self.world.notes.push(note);
+    }
+
+    /// Reads files, folders and, for `-`, standard input.
+    pub fn read(&mut self, paths: &[PathBuf], namespace: &str, progress: &ProgressBar) -> Result<()> {
+        self.namespace = namespace.into();
+        let files = paths.iter().map(|path| source::files(path)).collect::<Result<Vec<_>>>()?.concat();
+        progress.set_length(files.iter().filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum());
+        files.iter().try_for_each(|(path, incidental)| self.read_file(path, *incidental, progress))
+    }
+
+    fn read_file(&mut self, path: &Path, incidental: bool, progress: &ProgressBar) -> Result<()> {
+        let (source, format, text) = Source::open(path, incidental, progress)?;
+        if format == Format::Csv {
+            return self.read_trace(&source, text).with_context(|| source.name.clone());
+        }
+        let (sink, documents) = mpsc::sync_channel(64);
+        let parser = std::thread::Builder::new().stack_size(16 << 20);
+        let parser = parser.spawn(move || documents::split(text, format == Format::Json, sink))?;
+        let mut count = 0;
+        for Document { json, line, list } in documents {
+            self.take(json, list, Origin(source.clone(), line), [None; 2])?;
+            count += 1;
+        }
+        let result = parser.join().map_err(|_| anyhow!("the parser failed"))?;
+        result.map_err(|cause| anyhow!("{}: {cause}", source.name))?;
+        self.world.notes.extend((count == 0).then(|| format!("{} has no objects", source.name)));
+        Ok(())
+    }
+
+    fn read_trace(&mut self, source: &Arc<Source>, reader: impl Read) -> Result<()> {
+        let mut text = String::new();
+        reader.take(MAX_CSV_BYTES + 1).read_to_string(&mut text)?;
+        ensure!(text.len() as u64 <= MAX_CSV_BYTES, "the file is larger than the limit of 256 MiB for CSV");
+        trace::read(&text, |entry, line| {
+            self.take(entry.object.to_string(), None, Origin(source.clone(), line), entry.lifetime)
+        })
+    }
+
+    /// Takes an item of one of the API server's lists. The cluster's controllers are left to make their own pods.
+    pub fn take_listed(&mut self, kind: Kind, json: &str) -> Result<()> {
+        let collection = wire::Collection::of(kind);
+        if matches!(kind, Kind::Pod | Kind::StorageClass) {
+            return self.take_other((collection.api_version(), collection.kind), json);
+        }
+        let Header { metadata: Identity { namespace, name, .. }, .. } = serde_json::from_str(json)?;
+        let object = if let Input::Apply(object) = wire::decode(kind, json)?.input { Some(object) } else { None };
+        self.file((collection.kind.into(), namespace, name), Entry::Object(object), "the cluster")
+    }
+
+    pub fn take_config_map(&mut self, json: &str) -> Result<()> {
+        self.world.config_maps.push(serde_json::from_str(json)?);
+        Ok(())
+    }
+
+    /// Takes an object of the cluster that is read as a file's would be.
+    pub fn take_other(&mut self, (api_version, kind): (&str, &str), json: &str) -> Result<()> {
+        let list = Some((api_version.into(), format!("{kind}List")));
+        self.take(json.into(), list, Origin(Source::named("the cluster"), 0), [None; 2])
+    }
+
+    fn take(
+        &mut self,
+        json: String,
+        list: Option<(String, String)>,
+        origin: Origin,
+        lifetime: [Option<u64>; 2],
+    ) -> Result<()> {
+        let header = wire::parse(&json).map_err(|defect| origin.blame("object", &defect));
+        let Header { mut api_version, mut kind, metadata } = header?;
+        if let Some((version, list_kind)) = list.filter(|_| kind.is_empty()) {
+            (api_version, kind) = (version.as_str().into(), list_kind.trim_end_matches("List").into());
+        }
+        let (followed, what) = (wire::kind_of(&api_version, &kind), (&*api_version, &*kind));
+        let is_draft = WORKLOADS.contains(&what) || POLICIES.contains(&what);
+        if what == ("v1", "ConfigMap") && json.contains("KubeSchedulerConfiguration") {
+            return self.take_config_map(&json).with_context(|| origin.to_string());
+        }
+        if followed.is_none() && !is_draft {
+            return self.skip(what, &origin);
+        }
+        let name = match (&*metadata.name, &*metadata.generate_name) {
+            ("", "") => bail!("{origin}: the {kind} has no metadata.name"),
+            ("", prefix) => format!("{prefix}{}", self.entries.len()).as_str().into(),
+            _ => metadata.name,
+        };
+        let namespace = match followed.map_or(!kind.ends_with("Class"), Kind::is_namespaced) {
+            false => Sym::default(),
+            true if metadata.namespace.is_empty() => self.namespace.clone(),
+            true => metadata.namespace.clone(),
+        };
+        let key = (kind.clone(), namespace.clone(), name.clone());
+        let controller =
+            metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| (owner.kind, owner.name));
+        let created = lifetime[0].or_else(|| metadata.creation_timestamp?.0.as_second().try_into().ok());
+        let is_real = metadata.uid.is_some() && namespace == metadata.namespace;
+        let draft =
+            Draft { origin, kind, namespace, name, json, controller, is_real, lifetime: [created, lifetime[1]] };
+        let source = draft.origin.0.clone();
+        // What a cluster has admitted needs no defaults, and there may be too much of it to keep as text.
+        let entry = match followed.filter(|kind| is_real && !is_draft && *kind != Kind::StorageClass) {
+            Some(Kind::Pod) => {
+                let pod = wire::decode_movable(&draft.json).map_err(|defect| draft.blame(&defect))?;
+                let Draft { controller, lifetime, .. } = draft;
+                Entry::Pod(pod.map(|pod| Box::new(Resident { pod, controller, is_real, is_made: false, lifetime })))
+            }
+            Some(kind) => match wire::decode_strictly(kind, &draft.json).map_err(|defect| draft.blame(&defect))? {
+                Input::Apply(object) => Entry::Object(Some(object)),
+                _ => Entry::Object(None),
+            },
+            None => Entry::Draft(Box::new(draft)),
+        };
+        self.file(key, entry, &source.name)
+    }
+
+    /// As with `kubectl apply`, a later object replaces its namesake.
+    fn file(&mut self, key: (Sym, Sym, Sym), entry: Entry, source: &str) -> Result<()> {
+        let position = *self.positions.entry(key).or_insert(self.entries.len());
+        if let Some(old) = self.entries.get_mut(position) {
+            *old = entry;
+            *self.replaced.entry(source.into()).or_default() += 1;
+        } else {
+            ensure!(position < MAX_OBJECTS, "{source}: there are more objects than the limit of {MAX_OBJECTS}");
+            self.entries.push(entry);
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, (api_version, kind): (&str, &str), origin: &Origin) -> Result<()> {
+        let followed = Kind::ALL.map(|known| wire::Collection::of(known).kind);
+        let mut known = WORKLOADS.iter().chain(&POLICIES).map(|(_, kind)| *kind).chain(followed);
+        let label = match known.find(|known| known.eq_ignore_ascii_case(kind.trim())) {
+            _ if kind.is_empty() && origin.0.incidental => format!("with no kind in {}", origin.0.name),
+            _ if kind.is_empty() => bail!("{origin}: this is no Kubernetes object: it has no kind"),
+            // Other projects reuse these names, in groups of their own.
+            Some(known)
+                if !api_version
+                    .split('/')
+                    .next()
+                    .is_some_and(|group| group.contains('.') && !group.ends_with("k8s.io")) =>
+            {
+                let expected =
+                    WORKLOADS.iter().chain(&POLICIES).find(|(_, name)| *name == known).map(|(version, _)| *version);
+                let expected = expected.or_else(|| {
+                    Kind::ALL
+                        .map(wire::Collection::of)
+                        .iter()
+                        .find(|c| c.kind == known)
+                        .map(wire::Collection::api_version)
+                });
+                bail!(
+                    "{origin}: expected apiVersion {:?} and kind {known:?}, not {api_version:?} and {kind:?}",
+                    expected.unwrap_or_default()
+                )
+            }
+            _ => format!("{kind:.60}"),
+        };
+        *self.skipped.entry(label).or_default() += 1;
+        Ok(())
+    }
+
+    /// Applies the API server's defaults to what came from manifests, and has the controllers make their pods.
+    pub fn finish(mut self) -> Result<World> {
+        if !self.skipped.is_empty() {
+            let counts = Vec::from_iter(self.skipped.iter().map(|(kind, count)| format!("{count} {kind}")));
+            self.note(format!("skipped, as they bear on no placement: {}", counts.join(", ")));
+        }
+        for (source, count) in &self.replaced {
+            self.world.notes.push(format!("{count} objects in {source} replace earlier ones of the same name"));
+        }
+        let (mut world, mut drafts, mut pods) = (self.world, Vec::new(), Vec::new());
+        for (position, entry) in self.entries.into_iter().enumerate() {
+            match entry {
+                Entry::Object(object) => world.objects.extend(object),
+                Entry::Pod(pod) => pods.extend(pod.map(|pod| (position, *pod))),
+                Entry::Draft(draft) => drafts.push((position, *draft)),
+            }
+        }
+        let mut policies = Policies::read(drafts.iter().map(|(_, draft)| draft))?;
+        for (position, draft) in &drafts {
+            match &*draft.kind {
+                "Pod" => {
+                    pods.extend(policies.admit_pod(draft, draft.value()?, "", &mut world)?.map(|pod| (*position, pod)));
+                }
+                _ => world.objects.extend(policies.admit_other(draft, draft.value()?)?),
+            }
+        }
+        workloads::expand(&drafts, &mut pods, &mut policies, &mut world)?;
+        ensure!(pods.len() <= MAX_PODS, "there are more pods than the limit of {MAX_PODS}");
+        pods.sort_by_key(|(position, _)| *position);
+        world.pods = pods.into_iter().map(|(_, pod)| pod).collect();
+        admission::add_namespaces(&mut world);
+        claims::bind_at_once(&mut world);
+        world.notes.extend(policies.notes);
+        Ok(world)
+    }
+}

@@ -1,0 +1,222 @@
+//! The CSV files of Alibaba's "openb" trace, as API objects.
+//!
+//! `hack/openb` compiles this file too, so it uses nothing else of berth's.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::{ReaderBuilder, StringRecord, Trim};
+use serde_json::{Value, json};
+
+const MODEL_LABEL: &str = "alibabacloud.com/gpu-card-model";
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    /// A Node, or a Pod with no `schedulerName`.
+    pub object: Value,
+    /// When a pod is created and deleted, in seconds, if the list says.
+    pub lifetime: [Option<u64>; 2],
+}
+
+fn node(row: &mut Row) -> Result<Entry> {
+    let (name, mut size, model) = (row.name("sn")?, row.size("gpu")?, model(row.get("model")?)?);
+    size["pods"] = "110".into();
+    let mut labels =
+        json!({"kubernetes.io/hostname": name, "berth.dev/pool": if model.is_empty() { "cpu" } else { &model }});
+    if !model.is_empty() {
+        labels[MODEL_LABEL] = model.into();
+    }
+    let (metadata, status) = (json!({"name": name, "labels": labels}), json!({"capacity": size, "allocatable": size}));
+    let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
+    Ok(Entry { object, lifetime: [None; 2] })
+}
+
+fn pod(row: &mut Row) -> Result<Entry> {
+    let (name, size) = (row.name("name")?, row.size("num_gpu")?);
+    let container = json!({"name": "main", "image": "app", "resources": {"requests": size, "limits": size}});
+    let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
+    // Some of the trace's lists end before these columns.
+    let models = row.get("gpu_spec").unwrap_or_default().split('|').map(str::trim);
+    let models: Vec<_> = models.filter(|name| !name.is_empty()).map(model).collect::<Result<_>>()?;
+    if !models.is_empty() {
+        let term = json!({"matchExpressions": [{"key": MODEL_LABEL, "operator": "In", "values": models}]});
+        spec["affinity"] =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    }
+    let time = |column| row.get(column).ok().filter(|text| !text.is_empty()).map(|_| row.number(column)).transpose();
+    let lifetime = [time("creation_time")?, time("deletion_time")?];
+    ensure!(lifetime[1].is_none() || lifetime[1] >= lifetime[0], "deletion_time is before creation_time");
+    let object =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name}, "spec": spec});
+    Ok(Entry { object, lifetime })
+}
+
+fn model(text: &str) -> Result<String> {
+    ensure!(text.is_empty() || is_label_value(text), "GPU model {text:?} cannot be the value of a label");
+    Ok(text.into())
+}
+
+fn is_label_value(text: &str) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
+}
+
+struct Row<'a> {
+    header: &'a StringRecord,
+    fields: &'a StringRecord,
+    line: u64,
+    /// The line of each name so far.
+    names: &'a mut HashMap<String, u64>,
+}
+
+impl Row<'_> {
+    fn get(&self, column: &str) -> Result<&str> {
+        let index = self.header.iter().position(|name| name.eq_ignore_ascii_case(column));
+        let index =
+            index.with_context(|| format!("no column {column:?} in the header, {:?}", Vec::from_iter(self.header)))?;
+        Ok(&self.fields[index])
+    }
+
+    fn name(&mut self, column: &str) -> Result<String> {
+        let name = self.get(column)?.to_owned();
+        let valid = name.split('.').all(is_label_value) && !name.contains(|c: char| c.is_uppercase() || c == '_');
+        ensure!(
+            valid && name.len() <= 63,
+            "{column} {name:?} is not up to 63 lower-case letters, digits, dashes and dots"
+        );
+        if let Some(first) = self.names.insert(name.clone(), self.line) {
+            bail!("{column} {name:?} is also on line {first}");
+        }
+        Ok(name)
+    }
+
+    fn number(&self, column: &str) -> Result<u64> {
+        let text = self.get(column)?;
+        let digits =
+            text.split_once('.').filter(|(_, zeros)| matches!(*zeros, "0" | "00")).map_or(text, |(whole, _)| whole);
+        let number = digits.parse::<u32>().map(u64::from);
+        number.map_err(|_| anyhow!("{column} {text:?} is not a whole number from 0 to {}", u32::MAX))
+    }
+
+    fn size(&self, gpu_column: &str) -> Result<Value> {
+        let (cpu, memory) = (self.number("cpu_milli")?, self.number("memory_mib")?);
+        let mut size = json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")});
+        if let gpus @ 1.. = self.number(gpu_column)? {
+            size["nvidia.com/gpu"] = gpus.to_string().into();
+        }
+        Ok(size)
+    }
+}
+
+/// Reads a list of nodes or of pods, and gives `take` each row with its line.
+pub fn read(text: &str, mut take: impl FnMut(Entry, u64) -> Result<()>) -> Result<()> {
+    // A spreadsheet saves with the list separator of its locale.
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
+    let delimiter =
+        [b';', b'\t', b','].into_iter().max_by_key(|&c| first_line.matches(c as char).count()).unwrap_or(b',');
+    let mut reader =
+        ReaderBuilder::new().delimiter(delimiter).trim(Trim::All).flexible(true).from_reader(text.as_bytes());
+    let header = &reader.headers()?.clone();
+    let has = |column: &str| header.iter().any(|name| name.eq_ignore_ascii_case(column));
+    ensure!(
+        has("sn") || has("name"),
+        "line 1: the header has neither sn, for nodes, nor name, for pods: {first_line:.200?}"
+    );
+    let (parse, mut names) = (if has("sn") { node } else { pod }, HashMap::new());
+    let (mut counted, mut line) = (0, 1);
+    for fields in reader.records() {
+        let fields = &fields?;
+        if fields.iter().all(str::is_empty) {
+            continue;
+        }
+        // csv's own line number is that of the previous record's end, which is wrong after CRLF or a blank line.
+        let from = fields.position().map_or(0, csv::Position::byte) as usize;
+        let start = text.len() - text[from..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+
+        ensure!(
+            fields.len() == header.len(),
+            "line {line}: {} fields, but the header has {}",
+            fields.len(),
+            header.len()
+        );
+        let row = parse(&mut Row { header, fields, line, names: &mut names });
+        take(row.with_context(|| format!("line {line}"))?, line)?;
+    }
+    ensure!(!names.is_empty(), "there are no rows below the header");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PODS: &str = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\na,1500,2048,1,500,T4|V100\nb,0,1,0,0,\n";
+
+    fn pods(text: &str) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        read(text, |entry, _| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    #[test]
+    fn a_pod_asks_for_whole_gpus_of_a_model_that_nodes_are_labelled_with() {
+        let node = &pods("sn,cpu_milli,memory_mib,gpu,model\nn,32000,4096,2,T4\n").unwrap()[0].object;
+        assert_eq!(node["metadata"]["labels"][MODEL_LABEL], "T4");
+        let allocatable = json!({"cpu": "32000m", "memory": "4096Mi", "nvidia.com/gpu": "2", "pods": "110"});
+        assert_eq!(node["status"]["allocatable"], allocatable);
+
+        let specs: Vec<_> = pods(PODS).unwrap().iter_mut().map(|pod| pod.object["spec"].take()).collect();
+        let requests = json!({"cpu": "1500m", "memory": "2048Mi", "nvidia.com/gpu": "1"});
+        assert_eq!(specs[0]["containers"][0]["resources"]["requests"], requests);
+        assert!(specs[0]["affinity"].to_string().contains(r#"["T4","V100"]"#));
+        assert_eq!(specs[1]["affinity"], Value::Null);
+    }
+
+    #[test]
+    fn a_list_may_end_before_the_models_and_the_times() {
+        assert_eq!(pods("name,cpu_milli,memory_mib,num_gpu\na,1,2,3\n").unwrap()[0].lifetime, [None; 2]);
+        let timed = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time\na,1,2,3,7,\n";
+        assert_eq!(pods(timed).unwrap()[0].lifetime, [Some(7), None]);
+    }
+
+    #[test]
+    fn a_file_saved_by_a_spreadsheet_reads_the_same() {
+        for variant in [
+            PODS.replace('\n', "\r\n"),
+            format!("\u{feff}{PODS}"),
+            PODS.replace("a,1500", r#""a","1500""#),
+            PODS.replace(',', ", "),
+            PODS.replace(',', ";"),
+            PODS.replace(',', "\t"),
+            PODS.replace("1500", "1500.0"),
+            format!("{PODS}\n,,,,,\n"),
+        ] {
+            assert_eq!(pods(&variant).unwrap(), pods(PODS).unwrap(), "{variant:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_row_gives_its_line_and_the_cause() {
+        for (row, error) in [
+            ("c,1.5,1,0,0,", r#"line 5: cpu_milli "1.5" is not a whole number"#),
+            ("c,1,,0,0,", r#"line 5: memory_mib "" is not a whole number"#),
+            ("c,1,1", "line 5: 3 fields, but the header has 6"),
+            ("a,1,1,0,0,", r#"line 5: name "a" is also on line 2"#),
+            ("C,1,1,0,0,", r#"line 5: name "C" is not"#),
+            ("c,1,1,1,0,T 4", r#"line 5: GPU model "T 4""#),
+        ] {
+            for newline in ["\n", "\r\n"] {
+                let found = pods(&format!("{PODS}\n{row}\n").replace('\n', newline)).unwrap_err();
+                assert!(format!("{found:#}").starts_with(error), "{found:#}");
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The pods that controllers would make, beside those that the input already has.
+
+use std::hash::BuildHasher;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Draft, MAX_PODS, Resident, WORKLOADS, World, admission::Policies};
+use crate::{
+    model::{Key, Kind, Name, Object, Requirement, Sym},
+    sim::{daemon_pod, stamp},
+    wire::{self, Defect},
+};
+
+const MAX_REPLICAS: usize = 200_000;
+
+#[derive(Deserialize)]
+struct Workload {
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    template: Template,
+    replicas: Option<u64>,
+    parallelism: Option<u64>,
+    completions: Option<u64>,
+    #[serde(default)]
+    suspend: bool,
+    #[serde(default)]
+    ordinals: Ordinals,
+    #[serde(default)]
+    volume_claim_templates: Vec<ClaimTemplate>,
+}
+
+#[derive(Deserialize)]
+struct Template {
+    #[serde(default)]
+    metadata: TemplateMetadata,
+    spec: serde_json::Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateMetadata {
+    name: String,
+    labels: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct ClaimTemplate {
+    metadata: TemplateMetadata,
+    spec: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    succeeded: u64,
+    conditions: Vec<Value>,
+}
+
+impl Workload {
+    /// How many pods it wants running, and the field that says so.
+    fn size(&self, kind: &str) -> (u64, &'static str) {
+        let Self { spec, status } = self;
+        let has_ended = |condition: &Value| {
+            condition["status"] == "True" && matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
+        };
+        match kind {
+            "DaemonSet" => (0, ""),
+            "Job" if spec.suspend || status.conditions.iter().any(has_ended) => (0, ""),
+            "Job" => {
+                let left = spec.completions.map_or(u64::MAX, |all| all.saturating_sub(status.succeeded));
+                (spec.parallelism.unwrap_or(1).min(left), "spec.parallelism")
+            }
+            _ => (spec.replicas.unwrap_or(1), "spec.replicas"),
+        }
+    }
+}
+
+/// The direct controller of a workload's pods, and the node of each.
+type Owned = (Sym, Vec<Option<Sym>>);
+
+/// What the input already has.
+#[derive(Default)]
+struct Existing {
+    names: HashSet<Name>,
+    claims: HashSet<Key>,
+    /// By the namespace, kind and name of a workload.
+    owned: HashMap<(Sym, Sym, Sym), Owned>,
+}
+
+impl Existing {
+    fn of(pods: &[(usize, Resident)], world: &World) -> Self {
+        let claims =
+            world.objects.iter().map(Object::key).filter(|key| key.kind() == Kind::PersistentVolumeClaim).collect();
+        let mut existing = Self { claims, ..Self::default() };
+        for Resident { pod, controller, .. } in pods.iter().map(|(_, resident)| resident) {
+            existing.names.insert((pod.namespace().clone(), (*pod.name).into()));
+            let Some((kind, name)) = controller.as_ref().filter(|_| !pod.terminating) else { continue };
+            let deployment = name
+                .rsplit_once('-')
+                .filter(|_| &**kind == "ReplicaSet")
+                .map(|(stem, _)| ("Deployment".into(), stem.into()));
+            let node = pod.node.clone().or_else(|| Some((*pod.shape.node_rule.named_nodes()?.first()?).clone()));
+            for (kind, workload) in deployment.into_iter().chain([(kind.clone(), name.clone())]) {
+                existing
+                    .owned
+                    .entry((pod.namespace().clone(), kind, workload))
+                    .or_insert((name.clone(), Vec::new()))
+                    .1
+                    .push(node.clone());
+            }
+        }
+        existing
+    }
+}
+
+/// Adds the missing pods to `pods`, each with the position of its workload.
+pub(super) fn expand(
+    drafts: &[(usize, Draft)],
+    pods: &mut Vec<(usize, Resident)>,
+    policies: &mut Policies,
+    world: &mut World,
+) -> Result<()> {
+    let is_workload = |draft: &Draft| WORKLOADS.iter().any(|(_, kind)| **kind == *draft.kind);
+    let deployments: HashSet<_> =
+        drafts.iter().filter(|(_, d)| &*d.kind == "Deployment").map(|(_, d)| (&d.namespace, &d.name)).collect();
+    let is_managed = |draft: &Draft| {
+        draft.controller.as_ref().is_some_and(|(_, name)| deployments.contains(&(&draft.namespace, name)))
+    };
+    let mut workloads: Vec<_> = drafts.iter().filter(|(_, draft)| is_workload(draft) && !is_managed(draft)).collect();
+    if workloads.is_empty() {
+        return Ok(());
+    }
+    // Their pods' names are fixed, so they choose first.
+    workloads.sort_by_key(|(_, draft)| &*draft.kind != "StatefulSet");
+    let mut existing = Existing::of(pods, world);
+
+    // Every size is checked before any pod is made.
+    let nodes = world.objects.iter().filter(|object| matches!(object, Object::Node(_))).count();
+    let (mut total, mut sized) = (pods.len(), Vec::new());
+    for (position, draft) in workloads {
+        let workload: Workload = wire::parse(&draft.json).map_err(|defect| draft.blame(&defect))?;
+        let (size, path) = workload.size(&draft.kind);
+        let present = existing
+            .owned
+            .get(&(draft.namespace.clone(), draft.kind.clone(), draft.name.clone()))
+            .map_or(0, |(_, nodes)| nodes.len());
+        let over = |cause: String| Err(draft.blame(&Defect { path: path.into(), cause }));
+        if size > MAX_REPLICAS as u64 {
+            return over(format!("{size} is more than the limit of {MAX_REPLICAS}"));
+        }
+        total += (if &*draft.kind == "DaemonSet" { nodes } else { size as usize }).saturating_sub(present);
+        if total > MAX_PODS {
+            return over(format!("this makes more pods in all than the limit of {MAX_PODS}"));
+        }
+        sized.push((*position, draft, workload, size as usize));
+    }
+    for (position, draft, workload, size) in sized {
+        let made = Maker { draft, spec: &workload.spec, existing: &mut existing, policies, world }.make(size)?;
+        pods.extend(made.into_iter().map(|resident| (position, resident)));
+    }
+    Ok(())
+}
+
+struct Maker<'a> {
+    draft: &'a Draft,
+    spec: &'a Spec,
+    existing: &'a mut Existing,
+    policies: &'a mut Policies,
+    world: &'a mut World,
+}
+
+impl Maker<'_> {
+    fn make(mut self, size: usize) -> Result<Vec<Resident>> {
+        let Draft { kind, namespace, name, .. } = self.draft;
+        let (owner, present) = self.existing.owned.remove(&(namespace.clone(), kind.clone(), name.clone())).unzip();
+        let (template, present) = (self.template(owner)?, present.unwrap_or_default());
+        let mut made = Vec::new();
+        if &**kind == "DaemonSet" {
+            let Some(model) = self.admit(template, name)? else { return Ok(made) };
+            let served: HashSet<_> = present.into_iter().flatten().collect();
+            for object in &self.world.objects {
+                if let Object::Node(node) = object
+                    && !served.contains(&node.name)
+                {
+                    made.extend(daemon_pod(&model.pod, node).map(|pod| Resident { pod, ..model.clone() }));
+                }
+            }
+        } else if &**kind == "StatefulSet" {
+            for ordinal in (0..size).map(|index| index + self.spec.ordinals.start as usize) {
+                if let Some(name) = self.claim_name(ordinal) {
+                    let pod = self.stateful(template.clone(), &name, ordinal)?;
+                    made.extend(self.admit(pod, &name)?);
+                }
+            }
+        } else {
+            let names: Vec<_> =
+                (0..).filter_map(|index| self.claim_name(index)).take(size.saturating_sub(present.len())).collect();
+            for name in names {
+                // Only a pod with an ephemeral volume has more of its own than a name.
+                made.extend(
+                    match made
+                        .last()
+                        .filter(|last: &&Resident| last.pod.mounts.iter().all(|mount| !mount.is_ephemeral()))
+                    {
+                        Some(last) => Some(Resident { pod: stamp(&last.pod, &name), ..last.clone() }),
+                        None => self.admit(template.clone(), &name)?,
+                    },
+                );
+            }
+        }
+        Ok(made)
+    }
+
+    /// The name of the pod with this number, unless it is taken.
+    fn claim_name(&mut self, number: usize) -> Option<String> {
+        let name = format!("{}-{number}", self.draft.name);
+        self.existing.names.insert((self.draft.namespace.clone(), name.as_str().into())).then_some(name)
+    }
+
+    fn admit(&mut self, mut pod: Value, name: &str) -> Result<Option<Resident>> {
+        pod["metadata"]["name"] = name.into();
+        self.policies.admit_pod(self.draft, pod, "spec.template.", self.world)
+    }
+
+    /// The pod, with its controller's additions. A Deployment's joins the ReplicaSet `set`, or else gets one.
+    fn template(&mut self, set: Option<Sym>) -> Result<Value> {
+        let (Draft { kind, namespace, name, .. }, Template { metadata, spec }) = (self.draft, &self.spec.template);
+        let (mut labels, mut spec) = (json!(metadata.labels), json!(spec));
+        let mut owner = json!({"apiVersion": if &**kind == "ReplicationController" { "v1" } else { "apps/v1" }, "kind": kind, "name": name, "controller": true});
+        match &**kind {
+            "Deployment" => {
+                let hash = foldhash::quality::FixedState::default().hash_one(spec.to_string()) as u32;
+                let set = set.map_or_else(|| format!("{name}-{hash:08x}"), |set| set.to_string());
+                labels["pod-template-hash"] = set.rsplit('-').next().into();
+                (owner["kind"], owner["name"]) = ("ReplicaSet".into(), set.clone().into());
+                let selector = &self.draft.value()?["spec"]["selector"];
+                let group = json!({"metadata": {"namespace": namespace, "name": set}, "spec": {"selector": selector}});
+                if let Some(mut group) = self.draft.decode(Kind::ReplicaSet, &group)? {
+                    if let Object::Group { selector, .. } = &mut group {
+                        let hash = set.rsplit('-').next().unwrap_or_default().into();
+                        selector.0.push(Requirement::equals(&"pod-template-hash".into(), &hash));
+                    }
+                    self.world.objects.push(group);
+                }
+            }
+            "Job" => ["job-name", "batch.kubernetes.io/job-name"].into_iter().for_each(|key| labels[key] = json!(name)),
+            "DaemonSet" => wire::add_daemon_tolerations(&mut spec),
+            _ => {}
+        }
+        Ok(json!({"metadata": {"namespace": namespace, "labels": labels, "ownerReferences": [owner]}, "spec": spec}))
+    }
+
+    /// Gives a StatefulSet's pod its own labels and claims.
+    fn stateful(&mut self, mut pod: Value, name: &str, ordinal: usize) -> Result<Value> {
+        let labels = &mut pod["metadata"]["labels"];
+        (labels["statefulset.kubernetes.io/pod-name"], labels["apps.kubernetes.io/pod-index"]) =
+            (name.into(), ordinal.to_string().into());
+        for ClaimTemplate { metadata, spec } in &self.spec.volume_claim_templates {
+            let claim = format!("{}-{name}", metadata.name);
+            let identity = json!({"namespace": self.draft.namespace, "name": claim});
+            let made = self.policies.admit_claim(self.draft, json!({"metadata": identity, "spec": spec}))?;
+            self.world.objects.extend(made.filter(|made| self.existing.claims.insert(made.key())));
+            let mut volumes = pod["spec"]["volumes"].as_array().cloned().unwrap_or_default();
+            volumes.retain(|volume| volume["name"] != *metadata.name);
+            volumes.push(json!({"name": metadata.name, "persistentVolumeClaim": {"claimName": claim}}));
+            pod["spec"]["volumes"] = volumes.into();
+        }
+        Ok(pod)
+    }
+}

@@ -1,0 +1,35 @@
+//! Drives the engine from files, with no cluster.
+
+mod driver;
+mod grow;
+mod load;
+mod replay;
+mod scenario;
+mod volumes;
+
+use std::sync::Arc;
+
+pub(crate) use self::{
+    grow::NodeShape,
+    load::{Loader, World},
+    scenario::Scenario,
+};
+use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};
+
+/// A pod like this one, under another name, that has yet to be placed.
+fn stamp(model: &Pod, name: &str) -> Pod {
+    let uid = Uid(Arc::from(format!("{}/{name}", model.namespace())));
+    Pod { uid, name: name.into(), ..model.clone() }
+}
+
+/// The pod that a DaemonSet would make for a node, if it would run there.
+fn daemon_pod(template: &Pod, node: &Node) -> Option<Pod> {
+    let shape = &*template.shape;
+    let is_wanted = template.node.as_ref().is_none_or(|only| *only == node.name);
+    (is_wanted && shape.node_rule.matches(node) && shape.tolerations.admit(node)).then(|| {
+        let name = vec![Requirement::equals(&"metadata.name".into(), &node.name)];
+        let rule = NodeRule { terms: Some(vec![NodeTerm { name, ..NodeTerm::default() }]), ..NodeRule::default() };
+        let shape = Shared::new(Shape { node_rule: Shared::new(rule), ..shape.clone() });
+        Pod { shape, ..stamp(template, &format!("{}-{}", template.name, node.name)) }
+    })
+}

@@ -1,0 +1,65 @@
+//! Pods come and go at the times that a trace gives.
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+
+use super::{load::Resident, scenario::Trial};
+use crate::{
+    model::{Key, Pod, Time, Uid},
+    report::{Picture, Replay},
+};
+
+enum Happening {
+    Deletion(Uid),
+    Creation(Box<Pod>),
+}
+
+/// Gives the cluster as it first was with the most nodes in use, too.
+pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<(Replay, Picture)> {
+    let start = arrivals.iter().filter_map(|(_, resident)| resident.lifetime[0]).min();
+    ensure!(
+        start.is_some() || arrivals.is_empty(),
+        "--replay needs pods with a creation_time column or a creationTimestamp"
+    );
+    let since_start = |time: u64| Time::from_secs(time.saturating_sub(start.unwrap_or(0)));
+    let (mut happenings, mut created) = (Vec::new(), HashMap::default());
+    for (pod, Resident { lifetime: [from, to], .. }) in arrivals {
+        let from = since_start(from.unwrap_or(0));
+        created.insert(pod.uid.clone(), from);
+        // A pod that goes in the second that it came still gets its try.
+        let to = to.map(|to| since_start(to).max(from + Time::from_millis(1)));
+        happenings.extend(to.map(|to| (to, Happening::Deletion(pod.uid.clone()))));
+        happenings.push((from, Happening::Creation(Box::new(pod))));
+    }
+    happenings.sort_by_key(|(time, happening)| (*time, matches!(happening, Happening::Creation(_))));
+
+    let mut peak = Picture::of(trial.sim.cache());
+    let (mut node_seconds, mut happenings) = (0.0, happenings.into_iter().peekable());
+    let mut end = Time::ZERO;
+    while let Some(&(now, _)) = happenings.peek() {
+        (trial.sim.now, end) = (now, now);
+        while let Some((_, happening)) = happenings.next_if(|(time, _)| *time == now) {
+            match happening {
+                Happening::Deletion(uid) => trial.sim.delete(Key::Pod(uid)),
+                Happening::Creation(pod) => trial.submit(*pod),
+            }
+        }
+        let next = happenings.peek().map(|(time, _)| *time);
+        trial.settle(next.unwrap_or(Time::MAX));
+        let in_use = trial.sim.cache().nodes().in_use();
+        node_seconds += in_use as f64 * next.unwrap_or(now).saturating_sub(now).as_secs_f64();
+        if in_use > peak.summary.nodes_used {
+            peak = Picture::of(trial.sim.cache());
+        }
+    }
+
+    let waits = trial.sim.binds.iter().filter_map(|(pod, _, at)| Some(at.saturating_sub(*created.get(&pod.uid)?)));
+    let waits: Vec<_> = waits.filter(|wait| !wait.is_zero()).collect();
+    let replay = Replay {
+        seconds: end.as_secs(),
+        mean_nodes_used: if end.is_zero() { peak.summary.nodes_used as f64 } else { node_seconds / end.as_secs_f64() },
+        pods_that_waited: waits.len(),
+        longest_wait_seconds: waits.iter().max().map_or(0, Time::as_secs),
+    };
+    Ok((replay, peak))
+}
