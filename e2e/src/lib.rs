@@ -19,6 +19,7 @@ mod pods;
 mod process;
 pub mod proxy;
 pub mod random;
+pub mod realistic;
 pub mod upstream;
 mod wait;
 

@@ -84,7 +84,7 @@ pub struct Process {
 
 impl Process {
     #[track_caller]
-    pub(crate) fn spawn(name: &str, command: &mut Command) -> Self {
+    pub fn spawn(name: &str, command: &mut Command) -> Self {
         let log = NamedTempFile::new().expect("creating a log file");
         let stderr = log.reopen().expect("opening the log file");
         let child = command.stdout(Stdio::null()).stderr(stderr).spawn();

@@ -114,7 +114,7 @@ function section(panel, nodes, size) {
     make("div", "figures", figures),
     table(["On the nodes in use", "requested", "stranded"], summary.resources.map(usage)),
     heatMap(nodes, summary.resources.map(({ name }) => name), size),
-    workloads ? [make("h3", "", "Spread"), `Of ${number(workloads)} replicated workloads, ${number(onOneNode)} are all on one node and ${number(inOneZone)} all in one zone.`] : [],
+    workloads ? [make("h3", "", "Spread"), table(["Replicated workloads", "all on one node", "all in one zone"], [[workloads, onOneNode, inOneZone].map((count) => number(count))])] : [],
     panel.schedulers.length > 1 ? [make("h3", "", "Placed by"), table(["Scheduler", "pods", "nodes"], panel.schedulers.map(share))] : [],
     waits(panel),
   );

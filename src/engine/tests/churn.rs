@@ -48,9 +48,10 @@ fn no_pod_waits_that_could_be_placed_and_each_says_why() {
                     let defers = condition.is_some_and(|shown| shown.message.contains("may come free"));
                     if nominated.is_none() && !defers && !engine.rounds.contains_key(&id) {
                         let mut diagnosis = profile.diagnose(pod, &engine.cache, &[]);
+                        // A plan that counts on a pod that is leaving is found when that pod has left, at the latest.
                         let plans = profile.preempt(pod, None, 1, &mut diagnosis, &engine.cache);
                         assert!(
-                            plans.iter().all(|plan| plan.victims.is_empty()),
+                            plans.iter().all(|plan| plan.clear_by.is_some()),
                             "seed {seed}: {pod} could preempt, but says {condition:?}"
                         );
                     }

@@ -10,6 +10,7 @@ use k8s_openapi::api::{
     scheduling::v1::PriorityClass,
 };
 use serde::de::DeserializeOwned;
+use serde_ignored::Path;
 use serde_json::{Value, json};
 
 use super::{Draft, Resident, World};
@@ -69,7 +70,7 @@ impl Policies {
         let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
         let mut unknown = Vec::new();
         let mut reader = serde_json::Deserializer::from_str(json);
-        let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(path.to_string().replace("?.", "")));
+        let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(spell(&path)));
         for path in unknown.into_iter().take(10_usize.saturating_sub(self.notes.len())) {
             self.notes.insert(within(Defect { path, cause: "unknown field, ignored".into() }).to_string());
         }
@@ -206,6 +207,16 @@ impl Policies {
         for (name, amount) in [&resources.limits].into_iter().chain(defaults).flatten().flatten() {
             resources.requests.get_or_insert_default().entry(name.clone()).or_insert_with(|| amount.clone());
         }
+    }
+}
+
+/// As in `containers[0].name`.
+fn spell(path: &Path) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", spell(parent)).trim_start_matches('.').into(),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
     }
 }
 

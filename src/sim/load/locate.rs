@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_saphyr::Spanned;
 
@@ -45,13 +45,8 @@ impl<'de> Visitor<'de> for OutlineVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Outline, A::Error> {
         let mut children = Vec::new();
-        while let Some(key) = map.next_key::<String>()? {
-            if key == "annotations" {
-                map.next_value::<IgnoredAny>()?;
-            } else {
-                let value = map.next_value::<Spanned<Outline>>()?;
-                children.push((key, value.referenced.line(), value.value));
-            }
+        while let Some(key) = map.next_key::<Spanned<String>>()? {
+            children.push((key.value, key.referenced.line(), map.next_value()?));
         }
         Ok(Outline(children))
     }

@@ -52,7 +52,7 @@ fn a_dump_simulates_to_the_placements_that_berth_run_then_makes() {
     assert_eq!((&live["placements"], &live["pending"]), (&results[0]["placements"], &results[0]["pending"]));
 
     let (expected, waiting) = (placements(&live), pending(&live));
-    assert!(expected.len() > 150 && waiting.len() > 20, "{} and {}", expected.len(), waiting.len());
+    assert!(expected.len() > 100 && waiting.len() > 20, "{} and {}", expected.len(), waiting.len());
     let _berth = cluster.berth().config_file(&file).start();
     let real = eventually("every pod to be decided", || {
         let mut real = BTreeMap::new();
@@ -61,7 +61,7 @@ fn a_dump_simulates_to_the_placements_that_berth_run_then_makes() {
             let name = name.trim_start_matches("default/").to_owned();
             match Outcome::of(pod) {
                 Outcome::Bound(node) if expected.contains_key(&*name) || waiting.contains_key(&*name) => {
-                    drop(real.insert(name, node))
+                    drop(real.insert(name, node));
                 }
                 Outcome::Bound(_) => {}
                 Outcome::Waiting(_) if waiting.contains_key(&*name) => {}

@@ -10,7 +10,7 @@ fn names(result: &Value) -> Vec<&str> {
     placements(result).into_keys().collect()
 }
 
-fn job(name: &str, spec: Value) -> Value {
+fn job(name: &str, spec: &Value) -> Value {
     let template = pod(name).replicated("Job", 0)["spec"]["template"].take();
     with(
         with(object("batch/v1", "Job", "default", name), json!({"spec": {"template": template}})),
@@ -30,8 +30,8 @@ fn each_workload_makes_its_pods() {
             pod("rs").replicated("ReplicaSet", 1),
             pod("off").replicated("Deployment", 0),
             pod("agent").replicated("DaemonSet", 0),
-            job("batch", json!({"parallelism": 5, "completions": 2})),
-            job("paused", json!({"suspend": true})),
+            job("batch", &json!({"parallelism": 5, "completions": 2})),
+            job("paused", &json!({"suspend": true})),
             object("v1", "Secret", "default", "key"),
         ],
         &[],
