@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use foldhash::HashSet;
 
 use super::inputs::{Inputs, Output};
-use crate::{config, explain::explain, plugin::Registry};
+use crate::{config, explain::explain, model::Pod, plugin::Registry};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -37,7 +38,8 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
         bail!("there is no pod {name:?} in the namespace {namespace:?}{hint}");
     };
 
-    let is_made = world.pods.iter().any(|resident| resident.is_made && resident.pod.uid == pod.uid);
+    let position = world.pods.iter().position(|resident| resident.pod.uid == pod.uid).unwrap_or_default();
+    let (is_made, is_real) = (world.pods[position].is_made, world.pods[position].is_real);
 
     let wanted = args.profile.as_deref().unwrap_or(&pod.shape.scheduler);
     let text = args.inputs.config(&mut world, Some(wanted), registry)?;
@@ -46,7 +48,7 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
     let index = names().position(|name| name == wanted);
     if index.is_none() && args.profile.is_some() {
         bail!("--profile: {}", config::unknown("profile", wanted, names()));
-    } else if index.is_none() && !is_made {
+    } else if index.is_none() && (is_real || !matches!(wanted, "" | "default-scheduler")) {
         let scheduler = if wanted.is_empty() { "default-scheduler" } else { wanted };
         let names = Vec::from_iter(names()).join(", ");
         world.notes.push(format!(
@@ -58,8 +60,18 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
     }
 
     if is_made {
-        world.play_out(text.load(registry)?, args.profile.as_deref())?;
+        world.play_out(text.load(registry)?, args.profile.as_deref(), |_| true)?;
         world.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
+    } else if !is_real && pod.node.is_none() {
+        let earlier: HashSet<_> = world.pods[..position].iter().map(|resident| resident.pod.uid.clone()).collect();
+        let is_ahead = |other: &Pod| {
+            other.uid != pod.uid
+                && (other.shape.is_daemon()
+                    || (other.priority(), earlier.contains(&other.uid)) > (pod.priority(), false))
+        };
+        if world.play_out(text.load(registry)?, args.profile.as_deref(), is_ahead)? {
+            world.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
+        }
     }
 
     let mut cache = world.cache();

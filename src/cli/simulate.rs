@@ -32,8 +32,8 @@ pub(super) struct Args {
     #[arg(long)]
     repack: bool,
 
-    /// Take away a node, or those with a label, and place their pods elsewhere. May be repeated
-    #[arg(long, value_name = "NODE|KEY=VALUE", value_delimiter = ',')]
+    /// Cordon these nodes, or those with all these labels, and place their pods elsewhere. May be repeated
+    #[arg(long, value_name = "NODE,..|KEY=VALUE,..")]
     drain: Vec<String>,
 
     /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi

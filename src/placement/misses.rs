@@ -17,7 +17,9 @@ pub(crate) struct Miss {
 
 impl Miss {
     pub fn reasons(&self) -> impl Iterator<Item = &str> {
-        self.objections.iter().map(|(_, reason)| &**reason)
+        let all = || self.objections.iter().map(|(_, reason)| &**reason);
+        // Two filters may give the same one.
+        all().enumerate().filter(move |(index, reason)| !all().take(*index).any(|said| said == *reason)).map(|it| it.1)
     }
 }
 

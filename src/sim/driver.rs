@@ -31,6 +31,8 @@ pub(super) struct Simulation<'a> {
     /// What was last said of each pod that has been refused and not since bound.
     pub reasons: HashMap<Uid, Sym>,
     pub evictions: Vec<Eviction>,
+    /// Claims and volumes, as each became once it was bound.
+    pub bound_storage: Vec<Object>,
     version: u64,
     progress: &'a ProgressBar,
 }
@@ -48,6 +50,7 @@ impl<'a> Simulation<'a> {
             binds: Vec::new(),
             reasons: HashMap::default(),
             evictions: Vec::new(),
+            bound_storage: Vec::new(),
             version: 0,
             progress,
         }
@@ -145,11 +148,10 @@ impl<'a> Simulation<'a> {
                         .and_then(|name| nodes.get(nodes.id(&name)?))
                         .map(|state| volumes::provision(claim, storage.class(&claim.terms.class), Some(&state.node))),
                 };
-                volume
-                    .map(|volume| volumes::bind(claim, volume))
-                    .into_iter()
-                    .flatten()
-                    .for_each(|object| self.apply(object));
+                for object in volume.map(|volume| volumes::bind(claim, volume)).into_iter().flatten() {
+                    self.bound_storage.push(object.clone());
+                    self.apply(object);
+                }
             }
             _ => {}
         }

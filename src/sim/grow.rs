@@ -1,11 +1,15 @@
 //! Adds nodes of one shape until more would not help.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 
-use super::{World, daemon_pod, scenario::Trial};
-use crate::model::{Key, Kind, Node, Object, Pod, Quantity, ResourceName, Sym, Time};
+use super::{World, daemon_pod, stamp, trial::Trial};
+use crate::model::{AffinityKind, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const MAX_ADDED: usize = 100_000;
@@ -37,26 +41,72 @@ impl FromStr for NodeShape {
     }
 }
 
-/// The fewest nodes that could hold those of `pods` that nothing but a lack of room can be keeping off `node`.
+/// What would keep the pod off the node even if that were empty.
+fn obstacle(pod: &Pod, node: &Node) -> Option<String> {
+    let shape = &pod.shape;
+    if let Some((name, _)) = shape.demand.requests.iter().find(|(name, amount)| *amount > node.allocatable.get(name)) {
+        Some(format!("has too little {}", name.as_str()))
+    } else if !shape.node_rule.matches(node) {
+        let unmet = shape.node_rule.unmet(node);
+        Some(unmet.first().map_or("does not meet their node affinity".into(), |rule| format!("does not meet {rule}")))
+    } else {
+        (!shape.tolerations.admit(node)).then(|| "has a taint that they do not tolerate".into())
+    }
+}
+
+/// Whether two copies of the pod cannot share a node.
+fn is_loner(pod: &Pod) -> bool {
+    let mut terms = pod.shape.affinity.iter().filter(|term| term.kind == AffinityKind::RequiredAnti);
+    !pod.shape.ports.is_empty() || terms.any(|term| &*term.topology_key == HOSTNAME && term.pods.matches(pod, None))
+}
+
+/// The fewest nodes that could hold those of `pods` that only a lack of room, or their own copies, keep off `node`.
 fn lower_bound<'a>(pods: impl Iterator<Item = &'a Pod>, node: &Node) -> usize {
     let is_plain = |pod: &&Pod| {
         let shape = &pod.shape;
-        pod.mounts.is_empty()
-            && shape.affinity.is_empty()
-            && shape.spread.is_empty()
+        let mut terms = shape.affinity.iter();
+        terms.all(|term| match term.kind {
+            AffinityKind::Required => false,
+            AffinityKind::RequiredAnti => &*term.topology_key == HOSTNAME,
+            AffinityKind::Preferred(_) => true,
+        }) && pod.mounts.is_empty()
+            && shape.spread.iter().all(|constraint| !constraint.hard)
             && shape.unsupported.is_none()
-            && shape.node_rule.matches(node)
-            && shape.tolerations.admit(node)
-            && shape.demand.requests.iter().all(|(name, amount)| amount <= node.allocatable.get(name))
+            && obstacle(pod, node).is_none()
     };
     let plain: Vec<_> = pods.filter(is_plain).collect();
+    let mut loners = HashMap::<_, usize>::default();
+    plain.iter().filter(|pod| is_loner(pod)).for_each(|pod| *loners.entry(&pod.shape).or_default() += 1);
     let nodes_for =
         |(name, each)| plain.iter().map(|pod| pod.shape.demand.takes(name) as f64).sum::<f64>() / each as f64;
-    node.allocatable.iter().map(nodes_for).fold(0.0, f64::max) as usize
+    let for_room = node.allocatable.iter().map(nodes_for).fold(0.0, f64::max) as usize;
+    loners.into_values().fold(for_room, usize::max)
+}
+
+/// A new node, and all that comes with one.
+struct Model<'w> {
+    node: Node,
+    daemon_sets: Vec<&'w Pod>,
+    /// The static pods of the node that is copied, and its daemon pods whose DaemonSets are not in the input.
+    fixtures: Vec<&'w Pod>,
+    csi: Option<&'w Storage>,
+}
+
+impl Model<'_> {
+    fn copy(&self, name: &Sym) -> Vec<Object> {
+        let labels = self.node.labels.iter().filter(|(key, _)| &**key != HOSTNAME).cloned();
+        let labels = labels.chain([(HOSTNAME.into(), name.clone())]).collect();
+        let node = Node { name: name.clone(), labels, ..self.node.clone() };
+        let pods = (self.daemon_sets.iter().filter_map(|template| daemon_pod(template, &node)))
+            .chain(self.fixtures.iter().map(|pod| stamp(pod, &format!("{}-{name}", pod.name))))
+            .map(|pod| Object::Pod(Pod { node: Some(name.clone()), status: None, ..pod }));
+        let csi = self.csi.map(|csi| Object::Storage(Key::cluster_scoped(Kind::CsiNode, name), csi.clone()));
+        csi.into_iter().chain([Object::Node(node.clone())]).chain(pods).collect()
+    }
 }
 
 impl NodeShape {
-    fn model(&self, world: &World) -> Result<Node> {
+    fn node(&self, world: &World) -> Result<Node> {
         match self {
             Self::Like(name) => {
                 let node = world.nodes().find(|node| node.name == *name);
@@ -70,54 +120,57 @@ impl NodeShape {
                 Ok(Node { cordoned: false, images: Box::default(), ..node })
             }
             Self::Sized(sizes) => {
-                let labels = [("kubernetes.io/os".into(), "linux".into()), ("berth.dev/pool".into(), "added".into())];
+                let labels =
+                    [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64"), ("berth.dev/pool", "added")];
                 Ok(Node {
                     allocatable: sizes.clone().into_iter().collect(),
-                    labels: labels.into_iter().collect(),
+                    labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
                     ..Node::default()
                 })
             }
         }
     }
 
+    fn model<'w>(&self, world: &'w World, notes: &mut BTreeSet<String>) -> Result<Model<'w>> {
+        let mut model = Model { node: self.node(world)?, daemon_sets: Vec::new(), fixtures: Vec::new(), csi: None };
+        let csi_key = Key::cluster_scoped(Kind::CsiNode, &model.node.name);
+        for object in &world.objects {
+            match object {
+                Object::DaemonSet(template) => model.daemon_sets.push(template),
+                Object::Storage(key, csi) if *key == csi_key => model.csi = Some(csi),
+                _ => {}
+            }
+        }
+        let sets: BTreeSet<_> = model.daemon_sets.iter().map(|set| (set.namespace(), &*set.name)).collect();
+        let has_set = |pod: &Pod| pod.shape.daemon_set().is_some_and(|name| sets.contains(&(pod.namespace(), name)));
+        let pods = world.pods.iter().map(|resident| &resident.pod);
+        let mut orphans = pods.filter(|pod| pod.shape.is_daemon() && !pod.terminating && !has_set(pod));
+        match self {
+            Self::Like(name) => model.fixtures.extend(orphans.filter(|pod| pod.node.as_ref() == Some(name))),
+            Self::Sized(_) => notes.extend(orphans.find_map(|pod| pod.shape.daemon_set()).map(|set| {
+                format!("the new nodes keep no room for DaemonSets that are not in the input, such as {set}")
+            })),
+        }
+        Ok(model)
+    }
+
     /// Returns how many nodes it added.
-    pub(super) fn grow(&self, world: &World, trial: &mut Trial) -> Result<usize> {
-        let model = self.model(world)?;
-        let daemons = world
-            .objects
-            .iter()
-            .filter_map(|object| if let Object::DaemonSet(pod) = object { Some(pod) } else { None });
-        let daemons: Vec<_> = daemons.collect();
+    pub(super) fn grow(&self, world: &World, trial: &mut Trial, notes: &mut BTreeSet<String>) -> Result<usize> {
+        let model = self.model(world, notes)?;
         let (mut added, mut names) = (0, (1..).map(|number| Sym::from(&*format!("added-{number}"))));
         let mut batch = 1;
         while added < MAX_ADDED && !trial.pending().is_empty() {
-            let mut new = Vec::new();
-            while new.len() < batch {
-                let Some(name) = names.next().filter(|name| trial.sim.cache().nodes().id(name).is_none()) else {
-                    continue;
-                };
-                let labels = model.labels.iter().filter(|(key, _)| &**key != HOSTNAME).cloned();
-                let node = Node {
-                    name: name.clone(),
-                    labels: labels.chain([(HOSTNAME.into(), name)]).collect(),
-                    ..model.clone()
-                };
-                let pods: Vec<_> = daemons.iter().filter_map(|template| daemon_pod(template, &node)).collect();
-                trial.sim.apply(Object::Node(node.clone()));
-                for pod in &pods {
-                    trial.sim.apply(Object::Pod(Pod { node: Some(node.name.clone()), status: None, ..pod.clone() }));
-                }
-                new.push((node.name, pods));
-            }
+            let unused = names.by_ref().filter(|name| trial.sim.cache().nodes().id(name).is_none());
+            let new: Vec<_> = unused.take(batch).map(|name| (model.copy(&name), name)).collect();
+            new.iter().flat_map(|(objects, _)| objects).for_each(|object| trial.sim.apply(object.clone()));
             trial.settle(Time::MAX);
             let before = added;
-            for (name, pods) in new {
+            for (objects, name) in new {
                 let nodes = trial.sim.cache().nodes();
                 if nodes.id(&name).is_some_and(|id| nodes[id].workloads > 0) {
                     added += 1;
                 } else {
-                    trial.sim.delete(Key::cluster_scoped(Kind::Node, &name));
-                    pods.into_iter().for_each(|pod| trial.sim.delete(Key::Pod(pod.uid)));
+                    objects.iter().for_each(|object| trial.sim.delete(object.key()));
                 }
             }
             if added == before {
@@ -125,8 +178,17 @@ impl NodeShape {
             }
             // Half of what is sure to be needed, so that a spreading profile still has to fill each node.
             let refused = trial.pending().into_iter().filter(|(pod, _)| trial.sim.reasons.contains_key(&pod.uid));
-            batch = (lower_bound(refused.map(|(pod, _)| pod), &model) / 2).clamp(1, added);
+            batch = (lower_bound(refused.map(|(pod, _)| pod), &model.node) / 2).clamp(1, added);
         }
+        let mut unhelped = BTreeMap::<String, Vec<&Pod>>::new();
+        for (pod, _) in trial.pending() {
+            obstacle(pod, &model.node).into_iter().for_each(|why| unhelped.entry(why).or_default().push(pod));
+        }
+        notes.extend(
+            unhelped.iter().take(10).map(|(why, pods)| {
+                format!("a new node does not help {} pods, such as {}: it {why}", pods.len(), pods[0])
+            }),
+        );
         Ok(added)
     }
 }

@@ -5,6 +5,7 @@ mod grow;
 mod load;
 mod replay;
 mod scenario;
+mod trial;
 mod volumes;
 
 use std::sync::Arc;

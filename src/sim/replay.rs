@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{load::Resident, scenario::Trial};
+use super::{load::Resident, trial::Trial};
 use crate::{
     model::{Key, Pod, Time, Uid},
     report::{Picture, Replay},
@@ -22,12 +22,12 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
         "--replay needs pods with a creation_time column or a creationTimestamp"
     );
     let since_start = |time: u64| Time::from_secs(time.saturating_sub(start.unwrap_or(0)));
-    let (mut happenings, mut created) = (Vec::new(), HashMap::default());
+    let (mut happenings, mut waits) = (Vec::new(), HashMap::default());
     for (pod, Resident { lifetime: [from, to], .. }) in arrivals {
         let from = since_start(from.unwrap_or(0));
-        created.insert(pod.uid.clone(), from);
         // A pod that goes in the second that it came still gets its try.
         let to = to.map(|to| since_start(to).max(from + Time::from_millis(1)));
+        waits.insert(pod.uid.clone(), (from, to));
         happenings.extend(to.map(|to| (to, Happening::Deletion(pod.uid.clone()))));
         happenings.push((from, Happening::Creation(Box::new(pod))));
     }
@@ -53,7 +53,11 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
         }
     }
 
-    let waits = trial.sim.binds.iter().filter_map(|(pod, _, at)| Some(at.saturating_sub(*created.get(&pod.uid)?)));
+    // A wait ends with the pod's bind, or else with its life.
+    for (pod, _, at) in &trial.sim.binds {
+        waits.entry(pod.uid.clone()).and_modify(|(_, to)| *to = Some(*at));
+    }
+    let waits = waits.into_values().map(|(from, to)| to.unwrap_or(end).saturating_sub(from));
     let waits: Vec<_> = waits.filter(|wait| !wait.is_zero()).collect();
     let replay = Replay {
         seconds: end.as_secs(),

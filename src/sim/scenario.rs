@@ -1,111 +1,32 @@
 //! What to ask of a cluster, and one run of the answer.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{NodeShape, World, driver::Simulation, load::Resident, replay};
+use super::{NodeShape, World, load::Resident, replay, trial::Trial};
 use crate::{
     cache::Cache,
-    config::{self, Config},
-    model::{Key, Kind, Node, Object, Pod, Shape, Shared, Sym, Time, Uid},
+    config::Config,
+    model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time},
     placement::Profile,
     report::{Evicted, Pending, Picture, Placement, Run},
 };
+
+const LOST: &str = "drained pods have no controller; they are placed here, but a real drain would lose them";
+const GUARDED: &str = "drained pods are under a disruption budget that allows no eviction now; a real drain would wait";
 
 #[derive(Default)]
 pub(crate) struct Scenario {
     /// Takes every pod that can move off its node first.
     pub repack: bool,
-    /// Names of nodes, or `KEY=VALUE`.
+    /// Each is names of nodes, or `KEY=VALUE` pairs that must all hold, with commas between.
     pub drain: Vec<String>,
     pub add_nodes: Option<NodeShape>,
     pub replay: bool,
     pub seed: u64,
-}
-
-/// Decides which profile places each pod.
-pub(super) struct Router {
-    profiles: Vec<Sym>,
-    /// Takes every pod, if it is set.
-    forced: Option<Sym>,
-    shapes: HashMap<Shared<Shape>, Shared<Shape>>,
-    /// How many pods got the first profile in place of another scheduler.
-    adopted: usize,
-}
-
-impl Router {
-    /// The pod with no node, under a profile.
-    pub fn adopt(&mut self, pod: &Pod) -> Pod {
-        let is_served = self.profiles.contains(&pod.shape.scheduler);
-        self.adopted += usize::from(!is_served && self.forced.is_none());
-        let scheduler =
-            self.forced.as_ref().unwrap_or(if is_served { &pod.shape.scheduler } else { &self.profiles[0] });
-        let renamed = || Shared::new(Shape { scheduler: scheduler.clone(), ..(*pod.shape).clone() });
-        let shape = self.shapes.entry(pod.shape.clone()).or_insert_with(renamed).clone();
-        Pod { shape, node: None, started: None, status: Some(pod.status.clone().unwrap_or_default()), ..pod.clone() }
-    }
-
-    /// A pod that waits in a real cluster for another scheduler is left to it, as `berth run` would leave it.
-    fn takes(&self, Resident { pod, is_real, .. }: &Resident) -> bool {
-        let scheduler = &pod.shape.scheduler;
-        self.forced.is_some()
-            || self.profiles.contains(scheduler)
-            || (!is_real && matches!(&**scheduler, "" | "default-scheduler"))
-    }
-}
-
-/// A simulation, and the pods that it has to account for.
-pub(super) struct Trial<'a> {
-    pub sim: Simulation<'a>,
-    pub router: Router,
-    /// In order of arrival.
-    pub waiting: Vec<Pod>,
-    /// The pods that no controller would replace.
-    bare: HashSet<Uid>,
-    replaced: usize,
-}
-
-impl Trial<'_> {
-    pub fn submit(&mut self, pod: Pod) {
-        self.waiting.push(pod.clone());
-        self.sim.apply(Object::Pod(pod));
-    }
-
-    /// Settles, with a new pod for each victim of preemption that has a controller.
-    pub fn settle(&mut self, until: Time) {
-        self.sim.settle(until);
-        while let Some(victim) = self.sim.evictions.get(self.replaced).map(|eviction| eviction.victim.clone()) {
-            self.replaced += 1;
-            if !self.bare.contains(&victim.uid) {
-                let uid = Uid(Arc::from(format!("{} again", victim.uid.0)));
-                let heir = self.router.adopt(&Pod { uid, status: None, ..(*victim).clone() });
-                self.submit(heir);
-            }
-            if self.replaced == self.sim.evictions.len() {
-                self.sim.settle(until);
-            }
-        }
-    }
-
-    /// The pods that are neither bound nor evicted, with the reasons.
-    pub fn pending(&self) -> Vec<(&Pod, Sym)> {
-        let bound: HashSet<_> = self.sim.binds.iter().map(|(pod, ..)| &pod.uid).collect();
-        let reason = |pod: &Pod| match self.sim.reasons.get(&pod.uid) {
-            Some(reason) => reason.clone(),
-            None if !self.router.profiles.contains(&pod.shape.scheduler) => {
-                format!("no profile is named {:?}; --profile places such pods too", pod.shape.scheduler).as_str().into()
-            }
-            None if pod.gated => "the pod has scheduling gates".into(),
-            None => "the pod holds a node, and waits for a volume or a permit".into(),
-        };
-        self.waiting.iter().filter(|pod| !bound.contains(&pod.uid)).map(|pod| (pod, reason(pod))).collect()
-    }
 }
 
 impl World {
@@ -113,20 +34,40 @@ impl World {
         self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
     }
 
-    /// Puts the pods that wait where a plain simulation would, and takes its victims off their nodes.
-    pub fn play_out(&mut self, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
-        let before = Picture::of(&Cache::default());
-        let run =
-            Scenario::default().run((self, &before), config, forced, &mut BTreeSet::new(), &ProgressBar::hidden())?;
-        let evicted = run.evictions.iter().map(|evicted| (&evicted.pod, None));
-        let nodes: HashMap<_, _> =
-            evicted.chain(run.placements.iter().map(|placed| (&placed.pod, Some(&placed.node)))).collect();
+    /// Puts the `chosen` of the waiting pods where a plain simulation would, binds their claims, and takes their
+    /// victims off their nodes. Returns whether any was chosen.
+    pub fn play_out(
+        &mut self,
+        config: Config<Profile>,
+        forced: Option<&str>,
+        chosen: impl Fn(&Pod) -> bool,
+    ) -> Result<bool> {
+        let progress = ProgressBar::hidden();
+        let mut trial = Trial::new(config, forced, 0, &progress)?;
+        let [daemons, others] = Scenario::default().cast(self, &mut trial, &mut BTreeSet::new())?;
+        daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| trial.submit(pod));
+        trial.settle(Time::MAX);
+
+        let mut nodes: HashMap<_, _> = trial.sim.evictions.iter().map(|gone| (gone.victim.to_string(), None)).collect();
+        let kept = trial.sim.binds.iter().filter(|(pod, ..)| trial.sim.cache().pod_id(&pod.uid).is_some());
+        nodes.extend(kept.map(|(pod, node, _)| (pod.to_string(), Some(node))));
         for Resident { pod, .. } in &mut self.pods {
             if let Some(node) = nodes.get(&pod.to_string()) {
                 pod.node = node.cloned();
             }
         }
-        Ok(())
+        self.objects.append(&mut trial.sim.bound_storage);
+        Ok(!trial.waiting.is_empty())
+    }
+
+    /// Whether a disruption budget's status forbids evicting the pod now.
+    fn guards(&self) -> impl Fn(&Pod) -> bool {
+        let spent = self.objects.iter().filter_map(|object| match object {
+            Object::Budget((namespace, _), budget) if budget.disruptions_allowed <= 0 => Some((namespace, budget)),
+            _ => None,
+        });
+        let spent: Vec<_> = spent.collect();
+        move |pod| spent.iter().any(|(own, budget)| *own == pod.namespace() && budget.selector.matches(&pod.labels))
     }
 
     /// The cluster as it stands.
@@ -142,69 +83,75 @@ impl World {
     }
 }
 
+fn cordoned(node: &Node) -> Node {
+    let taint = Taint {
+        key: "node.kubernetes.io/unschedulable".into(),
+        value: Sym::default(),
+        effect: TaintEffect::NoSchedule,
+    };
+    Node { cordoned: true, taints: node.taints.iter().cloned().chain([taint]).collect(), ..node.clone() }
+}
+
+type Arrivals<'w> = Vec<(Pod, &'w Resident)>;
+
 impl Scenario {
     fn drained(&self, world: &World) -> Result<BTreeSet<Sym>> {
         let mut names = BTreeSet::new();
         for wanted in &self.drain {
-            let label = wanted.split_once('=').map(|(key, value)| (Sym::from(key), Sym::from(value)));
-            let is_meant = |node: &&Node| {
-                label.as_ref().map_or(*node.name == **wanted, |(key, value)| node.labels.get(key) == Some(value))
-            };
-            let found: Vec<_> = world.nodes().filter(is_meant).map(|node| node.name.clone()).collect();
-            ensure!(
-                !found.is_empty(),
-                "--drain {wanted}: no node has this {}",
-                if label.is_some() { "label" } else { "name" }
-            );
-            names.extend(found);
+            let pair = |part: &str| part.split_once('=').map(|(key, value)| (Sym::from(key), Sym::from(value)));
+            if let Some(labels) = wanted.split(',').map(pair).collect::<Option<Vec<_>>>() {
+                let is_meant = |node: &&Node| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+                let found: Vec<_> = world.nodes().filter(is_meant).map(|node| node.name.clone()).collect();
+                ensure!(!found.is_empty(), "--drain {wanted}: no node has such labels");
+                names.extend(found);
+            } else {
+                for name in wanted.split(',') {
+                    ensure!(world.nodes().any(|node| *node.name == *name), "--drain {name}: no node has this name");
+                    names.insert(name.into());
+                }
+            }
         }
         Ok(names)
     }
 
-    /// Puts the pods that stay on their nodes, and returns those that have to be placed, in order of arrival.
-    fn cast<'w>(
-        &self,
-        world: &'w World,
-        drained: &BTreeSet<Sym>,
-        trial: &mut Trial,
-        notes: &mut BTreeSet<String>,
-    ) -> Vec<(Pod, &'w Resident)> {
+    /// Sets up the cluster with the pods that stay on their nodes. Returns the others in order of arrival: first the
+    /// daemon pods and those that were running, then those that were not.
+    fn cast<'w>(&self, world: &'w World, trial: &mut Trial, notes: &mut BTreeSet<String>) -> Result<[Arrivals<'w>; 2]> {
+        let (drained, is_guarded) = (self.drained(world)?, world.guards());
+        for object in &world.objects {
+            trial.sim.apply(match object {
+                Object::Node(node) if drained.contains(&node.name) => Object::Node(cordoned(node)),
+                _ => object.clone(),
+            });
+        }
         let (mut moving, mut arriving) = (Vec::new(), Vec::new());
         let mut remarks = BTreeMap::<&str, usize>::new();
+        let mut remark = |holds: bool, text| *remarks.entry(text).or_default() += usize::from(holds);
         for resident @ Resident { pod, controller, .. } in &world.pods {
-            let is_drained = |node: &Sym| drained.contains(node);
-            let target = pod.shape.daemon_set().and_then(|_| pod.shape.node_rule.named_nodes());
             trial.bare.extend(controller.is_none().then(|| pod.uid.clone()));
+            let is_drained = pod.node.as_ref().is_some_and(|node| drained.contains(node));
+            let can_move = !pod.shape.is_daemon();
             match &pod.node {
-                None if pod.terminating || target.is_some_and(|nodes| nodes.into_iter().any(is_drained)) => {}
+                None if pod.terminating => {}
                 None if trial.router.takes(resident) => arriving.push((trial.router.adopt(pod), resident)),
                 None => arriving.push((pod.clone(), resident)),
-                Some(node)
-                    if (pod.shape.is_daemon() && is_drained(node))
-                        || (pod.terminating && (self.repack || is_drained(node))) => {}
-                Some(node)
-                    if is_drained(node)
-                        || (self.repack && !pod.shape.is_daemon() && pod.shape.unsupported.is_none()) =>
-                {
-                    if is_drained(node) && controller.is_none() {
-                        *remarks.entry("drained pods have no controller; they are placed here, but a real drain would lose them").or_default() += 1;
-                    }
+                Some(_) if pod.terminating && (self.repack || is_drained) => {}
+                Some(_) if can_move && (is_drained || (self.repack && pod.shape.unsupported.is_none())) => {
+                    remark(is_drained && controller.is_none(), LOST);
+                    remark(is_drained && is_guarded(pod), GUARDED);
                     moving.push((trial.router.adopt(pod), resident));
                 }
                 Some(_) => {
-                    if self.repack && !pod.shape.is_daemon() {
-                        *remarks.entry("pods need what berth lacks, and stay where they are").or_default() += 1;
-                    }
+                    remark(self.repack && can_move, "pods need what berth lacks, and stay where they are");
                     trial.sim.apply(Object::Pod(pod.clone()));
                 }
             }
         }
-        notes.extend(remarks.into_iter().map(|(remark, count)| format!("{count} {remark}")));
-        // Running pods come back in the order in which they were made. Daemon pods come with their nodes.
+        notes.extend(remarks.iter().filter(|(_, count)| **count > 0).map(|(text, count)| format!("{count} {text}")));
         moving.sort_by_key(|(_, resident)| resident.lifetime[0]);
-        moving.extend(arriving);
-        moving.sort_by_key(|(pod, _)| !pod.shape.is_daemon());
-        moving
+        let (mut first, second): (Vec<_>, _) = arriving.into_iter().partition(|(pod, _)| pod.shape.is_daemon());
+        first.extend(moving);
+        Ok([first, second])
     }
 
     /// `forced` is the profile for every pod. `before` is the cluster as it stands.
@@ -216,30 +163,23 @@ impl Scenario {
         notes: &mut BTreeSet<String>,
         progress: &ProgressBar,
     ) -> Result<Run> {
-        let profiles: Vec<_> = config.profiles.iter().map(|profile| profile.name.clone()).collect();
-        if let Some(name) = forced.filter(|name| !profiles.iter().any(|known| **known == **name)) {
-            bail!("--profile: {}", config::unknown("profile", name, profiles.iter().map(|name| &**name)));
-        }
         if !config.settings.extenders.is_empty() {
             notes.insert("the config's extenders are not called".into());
         }
-        let drained = self.drained(world)?;
-        let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
-        let sim = Simulation::new(config, self.seed, progress);
-        let mut trial = Trial { sim, router, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 };
-        world.objects.iter().for_each(|object| trial.sim.apply(object.clone()));
-        drained.iter().for_each(|name| trial.sim.delete(Key::cluster_scoped(Kind::Node, name)));
-        let arrivals = self.cast(world, &drained, &mut trial, notes);
+        let mut trial = Trial::new(config, forced, self.seed, progress)?;
+        let waves = self.cast(world, &mut trial, notes)?;
         progress.reset();
-        progress.set_length(arrivals.len() as u64);
+        progress.set_length(waves.iter().map(|wave| wave.len() as u64).sum());
 
         let (mut added, mut replayed) = (None, None);
         if self.replay {
-            replayed = Some(replay::run(arrivals, &mut trial)?);
+            replayed = Some(replay::run(waves.concat(), &mut trial)?);
         } else {
-            arrivals.into_iter().for_each(|(pod, _)| trial.submit(pod));
-            trial.settle(Time::MAX);
-            added = self.add_nodes.as_ref().map(|shape| shape.grow(world, &mut trial)).transpose()?;
+            for wave in waves {
+                wave.into_iter().for_each(|(pod, _)| trial.submit(pod));
+                trial.settle(Time::MAX);
+            }
+            added = self.add_nodes.as_ref().map(|shape| shape.grow(world, &mut trial, notes)).transpose()?;
             trial.sim.retry_waiting();
             trial.settle(Time::MAX);
         }

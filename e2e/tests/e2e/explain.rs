@@ -2,7 +2,7 @@
 
 use berth_e2e::config::{packing, with_profiles};
 use berth_e2e::proxy::{Call, Proxy};
-use berth_e2e::storage::with;
+use berth_e2e::storage::{claim, class, with};
 use berth_e2e::{Cluster, Output, Pod, berth, items, namespace, node, object, pod, text};
 use serde_json::{Value, json};
 
@@ -68,6 +68,25 @@ fn each_kind_of_obstacle_is_named() {
         let said = explain(subject, rest);
         assert!(said.contains(expected), "{expected}:\n{said}");
     }
+}
+
+#[test]
+fn a_pod_from_a_manifest_is_judged_where_a_simulation_has_it() {
+    let claims = json!({"spec": {"volumeClaimTemplates": [claim("data", "disk", 1)]}});
+    let zoned = |name| node(name).cpu(4).label("topology.kubernetes.io/zone", name);
+    let objects = objects![
+        zoned("a"),
+        zoned("b"),
+        class("disk", "csi.example"),
+        pod("first").cpu(3),
+        pod("second").cpu(3),
+        pod("third").cpu(3),
+        with(pod("db").replicated("StatefulSet", 1), claims),
+        pod("lost").claim("absent"),
+    ];
+    let explain = |name| parsed(on_file(&["explain", name, "-o", "json"], "in.yaml", documents(&objects)));
+    assert_eq!(["first", "second", "third", "db-0"].map(|name| explain(name)["feasibleNodes"].take()), [2, 1, 0, 1]);
+    assert_eq!(explain("lost")["refusals"][0]["reasons"], json!([r#"persistentvolumeclaim "absent" not found"#]));
 }
 
 #[test]

@@ -65,15 +65,19 @@ impl Policies {
         Ok(policies)
     }
 
+    pub fn note_unknown(&mut self, draft: &Draft, path: String) {
+        if self.notes.len() < 10 {
+            self.notes.insert(draft.blame(&Defect { path, cause: "unknown field, ignored".into() }).to_string());
+        }
+    }
+
     /// Reads the part of a draft at `prefix` as its API type. A field that the type lacks is likely a typo.
     fn typed<T: DeserializeOwned>(&mut self, draft: &Draft, json: &str, prefix: &str) -> Result<T> {
         let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
         let mut unknown = Vec::new();
         let mut reader = serde_json::Deserializer::from_str(json);
         let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(spell(&path)));
-        for path in unknown.into_iter().take(10_usize.saturating_sub(self.notes.len())) {
-            self.notes.insert(within(Defect { path, cause: "unknown field, ignored".into() }).to_string());
-        }
+        unknown.into_iter().for_each(|path| self.note_unknown(draft, format!("{prefix}{path}")));
         parsed.or_else(|_| wire::parse(json).map_err(within))
     }
 

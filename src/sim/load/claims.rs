@@ -19,18 +19,19 @@ pub(super) fn bind_at_once(world: &mut World) {
         }
     }
     // A dump of only nodes and pods is common, and a running pod's claim evidently exists.
-    if claims.is_empty() {
-        let running = world.pods.iter_mut().map(|resident| &mut resident.pod).filter(|pod| pod.node.is_some());
-        let mut count = 0;
-        for pod in running.filter(|pod| pod.mounts.iter().any(|mount| mount.claim().is_some())) {
-            pod.mounts =
-                Shared::new(pod.mounts.iter().filter(|mount| matches!(mount, Mount::Disk { .. })).cloned().collect());
+    let names: HashSet<_> = claims.iter().map(|claim| &claim.name).collect();
+    let mut count = 0;
+    for pod in world.pods.iter_mut().map(|resident| &mut resident.pod).filter(|pod| pod.node.is_some()) {
+        let is_known =
+            |mount: &&Mount| mount.claim().is_none_or(|name| names.contains(&(pod.namespace().clone(), name.clone())));
+        if !pod.mounts.iter().all(|mount| is_known(&mount)) {
+            pod.mounts = Shared::new(pod.mounts.iter().filter(is_known).cloned().collect());
             count += 1;
         }
-        world.notes.extend((count > 0).then(|| {
-            format!("the input has no claims, so the volumes of {count} running pods are taken to reach every node")
-        }));
     }
+    world.notes.extend((count > 0).then(|| {
+        format!("the input lacks claims of {count} running pods, so those volumes are taken to reach every node")
+    }));
 
     let known: HashSet<Sym> = volumes.iter().map(|volume| volume.name.clone()).collect();
     volumes.retain(|volume| volume.available);

@@ -46,7 +46,24 @@ fn emit<E: de::Error>(json: Vec<u8>, line: u64, list: Option<(String, String)>) 
 struct Metered<R>(BufReader<R>);
 
 impl<R: Read> Read for Metered<R> {
+    /// serde_json asks for one byte at a time.
+    #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let ([to], &[byte, ..]) = (&mut *buffer, self.0.buffer())
+            && byte != b'\n'
+        {
+            *to = byte;
+            self.0.consume(1);
+            PENDING.set(PENDING.get() + 1);
+            return Ok(1);
+        }
+        self.read_many(buffer)
+    }
+}
+
+impl<R: Read> Metered<R> {
+    #[inline(never)]
+    fn read_many(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let available = self.0.fill_buf()?;
         let count = available.len().min(buffer.len());
         let mut lines = 0;
@@ -193,7 +210,8 @@ impl<'de, const YAML: bool> Visitor<'de> for Parsed<YAML> {
                     map.next_value_seed(Items::<YAML>(Some(list.clone())))?;
                 }
                 "apiVersion" | "kind" => {
-                    let value: String = map.next_value()?;
+                    let value: Option<String> = map.next_value()?;
+                    let value = value.ok_or_else(|| de::Error::custom(format!("{key} has no value")))?;
                     copier.scalar(&key)?;
                     copier.out.push(b':');
                     copier.scalar(&value)?;

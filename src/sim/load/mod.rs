@@ -4,6 +4,7 @@ mod admission;
 mod claims;
 mod documents;
 mod locate;
+mod rollout;
 mod source;
 mod trace;
 mod workloads;
@@ -318,7 +319,7 @@ impl Loader {
     pub fn finish(mut self) -> Result<World> {
         if !self.skipped.is_empty() {
             let counts = Vec::from_iter(self.skipped.iter().map(|(kind, count)| format!("{count} {kind}")));
-            self.note(format!("skipped, as they bear on no placement: {}", counts.join(", ")));
+            self.note(format!("skipped, as berth does not read their kinds: {}", counts.join(", ")));
         }
         for (source, count) in &self.replaced {
             self.world.notes.push(format!("{count} objects in {source} replace earlier ones of the same name"));
@@ -343,6 +344,12 @@ impl Loader {
         workloads::expand(&drafts, &mut pods, &mut policies, &mut world)?;
         ensure!(pods.len() <= MAX_PODS, "there are more pods than the limit of {MAX_PODS}");
         pods.sort_by_key(|(position, _)| *position);
+        let mut by_uid = HashMap::default();
+        for (_, Resident { pod, .. }) in &pods {
+            if let Some(other) = by_uid.insert(&pod.uid, pod) {
+                bail!("the pods {other} and {pod} have the same metadata.uid; leave it out of a copy");
+            }
+        }
         world.pods = pods.into_iter().map(|(_, pod)| pod).collect();
         admission::add_namespaces(&mut world);
         claims::bind_at_once(&mut world);

@@ -7,9 +7,9 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Draft, MAX_PODS, Resident, WORKLOADS, World, admission::Policies};
+use super::{Draft, MAX_OBJECTS, MAX_PODS, Resident, WORKLOADS, World, admission::Policies, rollout::is_outdated};
 use crate::{
-    model::{Key, Kind, Name, Object, Requirement, Sym},
+    model::{Key, Kind, Name, Object, Pod, Requirement, Sym, Uid},
     sim::{daemon_pod, stamp},
     wire::{self, Defect},
 };
@@ -71,7 +71,40 @@ struct Status {
     conditions: Vec<Value>,
 }
 
+/// Notes the fields of a manifest's `spec` and template that its kind lacks, which are likely typos.
+fn note_unknown_fields(draft: &Draft, policies: &mut Policies) -> Result<()> {
+    let own = match &*draft.kind {
+        _ if draft.is_real => return Ok(()),
+        "Deployment" => "replicas minReadySeconds revisionHistoryLimit strategy paused progressDeadlineSeconds",
+        "DaemonSet" => "minReadySeconds revisionHistoryLimit updateStrategy",
+        "StatefulSet" => {
+            "replicas minReadySeconds revisionHistoryLimit updateStrategy serviceName podManagementPolicy ordinals \
+            volumeClaimTemplates persistentVolumeClaimRetentionPolicy"
+        }
+        "Job" => {
+            "parallelism completions completionMode suspend activeDeadlineSeconds backoffLimit backoffLimitPerIndex \
+            maxFailedIndexes podFailurePolicy successPolicy podReplacementPolicy manualSelector managedBy \
+            ttlSecondsAfterFinished"
+        }
+        _ => "replicas minReadySeconds",
+    };
+    let spec = &draft.value()?["spec"];
+    let own = format!("selector template {own}");
+    for (path, map, known) in [("spec", spec, &*own), ("spec.template", &spec["template"], "metadata spec")] {
+        let keys = map.as_object().into_iter().flat_map(serde_json::Map::keys);
+        for key in keys.filter(|key| !known.split(' ').any(|known| known == *key)) {
+            policies.note_unknown(draft, format!("{path}.{key}"));
+        }
+    }
+    Ok(())
+}
+
 impl Workload {
+    fn claims_per_pod(&self) -> usize {
+        let volumes = self.spec.template.spec.get("volumes").and_then(Value::as_array).into_iter().flatten();
+        self.spec.volume_claim_templates.len() + volumes.filter(|volume| volume["ephemeral"].is_object()).count()
+    }
+
     /// How many pods it wants running, and the field that says so.
     fn size(&self, kind: &str) -> (u64, &'static str) {
         let Self { spec, status } = self;
@@ -90,8 +123,8 @@ impl Workload {
     }
 }
 
-/// The direct controller of a workload's pods, and the node of each.
-type Owned = (Sym, Vec<Option<Sym>>);
+/// The direct controller of a workload's pods, and the pods.
+type Owned = (Sym, Vec<Pod>);
 
 /// What the input already has.
 #[derive(Default)]
@@ -100,6 +133,8 @@ struct Existing {
     claims: HashSet<Key>,
     /// By the namespace, kind and name of a workload.
     owned: HashMap<(Sym, Sym, Sym), Owned>,
+    /// The pods that a manifest replaces or has no place for.
+    retired: HashSet<Uid>,
 }
 
 impl Existing {
@@ -114,14 +149,13 @@ impl Existing {
                 .rsplit_once('-')
                 .filter(|_| &**kind == "ReplicaSet")
                 .map(|(stem, _)| ("Deployment".into(), stem.into()));
-            let node = pod.node.clone().or_else(|| Some((*pod.shape.node_rule.named_nodes()?.first()?).clone()));
             for (kind, workload) in deployment.into_iter().chain([(kind.clone(), name.clone())]) {
                 existing
                     .owned
                     .entry((pod.namespace().clone(), kind, workload))
                     .or_insert((name.clone(), Vec::new()))
                     .1
-                    .push(node.clone());
+                    .push(pod.clone());
             }
         }
         existing
@@ -151,9 +185,10 @@ pub(super) fn expand(
 
     // Every size is checked before any pod is made.
     let nodes = world.objects.iter().filter(|object| matches!(object, Object::Node(_))).count();
-    let (mut total, mut sized) = (pods.len(), Vec::new());
+    let (mut total, mut others, mut sized) = (pods.len(), world.objects.len(), Vec::new());
     for (position, draft) in workloads {
         let workload: Workload = wire::parse(&draft.json).map_err(|defect| draft.blame(&defect))?;
+        note_unknown_fields(draft, policies)?;
         let (size, path) = workload.size(&draft.kind);
         let present = existing
             .owned
@@ -163,16 +198,24 @@ pub(super) fn expand(
         if size > MAX_REPLICAS as u64 {
             return over(format!("{size} is more than the limit of {MAX_REPLICAS}"));
         }
-        total += (if &*draft.kind == "DaemonSet" { nodes } else { size as usize }).saturating_sub(present);
+        let missing = (if &*draft.kind == "DaemonSet" { nodes } else { size as usize }).saturating_sub(present);
+        total += missing;
+        others += missing * workload.claims_per_pod();
+        if total <= MAX_PODS && total + others > MAX_OBJECTS {
+            return over(format!("with their claims, this makes more objects in all than the limit of {MAX_OBJECTS}"));
+        }
         if total > MAX_PODS {
             return over(format!("this makes more pods in all than the limit of {MAX_PODS}"));
         }
         sized.push((*position, draft, workload, size as usize));
     }
+    let mut new = Vec::new();
     for (position, draft, workload, size) in sized {
         let made = Maker { draft, spec: &workload.spec, existing: &mut existing, policies, world }.make(size)?;
-        pods.extend(made.into_iter().map(|resident| (position, resident)));
+        new.extend(made.into_iter().map(|resident| (position, resident)));
     }
+    pods.retain(|(_, resident)| !existing.retired.contains(&resident.pod.uid));
+    pods.append(&mut new);
     Ok(())
 }
 
@@ -188,11 +231,14 @@ impl Maker<'_> {
     fn make(mut self, size: usize) -> Result<Vec<Resident>> {
         let Draft { kind, namespace, name, .. } = self.draft;
         let (owner, present) = self.existing.owned.remove(&(namespace.clone(), kind.clone(), name.clone())).unzip();
-        let (template, present) = (self.template(owner)?, present.unwrap_or_default());
+        let (template, mut present) = (self.template(owner)?, present.unwrap_or_default());
+        self.roll_out(&template, size, &mut present)?;
         let mut made = Vec::new();
         if &**kind == "DaemonSet" {
             let Some(model) = self.admit(template, name)? else { return Ok(made) };
-            let served: HashSet<_> = present.into_iter().flatten().collect();
+            let home =
+                |pod: &Pod| pod.node.clone().or_else(|| Some((*pod.shape.node_rule.named_nodes()?.first()?).clone()));
+            let served: HashSet<_> = present.iter().filter_map(home).collect();
             for object in &self.world.objects {
                 if let Object::Node(node) = object
                     && !served.contains(&node.name)
@@ -224,6 +270,49 @@ impl Maker<'_> {
             }
         }
         Ok(made)
+    }
+
+    /// Retires the pods that differ from a manifest's template, and the surplus. A dump's workload has been acted on
+    /// already, and a Job's pods run to their end.
+    fn roll_out(&mut self, template: &Value, size: usize, present: &mut Vec<Pod>) -> Result<()> {
+        let Draft { kind, namespace, name, is_real, .. } = self.draft;
+        if *is_real || present.is_empty() || &**kind == "Job" {
+            return Ok(());
+        }
+        let mut scratch = World::default();
+        let mut pod = template.clone();
+        pod["metadata"]["name"] = json!(name);
+        let Some(model) = self.policies.admit_pod(self.draft, pod, "spec.template.", &mut scratch)? else {
+            return Ok(());
+        };
+        let first = self.spec.ordinals.start as usize;
+        let (before, mut kept) = (present.len(), 0);
+        // A ReplicaSet gives up its waiting pods first.
+        present.sort_by_key(|pod| pod.node.is_none());
+        present.retain(|pod| {
+            let ordinal = || pod.name.rsplit('-').next()?.parse::<usize>().ok();
+            let is_wanted = match &**kind {
+                "DaemonSet" => true,
+                "StatefulSet" => ordinal().is_some_and(|ordinal| (first..first + size).contains(&ordinal)),
+                _ => kept < size,
+            };
+            let rolls = !matches!(&**kind, "ReplicaSet" | "ReplicationController");
+            let stays = is_wanted && !(rolls && is_outdated(pod, &model.pod));
+            if stays {
+                kept += 1;
+            } else {
+                self.existing.retired.insert(pod.uid.clone());
+                self.existing.names.remove(&(namespace.clone(), (*pod.name).into()));
+            }
+            stays
+        });
+        self.world.notes.extend((kept < before).then(|| {
+            format!(
+                "{} pods of the {kind} {namespace}/{name} are gone: its manifest asks for fewer or others",
+                before - kept
+            )
+        }));
+        Ok(())
     }
 
     /// The name of the pod with this number, unless it is taken.

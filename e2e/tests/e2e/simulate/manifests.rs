@@ -4,7 +4,7 @@ use berth_e2e::storage::{NO_PROVISIONER, claim, class, volume, with};
 use berth_e2e::{node, object, pod};
 use serde_json::{Value, json};
 
-use super::{objects, pending, placements, simulate};
+use super::{documents, objects, on_file, pending, placements, simulate};
 
 fn names(result: &Value) -> Vec<&str> {
     placements(result).into_keys().collect()
@@ -62,6 +62,60 @@ fn a_workload_makes_only_the_pods_that_the_dump_lacks() {
         &[],
     );
     assert_eq!(names(&result), ["agent-b", "db-1", "web-0"]);
+}
+
+#[test]
+fn a_manifest_on_top_of_a_dump_replaces_the_pods_that_it_changes_and_drops_the_surplus() {
+    let owner = |kind, name| json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": true}]}});
+    let dump = objects![
+        node("a").cpu(8),
+        pod("web-5d4-x").cpu(1).on("a").with(owner("ReplicaSet", "web-5d4")),
+        pod("web-5d4-y").cpu(1).on("a").with(owner("ReplicaSet", "web-5d4")),
+        pod("db-0").cpu(1).on("a").with(owner("StatefulSet", "db")),
+        pod("db-1").cpu(1).on("a").with(owner("StatefulSet", "db")),
+    ];
+    let dumped = json!({"metadata": {"uid": "1"}});
+    for (workload, made, waiting, requested) in [
+        (pod("web").cpu(1).replicated("Deployment", 2), &[][..], 0, 4000),
+        (pod("web").cpu(1).replicated("Deployment", 1), &[], 0, 3000),
+        (pod("web").cpu(4).replicated("Deployment", 2), &["web-0"], 1, 6000),
+        (pod("db").cpu(2).replicated("StatefulSet", 1), &["db-0"], 0, 4000),
+        // Its pods may have been given sidecars.
+        (with(pod("web").replicated("Deployment", 2), dumped), &[], 0, 4000),
+    ] {
+        let result = simulate(&[&dump[..], &[workload]].concat(), &[]);
+        assert_eq!((&names(&result)[..], pending(&result).len()), (made, waiting));
+        assert_eq!(result["summary"]["resources"][0]["requested"], requested);
+    }
+}
+
+#[test]
+fn a_misplaced_field_of_a_workload_gets_a_note() {
+    let typos = json!({"spec": {"replica": 2, "template": {"nodeSelector": {"a": "b"}}}});
+    let result = simulate(&objects![with(pod("web").replicated("Deployment", 1), typos)], &[]);
+    for path in ["spec.replica:", "spec.template.nodeSelector:"] {
+        assert!(result["notes"].to_string().contains(&format!("{path} unknown field")), "{}", result["notes"]);
+    }
+}
+
+#[test]
+fn pods_that_share_a_uid_and_claims_past_the_limit_are_refused() {
+    let copy = |name| pod(name).with(json!({"metadata": {"uid": "1"}}));
+    let claims = Vec::from_iter((0..30).map(|index| claim(&format!("data{index}"), "disk", 1)));
+    let greedy = with(pod("db").replicated("StatefulSet", 200_000), json!({"spec": {"volumeClaimTemplates": claims}}));
+    for (objects, cause) in [
+        (&objects![copy("a"), copy("b")][..], "default/a and default/b have the same metadata.uid"),
+        (&[greedy], "more objects in all than the limit"),
+    ] {
+        let said = on_file(&["simulate"], "in.yaml", documents(objects)).stderr;
+        assert!(said.contains(cause), "{said}");
+    }
+}
+
+#[test]
+fn a_running_pods_claim_exists_though_the_input_has_only_others() {
+    let objects = objects![node("a"), node("b"), pod("db").claim("data").on("a"), claim("other", "disk", 1)];
+    assert_eq!(placements(&simulate(&objects, &["--drain", "a"])), [("db", "b")].into());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Repacking, comparing, draining, growing and replaying.
 
-use berth_e2e::{Output, berth, node, pod, repository};
+use berth_e2e::storage::{claim, class, other, with};
+use berth_e2e::{Output, berth, budget, node, pod, repository};
 use serde_json::{Value, json};
 
 use super::{documents, objects, on_file, parsed, pending, placements, simulate};
@@ -75,6 +76,62 @@ fn as_many_nodes_are_added_as_help() {
 }
 
 #[test]
+fn a_drained_node_is_cordoned_and_so_still_counts_as_a_domain() {
+    let web = |name| pod(name).label("app", "web").spread("web", "zone").on(name);
+    let objects = objects![
+        node("a").label("zone", "east").label("disk", "ssd"),
+        node("b").label("zone", "west").label("disk", "ssd"),
+        web("a"),
+        web("b"),
+        budget("web", 2),
+    ];
+    let result = simulate(&objects, &["--drain", "disk=ssd,zone=east"]);
+    assert_eq!(Vec::from_iter(pending(&result).into_keys()), ["a"]);
+    assert!(pending(&result)["a"].contains("topology spread"));
+    assert!(result["notes"].to_string().contains("1 drained pods are under a disruption budget"));
+    assert_eq!(pending(&simulate(&objects, &["--drain", "a,b"])).len(), 2);
+}
+
+#[test]
+fn repacking_gives_a_waiting_pod_no_room_that_it_could_not_take() {
+    let polite = pod("polite").cpu(3).priority(9).spec(json!({"preemptionPolicy": "Never"}));
+    let result = simulate(&objects![node("a").cpu(4), polite, pod("old").cpu(3).on("a")], &["--repack"]);
+    assert_eq!(placements(&result), [("old", "a")].into());
+}
+
+#[test]
+fn a_copy_of_a_node_has_its_daemons_static_pods_and_volume_limits() {
+    let mirror = json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "a", "controller": true}]}});
+    let limits = json!({"spec": {"drivers": [{"name": "csi.example", "nodeID": "a", "allocatable": {"count": 2}}]}});
+    let claims = json!({"spec": {"volumeClaimTemplates": [claim("data", "disk", 1)]}});
+    let web = pod("web").cpu(1).replicated("Deployment", 10);
+    for (rest, needed) in [
+        (&objects![pod("agent-a").cpu(2).daemon("agent", "a").on("a"), web.clone()][..], 4),
+        (&objects![pod("proxy-a").cpu(2).with(mirror).on("a"), web], 4),
+        (&objects![pod("lone").repels("lone").replicated("Deployment", 400)], 399),
+        (
+            &objects![
+                other("CSINode", "", "a", limits),
+                class("disk", "csi.example"),
+                with(pod("db").replicated("StatefulSet", 10), claims)
+            ],
+            4,
+        ),
+    ] {
+        let result = simulate(&[&objects![node("a").cpu(4)], rest].concat(), &["--add-nodes", "a"]);
+        assert_eq!((&result["nodesAdded"], pending(&result).len()), (&json!(needed), 0), "{rest:?}");
+    }
+}
+
+#[test]
+fn a_note_says_why_a_new_node_does_not_help() {
+    let pods = objects![pod("big").gpus(1), pod("picky").node_selector("disk", "ssd")];
+    let notes = simulate(&pods, &["--add-nodes", "cpu=8"])["notes"].to_string();
+    assert!(notes.contains("default/big: it has too little nvidia.com/gpu"), "{notes}");
+    assert!(notes.contains("default/picky: it does not meet disk=ssd"), "{notes}");
+}
+
+#[test]
 fn a_replay_frees_room_as_pods_end() {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("nodes.csv"), "sn,cpu_milli,memory_mib,gpu,model\na,8000,999,1,T4\nb,8000,999,0,\n")
@@ -91,7 +148,7 @@ fn a_replay_frees_room_as_pods_end() {
     let replay = &result["replay"];
     assert_eq!(
         [&replay["seconds"], &replay["podsThatWaited"], &replay["longestWaitSeconds"], &result["summary"]["nodesUsed"]],
-        [400, 1, 50, 2]
+        [400, 2, 100, 2]
     );
 }
 

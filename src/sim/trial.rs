@@ -1,0 +1,103 @@
+//! A simulation, and the pods that it has to account for.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use foldhash::{HashMap, HashSet};
+use indicatif::ProgressBar;
+
+use super::{driver::Simulation, load::Resident};
+use crate::{
+    config::{self, Config},
+    model::{Object, Pod, Shape, Shared, Sym, Time, Uid},
+    placement::Profile,
+};
+
+/// Decides which profile places each pod.
+pub(super) struct Router {
+    pub profiles: Vec<Sym>,
+    /// Takes every pod, if it is set.
+    forced: Option<Sym>,
+    shapes: HashMap<Shared<Shape>, Shared<Shape>>,
+    /// How many pods got the first profile in place of another scheduler.
+    pub adopted: usize,
+}
+
+impl Router {
+    /// The pod with no node, under a profile.
+    pub fn adopt(&mut self, pod: &Pod) -> Pod {
+        let is_served = self.profiles.contains(&pod.shape.scheduler);
+        self.adopted += usize::from(!is_served && self.forced.is_none());
+        let scheduler =
+            self.forced.as_ref().unwrap_or(if is_served { &pod.shape.scheduler } else { &self.profiles[0] });
+        let renamed = || Shared::new(Shape { scheduler: scheduler.clone(), ..(*pod.shape).clone() });
+        let shape = self.shapes.entry(pod.shape.clone()).or_insert_with(renamed).clone();
+        Pod { shape, node: None, started: None, status: Some(pod.status.clone().unwrap_or_default()), ..pod.clone() }
+    }
+
+    /// A pod that waits in a real cluster for another scheduler is left to it, as `berth run` would leave it.
+    pub fn takes(&self, Resident { pod, is_real, .. }: &Resident) -> bool {
+        let scheduler = &pod.shape.scheduler;
+        self.forced.is_some()
+            || self.profiles.contains(scheduler)
+            || (!is_real && matches!(&**scheduler, "" | "default-scheduler"))
+    }
+}
+
+pub(super) struct Trial<'a> {
+    pub sim: Simulation<'a>,
+    pub router: Router,
+    /// In order of arrival.
+    pub waiting: Vec<Pod>,
+    /// The pods that no controller would replace.
+    pub bare: HashSet<Uid>,
+    replaced: usize,
+}
+
+impl<'a> Trial<'a> {
+    /// On an empty cluster. `forced` is the profile for every pod.
+    pub fn new(config: Config<Profile>, forced: Option<&str>, seed: u64, progress: &'a ProgressBar) -> Result<Self> {
+        let profiles: Vec<_> = config.profiles.iter().map(|profile| profile.name.clone()).collect();
+        if let Some(name) = forced.filter(|name| !profiles.iter().any(|known| **known == **name)) {
+            bail!("--profile: {}", config::unknown("profile", name, profiles.iter().map(|name| &**name)));
+        }
+        let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
+        let sim = Simulation::new(config, seed, progress);
+        Ok(Self { sim, router, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
+    }
+
+    pub fn submit(&mut self, pod: Pod) {
+        self.waiting.push(pod.clone());
+        self.sim.apply(Object::Pod(pod));
+    }
+
+    /// Settles, with a new pod for each victim of preemption that has a controller.
+    pub fn settle(&mut self, until: Time) {
+        self.sim.settle(until);
+        while let Some(victim) = self.sim.evictions.get(self.replaced).map(|eviction| eviction.victim.clone()) {
+            self.replaced += 1;
+            if !self.bare.contains(&victim.uid) {
+                let uid = Uid(Arc::from(format!("{} again", victim.uid.0)));
+                let heir = self.router.adopt(&Pod { uid, status: None, ..(*victim).clone() });
+                self.submit(heir);
+            }
+            if self.replaced == self.sim.evictions.len() {
+                self.sim.settle(until);
+            }
+        }
+    }
+
+    /// The pods that are neither bound nor evicted, with the reasons.
+    pub fn pending(&self) -> Vec<(&Pod, Sym)> {
+        let bound: HashSet<_> = self.sim.binds.iter().map(|(pod, ..)| &pod.uid).collect();
+        let reason = |pod: &Pod| match self.sim.reasons.get(&pod.uid) {
+            Some(reason) => reason.clone(),
+            None if !self.router.profiles.contains(&pod.shape.scheduler) => {
+                format!("no profile is named {:?}; --profile places such pods too", pod.shape.scheduler).as_str().into()
+            }
+            None if pod.gated => "the pod has scheduling gates".into(),
+            None => "the pod holds a node, and waits for a volume or a permit".into(),
+        };
+        self.waiting.iter().filter(|pod| !bound.contains(&pod.uid)).map(|pod| (pod, reason(pod))).collect()
+    }
+}
