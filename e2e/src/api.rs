@@ -1,6 +1,7 @@
 //! A blocking client for JSON objects.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::{AsyncBufReadExt, StreamExt};
 use http::header::CONTENT_TYPE;
@@ -72,6 +73,11 @@ impl Api {
     pub fn create(&self, object: impl Into<Value>) -> Value {
         let object = object.into();
         self.must(&Method::POST, &collection(&object), &object)
+    }
+
+    /// Creates `count` objects, a few at a time and roughly in order.
+    pub fn create_all<T: Into<Value>>(&self, count: usize, make: impl Fn(usize) -> T + Sync) {
+        in_parallel(4, count, |index| drop(self.create(make(index))));
     }
 
     /// Creates a child of `object`, such as a `binding` or a `token`.
@@ -175,6 +181,17 @@ impl Api {
         }));
         review["status"]["allowed"] == true
     }
+}
+
+/// Calls `work` with each number below `count`, on this many threads.
+pub fn in_parallel(threads: usize, count: usize, work: impl Fn(usize) + Sync) {
+    let next = AtomicUsize::new(0);
+    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < count);
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| std::iter::from_fn(take).for_each(&work));
+        }
+    });
 }
 
 pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {

@@ -4,13 +4,14 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::{assets, isolated, print_tail};
-use crate::{Api, merge, object, text};
+use crate::{Api, Usage, merge, object, text};
 
 /// The root of the source tree.
 pub fn repository() -> &'static Path {
@@ -57,6 +58,12 @@ impl Cluster {
         let mut kubeconfig = kubeconfig(&json!(admin.clusters[0].cluster), &user);
         merge(&mut kubeconfig["contexts"][0], json!({"context": {"namespace": namespace}}));
         self.write(&format!("kubeconfig-{namespace}-{account}"), kubeconfig.to_string())
+    }
+
+    /// The CPU time that etcd and the API server have used so far.
+    pub fn cpu(&self) -> Duration {
+        let pids = fs::read_to_string(self.dir().join("pids")).expect("reading the servers' ids");
+        pids.split_whitespace().map(|pid| Usage::of(pid.parse().expect("a process id")).cpu).sum()
     }
 
     /// A scratch folder that goes with the cluster.

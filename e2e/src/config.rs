@@ -30,3 +30,8 @@ pub fn packing(name: &str) -> Value {
         "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "List"}}],
     })
 }
+
+/// With a client limit that is more than an API server can serve.
+pub fn unthrottled(profiles: &[Value]) -> Value {
+    crate::storage::with(with_profiles(profiles), json!({"clientConnection": {"qps": 10_000, "burst": 10_000}}))
+}

@@ -23,10 +23,11 @@ pub mod realistic;
 pub mod upstream;
 mod wait;
 
-pub use api::{Api, Refusal};
+pub use api::{Api, Refusal, in_parallel};
 pub use berth::{Berth, berth, example, validate};
 pub use cluster::{Cluster, repository};
 pub use objects::{Node, Pod, budget, items, merge, namespace, node, object, pod, storage, text};
+pub use overcommit::overcommits;
 pub use pods::{Outcome, Waiting};
 pub use process::{Output, Process, Signal, Usage};
 pub use wait::{eventually, promptly};

@@ -21,7 +21,7 @@ impl Api {
     }
 }
 
-fn overcommits(nodes: &[Value], pods: &[Value]) -> Vec<String> {
+pub fn overcommits(nodes: &[Value], pods: &[Value]) -> Vec<String> {
     let mut used = BTreeMap::<&str, Amounts>::new();
     for pod in pods {
         if !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {

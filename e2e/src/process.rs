@@ -72,6 +72,30 @@ pub struct Usage {
     pub peak_rss_bytes: u64,
 }
 
+impl Usage {
+    pub(crate) fn of(pid: u32) -> Self {
+        let ticks = stat(pid)[11..=12].iter().flat_map(|field| field.parse::<u32>()).sum::<u32>();
+        let status = read_proc(pid, "status");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = peak.and_then(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().ok());
+        Self {
+            cpu: Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32,
+            peak_rss_bytes: kib.expect("a running process") * 1024,
+        }
+    }
+}
+
+/// The fields of proc_pid_stat(5), from the state on.
+fn stat(pid: u32) -> Vec<String> {
+    let stat = read_proc(pid, "stat");
+    let (_, fields) = stat.rsplit_once(") ").expect("a command name in brackets");
+    fields.split(' ').map(str::to_owned).collect()
+}
+
+fn read_proc(pid: u32, file: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{file}")).expect("reading /proc")
+}
+
 /// A running program. Dropping it kills the program and, in a failing test, prints its log.
 pub struct Process {
     name: String,
@@ -135,7 +159,7 @@ impl Process {
     }
 
     pub fn is_running(&self) -> bool {
-        self.watchdog.is_some() && self.stat()[0] != "Z"
+        self.watchdog.is_some() && stat(self.child.id())[0] != "Z"
     }
 
     #[track_caller]
@@ -146,25 +170,7 @@ impl Process {
     }
 
     pub fn usage(&self) -> Usage {
-        let ticks = self.stat()[11..=12].iter().flat_map(|field| field.parse::<u32>()).sum::<u32>();
-        let status = self.read_proc("status");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = peak.and_then(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().ok());
-        Usage {
-            cpu: Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32,
-            peak_rss_bytes: kib.expect("a running process") * 1024,
-        }
-    }
-
-    /// The fields of proc_pid_stat(5), from the state on.
-    fn stat(&self) -> Vec<String> {
-        let stat = self.read_proc("stat");
-        let (_, fields) = stat.rsplit_once(") ").expect("a command name in brackets");
-        fields.split(' ').map(str::to_owned).collect()
-    }
-
-    fn read_proc(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).expect("reading /proc")
+        Usage::of(self.child.id())
     }
 
     fn stop_watchdog(&mut self) {

@@ -4,16 +4,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use berth_e2e::config::{PACK, SPREAD, packing, spreading, with_profiles};
+use berth_e2e::config::{PACK, SPREAD, packing, spreading, unthrottled};
 use berth_e2e::storage::with;
 use berth_e2e::{Cluster, Outcome, Process, Usage, text, upstream};
 use serde_json::{Value, json};
 
 use crate::Trace;
-
-/// The same for every scheduler, and more than the API server can serve.
-const CLIENT_LIMIT: u32 = 10_000;
-const LOADERS: usize = 4;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Scheduler {
@@ -33,11 +29,10 @@ impl Scheduler {
     }
 
     fn start(self, cluster: &Cluster) -> Process {
-        let mut config = with_profiles(&match self {
+        let config = unthrottled(&match self {
             Self::Upstream => vec![spreading(self.name())],
             _ => vec![spreading(SPREAD), packing(PACK)],
         });
-        config["clientConnection"] = json!({"qps": CLIENT_LIMIT, "burst": CLIENT_LIMIT});
         match self {
             Self::Upstream => upstream::scheduler(cluster, &cluster.kubeconfig(), &config, &[]),
             _ => cluster.berth().config(&config).spawn().into(),
@@ -76,12 +71,7 @@ impl fmt::Display for Report {
 pub fn load(cluster: &Cluster, trace: &Trace, scheduler_name: &str) {
     let pods = trace.pods.iter().map(|pod| with(pod.clone(), json!({"spec": {"schedulerName": scheduler_name}})));
     let objects: Vec<Value> = trace.nodes.iter().cloned().chain(pods).collect();
-    thread::scope(|scope| {
-        for first in 0..LOADERS {
-            let share = objects.iter().skip(first).step_by(LOADERS);
-            scope.spawn(move || share.for_each(|object| drop(cluster.create(object.clone()))));
-        }
-    });
+    cluster.create_all(objects.len(), |index| objects[index].clone());
 }
 
 pub fn run(trace: &Trace, scheduler: Scheduler) -> Report {

@@ -1,0 +1,173 @@
+//! One contender's run of one workload, on a fresh control plane.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use berth_e2e::config::{spreading, unthrottled};
+use berth_e2e::{Api, Cluster, Process, node, pod, text, upstream};
+use http::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::report::Figures;
+use crate::workload::{BACKLOG, PROFILE, Workload, node_name};
+use crate::{control, legal};
+
+/// The steady arrivals, slow enough for kube-scheduler to keep up with on two cores.
+const ARRIVAL_GAP: Duration = Duration::from_millis(50);
+const ARRIVALS: usize = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Contender {
+    Berth,
+    KubeScheduler,
+    /// Posts ready-made bindings and events
+    Control,
+}
+
+impl Contender {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Berth => "berth",
+            Self::KubeScheduler => "kube-scheduler",
+            Self::Control => "control",
+        }
+    }
+
+    fn start(self, cluster: &Cluster) -> Option<Process> {
+        let config = unthrottled(&[spreading(PROFILE)]);
+        match self {
+            Self::Berth => Some(cluster.berth().config(&config).spawn().into()),
+            Self::KubeScheduler => Some(upstream::scheduler(cluster, &cluster.kubeconfig(), &config, &[])),
+            Self::Control => None,
+        }
+    }
+}
+
+/// The name of each newcomer that is bound from now on, and when that was seen.
+fn watch_binds(api: &Api) -> Receiver<(String, Instant)> {
+    // Little is decoded, since this shares the cores with what it measures.
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Part {
+        object: Option<Box<Part>>,
+        metadata: Option<Box<Part>>,
+        spec: Option<Box<Part>>,
+        name: Option<String>,
+        node_name: Option<String>,
+    }
+    let bound = |line: &str| {
+        let pod = serde_json::from_str::<Part>(line).expect("a watch event").object?;
+        pod.spec?.node_name.and(pod.metadata?.name).filter(|name| name.starts_with(BACKLOG))
+    };
+    let (lines, (sender, binds)) = (api.watch("/api/v1/pods"), mpsc::channel());
+    thread::spawn(move || {
+        lines.filter_map(|line| bound(&line)).try_for_each(|name| sender.send((name, Instant::now())))
+    });
+    binds
+}
+
+/// Adds to `seen` until it has `count` pods.
+fn await_binds(binds: &Receiver<(String, Instant)>, seen: &mut BTreeMap<String, Instant>, count: usize) -> Result<()> {
+    while seen.len() < count {
+        let next = binds.recv_timeout(Duration::from_mins(2));
+        let (name, at) = next.with_context(|| format!("only {} of {count} pods were bound", seen.len()))?;
+        seen.entry(name).or_insert(at);
+    }
+    Ok(())
+}
+
+/// How many events there are once no more come, and when the last came if that was after now.
+fn await_events(api: &Api) -> (u64, Option<Instant>) {
+    let count = || {
+        let list = api.call(&Method::GET, "/api/v1/namespaces/default/events?limit=1", &Value::Null).expect("events");
+        list["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + berth_e2e::items(&list["items"]).len() as u64
+    };
+    let (mut known, mut last, start) = (count(), None, Instant::now());
+    while last.unwrap_or(start).elapsed() < Duration::from_secs(1) && start.elapsed() < Duration::from_mins(1) {
+        thread::sleep(Duration::from_millis(200));
+        let now = count();
+        if now > known {
+            (known, last) = (now, Some(Instant::now()));
+        }
+    }
+    (known, last)
+}
+
+/// Has a node and a running pod come and go, until `stop` closes.
+fn churn(api: &Api, per_second: u32, stop: &Receiver<()>) {
+    while per_second > 0 && stop.recv_timeout(Duration::from_secs(1) / per_second) == Err(RecvTimeoutError::Timeout) {
+        // Too small for any pod, so that none is left on a node that has gone.
+        let objects: [Value; 2] = [node("passing").cpu("1m").into(), pod("passing").on(&node_name(0)).into()];
+        objects.iter().for_each(|object| drop(api.create(object.clone())));
+        objects.into_iter().for_each(|object| drop(api.delete(object)));
+    }
+}
+
+/// The time from sending each steady arrival to seeing it bound, shortest first.
+fn latencies(
+    api: &Api,
+    workload: &Workload,
+    binds: &Receiver<(String, Instant)>,
+    seen: &mut BTreeMap<String, Instant>,
+) -> Result<Vec<Duration>> {
+    let (start, first) = (Instant::now(), workload.backlog.count);
+    let arrive = |step: usize| {
+        thread::sleep((start + ARRIVAL_GAP * step as u32).saturating_duration_since(Instant::now()));
+        let sent = Instant::now();
+        (text(&api.create(workload.newcomer(first + step))["metadata"]["name"]).to_owned(), sent)
+    };
+    let sent: Vec<_> = (0..ARRIVALS.min(first)).map(arrive).collect();
+    await_binds(binds, seen, first + sent.len())?;
+    let mut waits: Vec<_> = sent.iter().map(|(name, sent)| seen[name] - *sent).collect();
+    waits.sort();
+    Ok(waits)
+}
+
+pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
+    let cluster = Cluster::start();
+    workload.load(&cluster, ARRIVALS);
+    let (api, count, mut seen) = (&*cluster, workload.backlog.count, BTreeMap::new());
+    let per_pod = |cpu: Duration| cpu.as_secs_f64() * 1000.0 / count as f64;
+    let (binds, servers_before, start) = (watch_binds(api), cluster.cpu(), Instant::now());
+    let process = contender.start(&cluster);
+
+    let (stop, stopped) = mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(move || churn(api, workload.churn_per_second, &stopped));
+        if contender == Contender::Control {
+            scope.spawn(|| control::bind_backlog(api, workload));
+        }
+        let result = await_binds(&binds, &mut seen, count);
+        drop(stop);
+        result
+    })?;
+    let (first, last) = (*seen.values().min().expect("a bind"), *seen.values().max().expect("a bind"));
+    let (events, last_event) = await_events(api);
+    let mut figures = Figures {
+        pods_per_second: count as f64 / (last_event.unwrap_or(last) - first).as_secs_f64(),
+        control_plane_cpu_ms: per_pod(cluster.cpu().saturating_sub(servers_before)),
+        events,
+        ..Figures::default()
+    };
+    let Some(process) = process else { return Ok(figures) };
+
+    figures.cpu_ms = Some(per_pod(process.usage().cpu));
+    figures.first_bind_seconds = Some((first - start).as_secs_f64());
+    let waits = latencies(api, workload, &binds, &mut seen)?;
+    let percentile = |share: usize| Some(waits[(waits.len() * share).div_ceil(100) - 1].as_secs_f64() * 1000.0);
+    (figures.p50_ms, figures.p99_ms) = (percentile(50), percentile(99));
+    figures.peak_rss_mib = Some(process.usage().peak_rss_bytes as f64 / f64::from(1 << 20));
+    drop(process);
+
+    let (nodes, pods) = (api.list("/api/v1/nodes"), api.pods());
+    figures.evicted = workload.evicted(&pods);
+    ensure!(figures.evicted == 0 || workload.preempts(), "{} pods were evicted without cause", figures.evicted);
+    let faults = berth_e2e::overcommits(&nodes, &pods).into_iter().chain(legal::violations(&nodes, &pods));
+    let faults: Vec<_> = faults.take(10).collect();
+    ensure!(faults.is_empty(), "illegal placements:\n{}", faults.join("\n"));
+    Ok(figures)
+}

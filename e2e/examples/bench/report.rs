@@ -1,0 +1,70 @@
+//! The figures of a run, as rows of a table.
+
+use serde::Serialize;
+
+/// Times of CPU are for each pod of the backlog. The control has no process of its own, and no steady arrivals.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub pods_per_second: f64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub cpu_ms: Option<f64>,
+    pub control_plane_cpu_ms: f64,
+    #[serde(rename = "peakRssMiB")]
+    pub peak_rss_mib: Option<f64>,
+    pub first_bind_seconds: Option<f64>,
+    /// A scheduler may drop events under pressure, which saves it work.
+    pub events: u64,
+    pub evicted: usize,
+}
+
+/// Each heading, with its decimals.
+const COLUMNS: [(&str, usize); 9] = [
+    ("pods/s", 0),
+    ("p50 ms", 1),
+    ("p99 ms", 1),
+    ("CPU ms/pod", 2),
+    ("servers ms/pod", 2),
+    ("peak MiB", 1),
+    ("first bind s", 2),
+    ("events", 0),
+    ("evicted", 0),
+];
+
+fn line(label: &str, cells: [String; 9]) -> String {
+    let cells =
+        COLUMNS.iter().zip(cells).map(|((heading, _), cell)| format!("  {cell:>width$}", width = heading.len()));
+    format!("{label:24}{}", String::from_iter(cells))
+}
+
+pub fn heading(workload: &str) -> String {
+    line(workload, COLUMNS.map(|(heading, _)| heading.into()))
+}
+
+impl Figures {
+    fn values(&self) -> [Option<f64>; 9] {
+        [
+            Some(self.pods_per_second),
+            self.p50_ms,
+            self.p99_ms,
+            self.cpu_ms,
+            Some(self.control_plane_cpu_ms),
+            self.peak_rss_mib,
+            self.first_bind_seconds,
+            Some(self.events as f64),
+            Some(self.evicted as f64),
+        ]
+    }
+
+    pub fn row(&self, label: &str) -> String {
+        let cell = |index: usize| self.values()[index].map(|value| format!("{value:.*}", COLUMNS[index].1));
+        line(label, std::array::from_fn(|index| cell(index).unwrap_or("-".into())))
+    }
+
+    /// Each figure over the peer's.
+    pub fn ratios(&self, label: &str, peer: &Self) -> String {
+        let ratio = |index: usize| Some(self.values()[index]? / peer.values()[index].filter(|value| *value > 0.0)?);
+        line(label, std::array::from_fn(|index| ratio(index).map_or("-".into(), |ratio| format!("{ratio:.3}"))))
+    }
+}
