@@ -28,16 +28,13 @@ build_berth() {
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 
-# measure EXAMPLE [ARGUMENT]...: runs one of the e2e crate's examples against a release build of berth.
-measure() {
+# Sets up for a program that starts control planes of its own.
+prepare_clusters() {
   KUBEBUILDER_ASSETS=$("$root/hack/tools" test)
   export KUBEBUILDER_ASSETS
 
   # Ctrl-C gives the program no chance to remove its clusters' folders.
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
-
-  local build=(--manifest-path "$root/Cargo.toml" --release --locked)
-  cargo build "${build[@]}" --package berth
-  TMPDIR=$scratch cargo run "${build[@]}" --package berth-e2e --example "$1" -- "${@:2}"
+  export TMPDIR=$scratch
 }

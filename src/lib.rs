@@ -25,4 +25,7 @@ mod sim;
 mod snapshot;
 mod wire;
 
+#[cfg(feature = "harness")]
+#[doc(hidden)]
+pub use sim::harness;
 pub use snapshot::{Error, Fit, Snapshot};

@@ -80,6 +80,15 @@ impl Api {
         in_parallel(4, count, |index| drop(self.create(make(index))));
     }
 
+    /// Posts each body to its path, `in_flight` at a time, at as little cost to this process as can be.
+    pub fn post_all(&self, requests: Vec<(String, String)>, in_flight: usize) {
+        let post = |(path, body): (String, String)| async move {
+            let request = Request::post(&path).header(CONTENT_TYPE, "application/json").body(body.into_bytes());
+            self.client.request_text(request.expect("a well-formed path")).await.expect(&path);
+        };
+        RUNTIME.block_on(futures::stream::iter(requests).for_each_concurrent(in_flight, post));
+    }
+
     /// Creates a child of `object`, such as a `binding` or a `token`.
     #[track_caller]
     pub fn post(&self, object: impl Into<Value>, subresource: &str, body: &Value) -> Value {

@@ -1,9 +1,10 @@
 //! A control plane of a test's own.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -23,6 +24,7 @@ pub struct Cluster {
     api: Api,
     /// `hack/cluster`, which stops the servers when its input closes.
     script: Child,
+    answers: Mutex<Lines<BufReader<ChildStdout>>>,
     dir: TempDir,
 }
 
@@ -41,7 +43,15 @@ impl Cluster {
         let ready = lines.any(|line| line.is_ok_and(|line| line == "ready"));
         assert!(ready, "the control plane did not start: {:?}", script.wait());
         let api = Api::connect(&dir.path().join("kubeconfig"));
-        Self { api, script, dir }
+        Self { api, script, answers: Mutex::new(lines), dir }
+    }
+
+    /// Kills the API server, and returns once a new one is ready on the same port.
+    #[track_caller]
+    pub fn restart_api_server(&self) {
+        let mut answers = self.answers.lock().expect("no restart has failed");
+        writeln!(self.script.stdin.as_ref().expect("a pipe"), "restart").expect("writing to hack/cluster");
+        assert!(answers.any(|line| line.is_ok_and(|line| line == "ready")), "the API server did not start again");
     }
 
     /// An admin's kubeconfig.
@@ -63,7 +73,7 @@ impl Cluster {
     /// The CPU time that etcd and the API server have used so far.
     pub fn cpu(&self) -> Duration {
         let pids = fs::read_to_string(self.dir().join("pids")).expect("reading the servers' ids");
-        pids.split_whitespace().map(|pid| Usage::of(pid.parse().expect("a process id")).cpu).sum()
+        pids.split_whitespace().map(|pid| Usage::of(pid.parse().expect("a process id")).expect("a server").cpu).sum()
     }
 
     /// A scratch folder that goes with the cluster.

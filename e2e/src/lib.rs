@@ -21,7 +21,9 @@ pub mod proxy;
 pub mod random;
 pub mod realistic;
 pub mod upstream;
+mod violations;
 mod wait;
+pub mod workload;
 
 pub use api::{Api, Refusal, in_parallel};
 pub use berth::{Berth, berth, example, validate};
@@ -30,6 +32,7 @@ pub use objects::{Node, Pod, budget, items, merge, namespace, node, object, pod,
 pub use overcommit::overcommits;
 pub use pods::{Outcome, Waiting};
 pub use process::{Output, Process, Signal, Usage};
+pub use violations::violations;
 pub use wait::{eventually, promptly};
 
 use std::sync::LazyLock;

@@ -73,15 +73,15 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(crate) fn of(pid: u32) -> Self {
+    /// `None` for a child that has exited.
+    pub fn of(pid: u32) -> Option<Self> {
         let ticks = stat(pid)[11..=12].iter().flat_map(|field| field.parse::<u32>()).sum::<u32>();
         let status = read_proc(pid, "status");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = peak.and_then(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().ok());
-        Self {
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(Self {
             cpu: Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32,
-            peak_rss_bytes: kib.expect("a running process") * 1024,
-        }
+            peak_rss_bytes: peak.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024,
+        })
     }
 }
 
@@ -170,7 +170,7 @@ impl Process {
     }
 
     pub fn usage(&self) -> Usage {
-        Usage::of(self.child.id())
+        Usage::of(self.child.id()).expect("a running process")
     }
 
     fn stop_watchdog(&mut self) {

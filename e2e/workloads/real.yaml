@@ -3,3 +3,4 @@ nodes: 5000
 realistic: true
 running: {count: 50000}
 backlog: {count: 3000}
+relist: true

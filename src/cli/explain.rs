@@ -3,10 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use foldhash::HashSet;
 
 use super::inputs::{Inputs, Output};
-use crate::{config, explain::explain, model::Pod, plugin::Registry};
+use crate::{config, explain::explain, plugin::Registry};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -39,7 +38,6 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
     };
 
     let position = world.pods.iter().position(|resident| resident.pod.uid == pod.uid).unwrap_or_default();
-    let (is_made, is_real) = (world.pods[position].is_made, world.pods[position].is_real);
 
     let wanted = args.profile.as_deref().unwrap_or(&pod.shape.scheduler);
     let text = args.inputs.config(&mut world, Some(wanted), registry)?;
@@ -48,8 +46,8 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
     let index = names().position(|name| name == wanted);
     if index.is_none() && args.profile.is_some() {
         bail!("--profile: {}", config::unknown("profile", wanted, names()));
-    } else if index.is_none() && (is_real || !matches!(wanted, "" | "default-scheduler")) {
-        let scheduler = if wanted.is_empty() { "default-scheduler" } else { wanted };
+    } else if index.is_none() && !world.pods[position].names_no_scheduler() {
+        let scheduler = pod.shape.scheduler_or_default();
         let names = Vec::from_iter(names()).join(", ");
         world.notes.push(format!(
             "the pod's schedulerName is {scheduler:?}, so berth leaves it alone; the profiles are {names}"
@@ -59,20 +57,7 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
         world.notes.push("the config's extenders also have a say, and were not asked".into());
     }
 
-    if is_made {
-        world.play_out(text.load(registry)?, args.profile.as_deref(), |_| true)?;
-        world.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
-    } else if !is_real && pod.node.is_none() {
-        let earlier: HashSet<_> = world.pods[..position].iter().map(|resident| resident.pod.uid.clone()).collect();
-        let is_ahead = |other: &Pod| {
-            other.uid != pod.uid
-                && (other.shape.is_daemon()
-                    || (other.priority(), earlier.contains(&other.uid)) > (pod.priority(), false))
-        };
-        if world.play_out(text.load(registry)?, args.profile.as_deref(), is_ahead)? {
-            world.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
-        }
-    }
+    world.play_out(position, text.load(registry)?, args.profile.as_deref())?;
 
     let mut cache = world.cache();
     let id = cache.pod_id(&pod.uid).context("the pod has no UID of its own")?;

@@ -1,6 +1,7 @@
 //! `profiles`: which plugins run at each extension point, merged as kube-scheduler merges them.
 
 use super::{Field, Result, document, unknown};
+use crate::model::DEFAULT_SCHEDULER;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
@@ -71,7 +72,6 @@ impl<'a> ProfileConfig<'a> {
 }
 
 const REMOVED_PLUGINS: [&str; 4] = ["AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"];
-const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 pub(super) fn percentage_of_nodes(field: &Field) -> Result<()> {
     if field.int(0..=100)? != Some(100) {

@@ -17,7 +17,14 @@ use kube::{
     core::Status,
 };
 
+use crate::wire::protobuf::{
+    self, Transcoder,
+    schema::{STATUS, Schema},
+};
+
 pub(super) type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
 
 /// The longest pause that a `Retry-After` header can impose.
 const MAX_PAUSE: Duration = Duration::from_mins(1);
@@ -92,25 +99,37 @@ impl Api {
         Ok(client.clone())
     }
 
-    /// The body of a successful answer, to be read as it comes.
-    pub async fn open(&self, request: Request, limit: Duration) -> Result<Body, Failure> {
-        tokio::time::timeout(limit, self.send(request)).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
+    /// The body of a successful answer, to be read as it comes. With a `schema`, protobuf is asked for, and the
+    /// schema is given back if that is what comes.
+    pub async fn open(
+        &self,
+        mut request: Request,
+        schema: Option<Schema>,
+        limit: Duration,
+    ) -> Result<(Body, Option<Schema>), Failure> {
+        if let (Ok(request), Some(_)) = (&mut request, schema) {
+            request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
+        }
+        let (body, is_protobuf) = within(limit, self.send(request)).await?;
+        Ok((body, schema.filter(|_| is_protobuf)))
     }
 
     /// The whole body of a successful answer.
     pub async fn call(&self, request: Request, limit: Duration) -> Result<Bytes, Failure> {
-        let whole = async { self.send(request).await?.collect_bytes().await.map_err(Failure::unanswered) };
-        tokio::time::timeout(limit, whole).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
+        within(limit, async { self.send(request).await?.0.collect_bytes().await.map_err(Failure::unanswered) }).await
     }
 
-    async fn send(&self, request: Request) -> Result<Body, Failure> {
+    /// Gives the body, and whether it is protobuf.
+    async fn send(&self, request: Request) -> Result<(Body, bool), Failure> {
         let request = request.map_err(Failure::unanswered)?.map(Body::from);
         let client = self.client().map_err(Failure::unanswered)?;
         let (head, body) = client.send(request).await.map_err(Failure::unanswered)?.into_parts();
+        let media_type = head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+        let is_protobuf = media_type.starts_with(protobuf::MEDIA_TYPE.as_bytes());
         if head.status.is_success() {
-            return Ok(body);
+            return Ok((body, is_protobuf));
         }
-        let status = serde_json::from_slice::<Status>(&body.collect_bytes().await.unwrap_or_default());
+        let status = status(&body.collect_bytes().await.unwrap_or_default(), is_protobuf);
         let message = status.ok().map(|status| status.message).filter(|message| !message.is_empty());
         let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Failure {
@@ -119,4 +138,14 @@ impl Api {
             retry_after: (head.status == 429).then(|| Duration::from_secs(asked.unwrap_or(1).max(1)).min(MAX_PAUSE)),
         })
     }
+}
+
+fn status(body: &[u8], is_protobuf: bool) -> anyhow::Result<Status> {
+    let mut transcoder = Transcoder::default();
+    let json = if is_protobuf { transcoder.json(STATUS, protobuf::unwrap(body)?)?.as_bytes() } else { body };
+    Ok(serde_json::from_slice(json)?)
+}
+
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
 }

@@ -8,7 +8,6 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::{
@@ -87,7 +86,7 @@ pub(super) async fn follow_config_map(
 ) {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps");
     let consumer = Follower { versions, health, listed: false };
-    Informer { api, path, field_selector: Some(format!("metadata.name={name}")), consumer }.run().await;
+    Informer { api, path, field_selector: Some(format!("metadata.name={name}")), schema: None, consumer }.run().await;
 }
 
 struct Follower {
@@ -115,8 +114,8 @@ pub(crate) fn config_in(map: ConfigMap) -> Result<Vec<u8>, String> {
 }
 
 impl Consumer for Follower {
-    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String> {
-        let map: ConfigMap = serde_json::from_str(json.get())?;
+    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
+        let map: ConfigMap = serde_json::from_str(json)?;
         let resource_version = map.metadata.resource_version.clone().unwrap_or_default();
         self.listed = true;
         if deleted {

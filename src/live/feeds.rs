@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use tokio::{sync::mpsc, task::JoinSet};
 use tracing::{debug, warn};
 
@@ -32,7 +31,8 @@ impl Feeds {
             let consumer =
                 Feed { kind, plural, keep, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
             let (path, field_selector) = (format!("{group}/{plural}"), field_selector.map(Into::into));
-            informers.spawn(Informer { api: api.clone(), path, field_selector, consumer }.run());
+            informers
+                .spawn(Informer { api: api.clone(), path, field_selector, schema: keep.schema(kind), consumer }.run());
         }
         Self { inputs, _informers: informers }
     }
@@ -48,9 +48,9 @@ struct Feed {
 }
 
 impl Consumer for Feed {
-    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String> {
+    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
         let decode = if deleted { wire::decode_deleted } else { wire::decode };
-        let mut decoded = decode(self.kind, json.get())?;
+        let mut decoded = decode(self.kind, json)?;
         self.keep.attach(&mut decoded.input, json);
         if let Some(defect) = decoded.defect {
             warn!(kind = self.plural, defect, "cannot decode an object");

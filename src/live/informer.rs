@@ -8,17 +8,17 @@ use std::time::Duration;
 use http_body_util::BodyExt;
 use kube::{
     api::{ListParams, WatchParams},
-    core::{Request, Status},
+    core::Request,
 };
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{Api, Failure};
-use crate::engine::FeedEvent;
+use super::{
+    api::{Api, Failure},
+    pager::Pager,
+    watch_reader::{Seen, WatchReader},
+};
+use crate::{engine::FeedEvent, wire::protobuf::schema::Schema};
 
-const PAGE_SIZE: u32 = 500;
-const LIST_LIMIT: Duration = Duration::from_secs(70);
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 /// The server is asked to end each watch within a minute, so a longer silence is a dead connection.
 const SILENCE_LIMIT: Duration = Duration::from_secs(75);
@@ -33,7 +33,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// Receives a collection's objects as JSON.
 pub(super) trait Consumer {
     /// Takes an object and returns its resource version.
-    fn object(&mut self, json: &RawValue, deleted: bool) -> serde_json::Result<String>;
+    fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String>;
 
     fn feed(&mut self, event: FeedEvent);
 
@@ -43,54 +43,13 @@ pub(super) trait Consumer {
     fn flush(&mut self) -> impl Future<Output = ()> + Send;
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-/// A list, a page at a time. With no resource version in the request, it is a consistent read.
-pub(super) struct Pager(Request, ListParams);
-
-impl Pager {
-    pub fn new(path: &str, params: ListParams) -> Self {
-        Self(Request::new(path), params.limit(PAGE_SIZE))
-    }
-
-    /// Gives `take` the items of the next page. After the last, returns the list's resource version.
-    pub async fn next(
-        &mut self,
-        api: &Api,
-        take: impl FnMut(&RawValue) -> serde_json::Result<()>,
-    ) -> Result<Option<String>, Failure> {
-        let body = api.call(self.0.list(&self.1), LIST_LIMIT).await?;
-        let Page { metadata, items } = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
-        items.into_iter().flatten().try_for_each(take).map_err(Failure::unanswered)?;
-        self.1.continue_token = Some(metadata.r#continue).filter(|token| !token.is_empty());
-        Ok(self.1.continue_token.is_none().then_some(metadata.resource_version))
-    }
-}
-
 pub(super) struct Informer<C> {
     pub api: Api,
     /// The collection's path.
     pub path: String,
     pub field_selector: Option<String>,
+    /// Has protobuf asked for, and only these fields handed on.
+    pub schema: Option<Schema>,
     pub consumer: C,
 }
 
@@ -132,8 +91,8 @@ impl<C: Consumer> Informer<C> {
 
     async fn list(&mut self) -> Result<String, Failure> {
         self.consumer.feed(FeedEvent::Listing);
-        let mut pager =
-            Pager::new(&self.path, ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() });
+        let params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() };
+        let mut pager = Pager::new(&self.path, params, self.schema);
         loop {
             self.consumer.flush().await;
             if let Some(version) = pager.next(&self.api, |item| self.consumer.object(item, false).map(drop)).await? {
@@ -149,8 +108,8 @@ impl<C: Consumer> Informer<C> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
         let request = Request::new(&self.path).watch(&params.timeout(rand::random_range(45..60)), version);
         let api = self.api.clone();
-        let mut opening = std::pin::pin!(api.open(request, CONNECT_LIMIT));
-        let mut body = if let Ok(opened) = timeout(RENEWAL_LIMIT, &mut opening).await {
+        let mut opening = std::pin::pin!(api.open(request, self.schema, CONNECT_LIMIT));
+        let (mut body, schema) = if let Ok(opened) = timeout(RENEWAL_LIMIT, &mut opening).await {
             opened?
         } else {
             *current = false;
@@ -158,7 +117,7 @@ impl<C: Consumer> Informer<C> {
             self.consumer.flush().await;
             opening.await?
         };
-        let (opened, mut partial) = (Instant::now(), Vec::new());
+        let (opened, mut reader) = (Instant::now(), WatchReader::new(schema));
         loop {
             self.consumer.flush().await;
             let frame = timeout(if *current { SILENCE_LIMIT } else { QUIET }, body.frame()).await;
@@ -171,23 +130,13 @@ impl<C: Consumer> Informer<C> {
             }
             let Some(frame) = frame.map_err(|_| Failure::timed_out(SILENCE_LIMIT))? else { return Ok(()) };
             let data = frame.map_err(Failure::unanswered)?.into_data().unwrap_or_default();
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                partial.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    *version = self.take_event(&partial)?;
-                    partial.clear();
-                }
-            }
-        }
-    }
-
-    fn take_event(&mut self, line: &[u8]) -> Result<String, Failure> {
-        let garbled = Failure::unanswered::<serde_json::Error>;
-        let WatchEvent { r#type, object } = serde_json::from_slice(line).map_err(garbled)?;
-        match r#type {
-            "ERROR" => Err(serde_json::from_str::<Status>(object.get()).map_err(garbled)?.into()),
-            "BOOKMARK" => Ok(serde_json::from_str::<Page>(object.get()).map_err(garbled)?.metadata.resource_version),
-            other => self.consumer.object(object, other == "DELETED").map_err(garbled),
+            reader.read(&data, |seen| {
+                *version = match seen {
+                    Seen::Bookmark(version) => version,
+                    Seen::Object { json, deleted } => self.consumer.object(json, deleted)?,
+                };
+                Ok(())
+            })?;
         }
     }
 }

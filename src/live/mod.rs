@@ -12,11 +12,13 @@ mod health;
 mod informer;
 mod lease;
 mod metrics;
+mod pager;
 mod reload;
 mod server;
 mod signals;
 mod survey;
 mod ui;
+mod watch_reader;
 
 use std::{path::PathBuf, sync::Arc, time::Instant};
 

@@ -8,7 +8,7 @@ use kube::api::ListParams;
 
 use super::{
     api::{self, Api},
-    informer::Pager,
+    pager::Pager,
 };
 use crate::{model::Kind, sim::Loader, wire::Collection};
 
@@ -59,12 +59,12 @@ impl Survey<'_> {
         params: ListParams,
         take: impl Fn(&mut Loader, &str) -> Result<()>,
     ) -> Result<Option<String>> {
-        let mut pager = Pager::new(path, params);
+        let mut pager = Pager::new(path, params, None);
         loop {
             let mut failure = None;
             let page = pager.next(&self.api, |item| {
-                self.progress.inc(item.get().len() as u64);
-                failure = failure.take().or(take(self.loader, item.get()).err());
+                self.progress.inc(item.len() as u64);
+                failure = failure.take().or(take(self.loader, item).err());
                 Ok(())
             });
             match (page.await, failure) {

@@ -6,6 +6,9 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{Shared, Sym};
 
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
+
 /// Label pairs, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Labels(Shared<Box<[(Sym, Sym)]>>);

@@ -13,11 +13,11 @@ mod storage;
 mod whole;
 
 pub(crate) use intern::{Shared, Sym};
-pub(crate) use labels::{Labels, Operator, Requirement, Selector};
+pub(crate) use labels::{HOSTNAME, Labels, Operator, Requirement, Selector, ZONE};
 pub(crate) use node::{Node, Taint, TaintEffect};
 pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
 pub(crate) use objects::{Budget, Key, Kind, Name, Object, Owner, OwnerKind};
-pub(crate) use pod::{Condition, HostPort, Likeness, Pod, PodStatus, Shape, Uid};
+pub(crate) use pod::{Condition, DEFAULT_SCHEDULER, HostPort, Likeness, Pod, PodStatus, Shape, Uid};
 pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, SpreadConstraint};
 pub(crate) use quantity::Quantity;
 pub(crate) use resources::{Demand, ResourceName, Resources};

@@ -7,6 +7,8 @@ use super::{
     Tolerations, Whole,
 };
 
+pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
+
 /// Identifies a pod. A pod created again under the same name has another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Uid(pub Arc<str>);
@@ -86,6 +88,11 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    /// The scheduler that it names, as the API server would fill that in.
+    pub fn scheduler_or_default(&self) -> &str {
+        if self.scheduler.is_empty() { DEFAULT_SCHEDULER } else { &self.scheduler }
+    }
+
     /// Whether it runs on a node because the node exists.
     pub fn is_daemon(&self) -> bool {
         matches!(self.owner, Some(Owner { kind: OwnerKind::DaemonSet | OwnerKind::Node, .. }))

@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 #[derive(Clone, Default)]
 pub(crate) struct Whole(Option<Arc<Box<RawValue>>>);
 
-impl From<&RawValue> for Whole {
-    fn from(json: &RawValue) -> Self {
-        Self(Some(Arc::new(json.to_owned())))
+impl Whole {
+    pub fn new(json: &str) -> Self {
+        Self(RawValue::from_string(json.into()).ok().map(Arc::new))
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::summary::{Summary, ZONE};
+use super::summary::Summary;
 use crate::{
     cache::{Cache, NodeId},
-    model::{Pod, Sym},
+    model::{Pod, Sym, ZONE},
 };
 
 /// A node's pool is the first of these that it has.

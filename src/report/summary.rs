@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     cache::{Cache, NodeId, NodeState},
-    model::{Demand, OwnerKind, ResourceName},
+    model::{Demand, OwnerKind, ResourceName, ZONE},
 };
 
 /// Room is judged against this many of the commonest requests.
@@ -50,8 +50,6 @@ pub(crate) struct Spread {
     pub on_one_node: usize,
     pub in_one_zone: usize,
 }
-
-pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 
 fn clamp(amount: i128) -> i64 {
     amount.min(i64::MAX.into()) as i64

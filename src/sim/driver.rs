@@ -23,7 +23,7 @@ pub(super) struct Eviction {
     pub by: Arc<Pod>,
 }
 
-pub(super) struct Simulation<'a> {
+pub(super) struct Simulation {
     engine: Engine,
     pub now: Time,
     /// Each bind, in order, with its time.
@@ -31,14 +31,14 @@ pub(super) struct Simulation<'a> {
     /// What was last said of each pod that has been refused and not since bound.
     pub reasons: HashMap<Uid, Sym>,
     pub evictions: Vec<Eviction>,
-    /// Claims and volumes, as each became once it was bound.
-    pub bound_storage: Vec<Object>,
+    /// Set by a caller that wants the claims and volumes, as each became once it was bound.
+    pub bound_storage: Option<Vec<Object>>,
     version: u64,
-    progress: &'a ProgressBar,
+    progress: ProgressBar,
 }
 
-impl<'a> Simulation<'a> {
-    pub fn new(mut config: Config<Profile>, seed: u64, progress: &'a ProgressBar) -> Self {
+impl Simulation {
+    pub fn new(mut config: Config<Profile>, seed: u64, progress: &ProgressBar) -> Self {
         config.settings.client.qps = None;
         config.settings.extenders.clear();
         let mut engine = Engine::new(config, seed);
@@ -50,9 +50,9 @@ impl<'a> Simulation<'a> {
             binds: Vec::new(),
             reasons: HashMap::default(),
             evictions: Vec::new(),
-            bound_storage: Vec::new(),
+            bound_storage: None,
             version: 0,
-            progress,
+            progress: progress.clone(),
         }
     }
 
@@ -149,7 +149,7 @@ impl<'a> Simulation<'a> {
                         .map(|state| volumes::provision(claim, storage.class(&claim.terms.class), Some(&state.node))),
                 };
                 for object in volume.map(|volume| volumes::bind(claim, volume)).into_iter().flatten() {
-                    self.bound_storage.push(object.clone());
+                    self.bound_storage.iter_mut().for_each(|bound| bound.push(object.clone()));
                     self.apply(object);
                 }
             }

@@ -9,9 +9,8 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::{World, daemon_pod, stamp, trial::Trial};
-use crate::model::{AffinityKind, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
+use crate::model::{AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const MAX_ADDED: usize = 100_000;
 
 #[derive(Clone, Debug)]

@@ -2,6 +2,8 @@
 
 mod driver;
 mod grow;
+#[cfg(feature = "harness")]
+pub mod harness;
 mod load;
 mod replay;
 mod scenario;

@@ -34,16 +34,21 @@ impl World {
         self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
     }
 
-    /// Puts the `chosen` of the waiting pods where a plain simulation would, binds their claims, and takes their
-    /// victims off their nodes. Returns whether any was chosen.
-    pub fn play_out(
-        &mut self,
-        config: Config<Profile>,
-        forced: Option<&str>,
-        chosen: impl Fn(&Pod) -> bool,
-    ) -> Result<bool> {
-        let progress = ProgressBar::hidden();
-        let mut trial = Trial::new(config, forced, 0, &progress)?;
+    /// Does what a plain simulation would before anyone could ask about a pod that is not from a cluster: places the
+    /// pods ahead of it, or all if it comes from a template, binds their claims, and takes their victims away.
+    pub fn play_out(&mut self, position: usize, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
+        let Resident { pod, is_made, is_real, .. } = self.pods[position].clone();
+        if is_real || (pod.node.is_some() && !is_made) {
+            return Ok(());
+        }
+        let earlier: HashSet<_> = self.pods[..position].iter().map(|resident| &resident.pod.uid).collect();
+        let is_ahead = |other: &Pod| {
+            other.shape.is_daemon() || (other.priority(), earlier.contains(&other.uid)) > (pod.priority(), false)
+        };
+        let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
+
+        let mut trial = Trial::new(config, forced, 0, &ProgressBar::hidden())?;
+        trial.sim.bound_storage = Some(Vec::new());
         let [daemons, others] = Scenario::default().cast(self, &mut trial, &mut BTreeSet::new())?;
         daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| trial.submit(pod));
         trial.settle(Time::MAX);
@@ -56,8 +61,13 @@ impl World {
                 pod.node = node.cloned();
             }
         }
-        self.objects.append(&mut trial.sim.bound_storage);
-        Ok(!trial.waiting.is_empty())
+        self.objects.extend(trial.sim.bound_storage.take().into_iter().flatten());
+        if is_made {
+            self.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
+        } else if !trial.waiting.is_empty() {
+            self.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
+        }
+        Ok(())
     }
 
     /// Whether a disruption budget's status forbids evicting the pod now.

@@ -36,16 +36,13 @@ impl Router {
     }
 
     /// A pod that waits in a real cluster for another scheduler is left to it, as `berth run` would leave it.
-    pub fn takes(&self, Resident { pod, is_real, .. }: &Resident) -> bool {
-        let scheduler = &pod.shape.scheduler;
-        self.forced.is_some()
-            || self.profiles.contains(scheduler)
-            || (!is_real && matches!(&**scheduler, "" | "default-scheduler"))
+    pub fn takes(&self, resident: &Resident) -> bool {
+        self.forced.is_some() || self.profiles.contains(&resident.pod.shape.scheduler) || resident.names_no_scheduler()
     }
 }
 
-pub(super) struct Trial<'a> {
-    pub sim: Simulation<'a>,
+pub(super) struct Trial {
+    pub sim: Simulation,
     pub router: Router,
     /// In order of arrival.
     pub waiting: Vec<Pod>,
@@ -54,9 +51,9 @@ pub(super) struct Trial<'a> {
     replaced: usize,
 }
 
-impl<'a> Trial<'a> {
+impl Trial {
     /// On an empty cluster. `forced` is the profile for every pod.
-    pub fn new(config: Config<Profile>, forced: Option<&str>, seed: u64, progress: &'a ProgressBar) -> Result<Self> {
+    pub fn new(config: Config<Profile>, forced: Option<&str>, seed: u64, progress: &ProgressBar) -> Result<Self> {
         let profiles: Vec<_> = config.profiles.iter().map(|profile| profile.name.clone()).collect();
         if let Some(name) = forced.filter(|name| !profiles.iter().any(|known| **known == **name)) {
             bail!("--profile: {}", config::unknown("profile", name, profiles.iter().map(|name| &**name)));

@@ -2,7 +2,7 @@
 
 use crate::model::{
     Attachment, Claim, Key, Kind, Labels, Node, NodeRule, Object, Requirement, Selector, Shared, Storage, StorageClass,
-    Sym, Volume,
+    Sym, Volume, ZONE,
 };
 
 /// The two objects once they are bound to each other.
@@ -18,7 +18,7 @@ pub(super) fn bind(claim: &Claim, volume: Volume) -> [Object; 2] {
 /// A new volume for a claim. One that is made for a node reaches that node's zone, as most cloud disks do.
 pub(super) fn provision(claim: &Claim, class: Option<&StorageClass>, node: Option<&Node>) -> Volume {
     let name = claim.volume.clone().unwrap_or_else(|| format!("{}/{}", claim.name.0, claim.name.1).as_str().into());
-    let key = Sym::from("topology.kubernetes.io/zone");
+    let key = Sym::from(ZONE);
     let zone = node.and_then(|node| node.labels.get(&key)).map(|zone| Requirement::equals(&key, zone));
     Volume {
         attached_as: class.map(|class| Attachment { driver: class.driver.clone(), handle: name.clone() }),

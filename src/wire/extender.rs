@@ -6,10 +6,11 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
+use super::protobuf::schema::{self, Schema};
 use crate::{
     config::Extender,
     engine::{Input, Proposal},
-    model::{Object, Pod, Sym, Whole},
+    model::{Kind, Object, Pod, Sym, Whole},
 };
 
 type Result<T> = std::result::Result<T, String>;
@@ -35,11 +36,20 @@ impl Keep {
         keep
     }
 
-    pub fn attach(self, input: &mut Input, json: &RawValue) {
+    /// The part of a kind's protobuf that is enough, if any is.
+    pub fn schema(self, kind: Kind) -> Option<Schema> {
+        match kind {
+            Kind::Pod if !self.waiting_pods => Some(schema::POD),
+            Kind::Node if !self.nodes => Some(schema::NODE),
+            _ => None,
+        }
+    }
+
+    pub fn attach(self, input: &mut Input, json: &str) {
         match input {
-            Input::Apply(Object::Node(node)) if self.nodes => node.whole = json.into(),
+            Input::Apply(Object::Node(node)) if self.nodes => node.whole = Whole::new(json),
             Input::Apply(Object::Pod(pod)) if self.placed_pods || (self.waiting_pods && pod.node.is_none()) => {
-                pod.whole = json.into();
+                pod.whole = Whole::new(json);
             }
             _ => {}
         }

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::model::{Attachment, DiskLock, Labels, NodeRule, NodeTerm, Operator, Requirement, Shared, Sym};
+use crate::model::{Attachment, DiskLock, Labels, NodeRule, NodeTerm, Operator, Requirement, Shared, Sym, ZONE};
 
-const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+const ZONE_KEYS: [&str; 2] = [ZONE, "failure-domain.beta.kubernetes.io/zone"];
 const REGION_KEYS: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
 
 struct Migration {

@@ -10,6 +10,7 @@ mod node;
 mod pod;
 mod pod_demand;
 mod pod_rules;
+pub(crate) mod protobuf;
 mod requests;
 mod storage;
 #[cfg(test)]

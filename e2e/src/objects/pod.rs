@@ -63,6 +63,11 @@ impl Pod {
         self.container(json!({"resources": {"limits": {"nvidia.com/gpu": count.to_string()}}}))
     }
 
+    pub fn env_kilobytes(self, count: usize) -> Self {
+        let variable = |index| json!({"name": format!("SETTING_{index}"), "value": "x".repeat(1000)});
+        self.container(json!({"env": Value::from_iter((0..count).map(variable))}))
+    }
+
     pub fn host_port(self, port: u16) -> Self {
         self.container(json!({"ports": [{"containerPort": port, "hostPort": port}]}))
     }

@@ -3,10 +3,8 @@
 use crate::{
     cache::Cache,
     config::{Field, Result},
-    model::{Pod, Requirement, SpreadConstraint, Sym},
+    model::{HOSTNAME, Pod, Requirement, SpreadConstraint, Sym, ZONE},
 };
-
-pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone)]
 pub(super) struct Defaults {
@@ -32,7 +30,7 @@ impl Defaults {
         let [defaulting, listed] = args.args(["defaultingType", "defaultConstraints"])?;
         if defaulting.choice(&[("System", true), ("List", false)])?.unwrap_or(true) {
             defaulting.require(listed.items()?.is_empty(), "must be List when there are defaultConstraints")?;
-            let constraints = [soft(HOSTNAME, 3), soft("topology.kubernetes.io/zone", 5)];
+            let constraints = [soft(HOSTNAME, 3), soft(ZONE, 5)];
             return Ok(Self { constraints: constraints.into(), system: true });
         }
         let mut constraints: Vec<SpreadConstraint> = Vec::new();

@@ -1,9 +1,9 @@
 //! `ScheduleAnyway` constraints.
 
-use super::{Defaults, constraints::HOSTNAME, counted_nodes, topologies};
+use super::{Defaults, counted_nodes, topologies};
 use crate::{
     cache::{Cache, NodeId, NodeSet, Topology},
-    model::{Pod, SpreadConstraint, Sym},
+    model::{HOSTNAME, Pod, SpreadConstraint, Sym},
     plugins::{Feasible, SetScore},
 };
 

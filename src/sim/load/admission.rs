@@ -65,7 +65,7 @@ impl Policies {
         Ok(policies)
     }
 
-    pub fn note_unknown(&mut self, draft: &Draft, path: String) {
+    fn note_unknown(&mut self, draft: &Draft, path: String) {
         if self.notes.len() < 10 {
             self.notes.insert(draft.blame(&Defect { path, cause: "unknown field, ignored".into() }).to_string());
         }
@@ -275,4 +275,32 @@ pub(super) fn add_namespaces(world: &mut World) {
     {
         world.objects.push(Object::Namespace { name: name.clone(), labels: Labels::from_iter([own_label(name)]) });
     }
+}
+
+/// Notes the fields of a manifest's `spec` and template that its kind lacks, which are likely typos.
+pub(super) fn note_unknown_fields(draft: &Draft, policies: &mut Policies) -> Result<()> {
+    let own = match &*draft.kind {
+        _ if draft.is_real => return Ok(()),
+        "Deployment" => "replicas minReadySeconds revisionHistoryLimit strategy paused progressDeadlineSeconds",
+        "DaemonSet" => "minReadySeconds revisionHistoryLimit updateStrategy",
+        "StatefulSet" => {
+            "replicas minReadySeconds revisionHistoryLimit updateStrategy serviceName podManagementPolicy ordinals \
+            volumeClaimTemplates persistentVolumeClaimRetentionPolicy"
+        }
+        "Job" => {
+            "parallelism completions completionMode suspend activeDeadlineSeconds backoffLimit backoffLimitPerIndex \
+            maxFailedIndexes podFailurePolicy successPolicy podReplacementPolicy manualSelector managedBy \
+            ttlSecondsAfterFinished"
+        }
+        _ => "replicas minReadySeconds",
+    };
+    let spec = &draft.value()?["spec"];
+    let own = format!("selector template {own}");
+    for (path, map, known) in [("spec", spec, &*own), ("spec.template", &spec["template"], "metadata spec")] {
+        let keys = map.as_object().into_iter().flat_map(serde_json::Map::keys);
+        for key in keys.filter(|key| !known.split(' ').any(|known| known == *key)) {
+            policies.note_unknown(draft, format!("{path}.{key}"));
+        }
+    }
+    Ok(())
 }

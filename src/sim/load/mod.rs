@@ -4,7 +4,6 @@ mod admission;
 mod claims;
 mod documents;
 mod locate;
-mod rollout;
 mod source;
 mod trace;
 mod workloads;
@@ -30,7 +29,7 @@ use self::{
 };
 use crate::{
     engine::Input,
-    model::{Kind, Object, Pod, Sym},
+    model::{DEFAULT_SCHEDULER, Kind, Object, Pod, Sym},
     wire::{self, Defect},
 };
 
@@ -51,6 +50,13 @@ pub(crate) struct Resident {
     pub is_made: bool,
     /// When it is created and deleted, in seconds, if that is known.
     pub lifetime: [Option<u64>; 2],
+}
+
+impl Resident {
+    /// Whether it comes from a manifest that leaves the choice of a scheduler open.
+    pub fn names_no_scheduler(&self) -> bool {
+        !self.is_real && self.pod.shape.scheduler_or_default() == DEFAULT_SCHEDULER
+    }
 }
 
 #[derive(Default)]

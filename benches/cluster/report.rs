@@ -10,7 +10,7 @@ pub struct Figures {
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub cpu_ms: Option<f64>,
-    pub control_plane_cpu_ms: f64,
+    pub control_plane_cpu_ms: Option<f64>,
     #[serde(rename = "peakRssMiB")]
     pub peak_rss_mib: Option<f64>,
     pub first_bind_seconds: Option<f64>,
@@ -24,7 +24,7 @@ const COLUMNS: [(&str, usize); 9] = [
     ("pods/s", 0),
     ("p50 ms", 1),
     ("p99 ms", 1),
-    ("CPU ms/pod", 2),
+    ("CPU ms/pod", 4),
     ("servers ms/pod", 2),
     ("peak MiB", 1),
     ("first bind s", 2),
@@ -49,7 +49,7 @@ impl Figures {
             self.p50_ms,
             self.p99_ms,
             self.cpu_ms,
-            Some(self.control_plane_cpu_ms),
+            self.control_plane_cpu_ms,
             self.peak_rss_mib,
             self.first_bind_seconds,
             Some(self.events as f64),
@@ -65,6 +65,6 @@ impl Figures {
     /// Each figure over the peer's.
     pub fn ratios(&self, label: &str, peer: &Self) -> String {
         let ratio = |index: usize| Some(self.values()[index]? / peer.values()[index].filter(|value| *value > 0.0)?);
-        line(label, std::array::from_fn(|index| ratio(index).map_or("-".into(), |ratio| format!("{ratio:.3}"))))
+        line(label, std::array::from_fn(|index| ratio(index).map_or("-".into(), |ratio| format!("{ratio:.4}"))))
     }
 }

@@ -1,5 +1,7 @@
 //! The pods that controllers would make, beside those that the input already has.
 
+mod rollout;
+
 use std::hash::BuildHasher;
 
 use anyhow::Result;
@@ -7,7 +9,10 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Draft, MAX_OBJECTS, MAX_PODS, Resident, WORKLOADS, World, admission::Policies, rollout::is_outdated};
+use super::{
+    Draft, MAX_OBJECTS, MAX_PODS, Resident, WORKLOADS, World,
+    admission::{Policies, note_unknown_fields},
+};
 use crate::{
     model::{Key, Kind, Name, Object, Pod, Requirement, Sym, Uid},
     sim::{daemon_pod, stamp},
@@ -69,34 +74,6 @@ struct Ordinals {
 struct Status {
     succeeded: u64,
     conditions: Vec<Value>,
-}
-
-/// Notes the fields of a manifest's `spec` and template that its kind lacks, which are likely typos.
-fn note_unknown_fields(draft: &Draft, policies: &mut Policies) -> Result<()> {
-    let own = match &*draft.kind {
-        _ if draft.is_real => return Ok(()),
-        "Deployment" => "replicas minReadySeconds revisionHistoryLimit strategy paused progressDeadlineSeconds",
-        "DaemonSet" => "minReadySeconds revisionHistoryLimit updateStrategy",
-        "StatefulSet" => {
-            "replicas minReadySeconds revisionHistoryLimit updateStrategy serviceName podManagementPolicy ordinals \
-            volumeClaimTemplates persistentVolumeClaimRetentionPolicy"
-        }
-        "Job" => {
-            "parallelism completions completionMode suspend activeDeadlineSeconds backoffLimit backoffLimitPerIndex \
-            maxFailedIndexes podFailurePolicy successPolicy podReplacementPolicy manualSelector managedBy \
-            ttlSecondsAfterFinished"
-        }
-        _ => "replicas minReadySeconds",
-    };
-    let spec = &draft.value()?["spec"];
-    let own = format!("selector template {own}");
-    for (path, map, known) in [("spec", spec, &*own), ("spec.template", &spec["template"], "metadata spec")] {
-        let keys = map.as_object().into_iter().flat_map(serde_json::Map::keys);
-        for key in keys.filter(|key| !known.split(' ').any(|known| known == *key)) {
-            policies.note_unknown(draft, format!("{path}.{key}"));
-        }
-    }
-    Ok(())
 }
 
 impl Workload {
@@ -270,49 +247,6 @@ impl Maker<'_> {
             }
         }
         Ok(made)
-    }
-
-    /// Retires the pods that differ from a manifest's template, and the surplus. A dump's workload has been acted on
-    /// already, and a Job's pods run to their end.
-    fn roll_out(&mut self, template: &Value, size: usize, present: &mut Vec<Pod>) -> Result<()> {
-        let Draft { kind, namespace, name, is_real, .. } = self.draft;
-        if *is_real || present.is_empty() || &**kind == "Job" {
-            return Ok(());
-        }
-        let mut scratch = World::default();
-        let mut pod = template.clone();
-        pod["metadata"]["name"] = json!(name);
-        let Some(model) = self.policies.admit_pod(self.draft, pod, "spec.template.", &mut scratch)? else {
-            return Ok(());
-        };
-        let first = self.spec.ordinals.start as usize;
-        let (before, mut kept) = (present.len(), 0);
-        // A ReplicaSet gives up its waiting pods first.
-        present.sort_by_key(|pod| pod.node.is_none());
-        present.retain(|pod| {
-            let ordinal = || pod.name.rsplit('-').next()?.parse::<usize>().ok();
-            let is_wanted = match &**kind {
-                "DaemonSet" => true,
-                "StatefulSet" => ordinal().is_some_and(|ordinal| (first..first + size).contains(&ordinal)),
-                _ => kept < size,
-            };
-            let rolls = !matches!(&**kind, "ReplicaSet" | "ReplicationController");
-            let stays = is_wanted && !(rolls && is_outdated(pod, &model.pod));
-            if stays {
-                kept += 1;
-            } else {
-                self.existing.retired.insert(pod.uid.clone());
-                self.existing.names.remove(&(namespace.clone(), (*pod.name).into()));
-            }
-            stays
-        });
-        self.world.notes.extend((kept < before).then(|| {
-            format!(
-                "{} pods of the {kind} {namespace}/{name} are gone: its manifest asks for fewer or others",
-                before - kept
-            )
-        }));
-        Ok(())
     }
 
     /// The name of the pod with this number, unless it is taken.

@@ -1,20 +1,18 @@
 //! Puts workloads to berth, to kube-scheduler and to a control. `hack/bench` builds and runs this.
 
+mod alone;
 mod control;
-mod legal;
 mod measure;
 mod report;
-mod workload;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::repository;
+use berth_e2e::workload::Workload;
 use clap::{Parser, ValueEnum};
 
 use measure::Contender;
-use workload::Workload;
 
 /// Measures berth and kube-scheduler in turn, each on a fresh control plane
 #[derive(Parser)]
@@ -36,23 +34,13 @@ struct Args {
     json: Option<PathBuf>,
 }
 
-fn workloads(args: &Args) -> Result<Vec<Workload>> {
-    let folder = repository().join("e2e/workloads");
-    let find = |path: &PathBuf| if path.is_file() { path.clone() } else { folder.join(path).with_extension("yaml") };
-    let mut paths: Vec<_> = args.workloads.iter().map(find).collect();
-    if paths.is_empty() {
-        paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-        paths.sort();
-    }
-    paths.iter().map(|path| Workload::read(path, args.scale)).collect()
-}
-
 fn main() -> Result<()> {
-    let args = Args::parse();
+    std::env::var_os("BENCH_FOLDER").map(std::env::set_current_dir).transpose()?;
+    let args = Args::parse_from(std::env::args_os().filter(|arg| arg != "--bench"));
     ensure!(args.scale > 0.0 && args.scale <= 10.0, "--scale must be above 0 and at most 10");
     let contenders = if args.only.is_empty() { Contender::value_variants() } else { &args.only };
     let mut results = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for workload in workloads(&args)? {
+    for workload in Workload::find(&args.workloads, args.scale)? {
         println!("\n{}", report::heading(&workload.name));
         for &contender in contenders {
             // Binds alone are no ceiling for a scheduler that also has to evict.
@@ -67,16 +55,13 @@ fn main() -> Result<()> {
             }
         }
         let figures = |name| results.get(&workload.name)?.get(name);
-        for name in [Contender::KubeScheduler, Contender::Control].map(Contender::name) {
-            if let Some((berth, peer)) = figures(Contender::Berth.name()).zip(figures(name)) {
-                println!("{}", berth.ratios(&format!("berth / {name}"), peer));
+        let (berth, upstream) = (Contender::Berth, Contender::KubeScheduler);
+        for pair in [[berth, upstream], [berth, Contender::Control], [Contender::Engine, upstream]] {
+            let names = pair.map(Contender::name);
+            if let [Some(own), Some(peer)] = names.map(figures) {
+                println!("{}", own.ratios(&names.join(" / "), peer));
             }
         }
     }
     Ok(())
-}
-
-#[test]
-fn every_workload_reads() {
-    assert!(workloads(&Args::parse_from(["bench"])).unwrap().len() >= 9);
 }

@@ -1,12 +1,14 @@
-//! A workload's file, and the objects that it stands for.
+//! A benchmark workload's file, and the objects that it stands for.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use berth_e2e::realistic::{dress_node, dress_pod, plain_node, sized};
-use berth_e2e::{Cluster, Pod, pod};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use crate::config::{spreading, unthrottled};
+use crate::realistic::{dress_node, dress_pod, plain_node, sized};
+use crate::{Cluster, Node, Pod, in_parallel, pod, repository, text};
 
 /// The profile that every scheduler is given.
 pub const PROFILE: &str = "bench";
@@ -25,13 +27,18 @@ pub struct Workload {
     /// Nodes and pods have all that a production cluster's have.
     #[serde(default)]
     realistic: bool,
-    running: Group,
+    pub running: Group,
+    #[serde(default)]
+    finished: Group,
     #[serde(default)]
     unschedulable: Group,
     pub backlog: Group,
     /// How often a node and a running pod are created and deleted.
     #[serde(default)]
     pub churn_per_second: u32,
+    /// At the end the API server is restarted, which has every scheduler list everything again.
+    #[serde(default)]
+    pub relist: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -42,6 +49,8 @@ pub struct Group {
     cpu: Option<String>,
     priority: Option<i32>,
     replica_sets: bool,
+    /// How many variables of a kilobyte each pod has.
+    env_kilobytes: usize,
     /// Each pod is an application, with requests of its own.
     unique: bool,
     /// Merged into each pod's spec, with its application's name in place of `$app`.
@@ -52,13 +61,38 @@ pub fn node_name(index: usize) -> String {
     format!("node-{index:05}")
 }
 
+/// An object as the API server would hand it on.
+fn stored(object: impl Into<Value>) -> Value {
+    let mut object = object.into();
+    object["metadata"]["uid"] = format!("{:->36}", text(&object["metadata"]["name"])).into();
+    object
+}
+
 impl Workload {
+    /// Each is a file, or a name from `e2e/workloads`. None stands for all of those.
+    pub fn find(wanted: &[PathBuf], scale: f64) -> Result<Vec<Self>> {
+        let folder = repository().join("e2e/workloads");
+        let find =
+            |path: &PathBuf| if path.is_file() { path.clone() } else { folder.join(path).with_extension("yaml") };
+        let mut paths: Vec<_> = wanted.iter().map(find).collect();
+        if paths.is_empty() {
+            paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+            paths.sort();
+        }
+        paths.iter().map(|path| Self::read(path, scale)).collect()
+    }
+
+    pub fn config() -> Value {
+        unthrottled(&[spreading(PROFILE)])
+    }
+
     /// With `scale` times as many nodes and pods as the file says.
-    pub fn read(path: &Path, scale: f64) -> Result<Self> {
+    fn read(path: &Path, scale: f64) -> Result<Self> {
         let read = || anyhow::Ok(serde_saphyr::from_str(&std::fs::read_to_string(path)?)?);
         let mut it: Self = read().with_context(|| path.display().to_string())?;
         it.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
-        for count in [&mut it.nodes, &mut it.running.count, &mut it.unschedulable.count, &mut it.backlog.count] {
+        let groups = [&mut it.running, &mut it.finished, &mut it.unschedulable, &mut it.backlog];
+        for count in groups.map(|group| &mut group.count).into_iter().chain([&mut it.nodes]) {
             *count = (*count as f64 * scale).ceil() as usize;
         }
         anyhow::ensure!(it.nodes > 0 && it.backlog.count > 0, "{}: it needs nodes and a backlog", path.display());
@@ -84,6 +118,9 @@ impl Workload {
         if let Some(priority) = group.priority {
             it = it.priority(priority);
         }
+        if group.env_kilobytes > 0 {
+            it = it.env_kilobytes(group.env_kilobytes);
+        }
         if group.replica_sets {
             let owner =
                 json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
@@ -104,23 +141,52 @@ impl Workload {
         if !priorities.is_empty() {
             cluster.create_priorities(&Vec::from_iter(priorities));
         }
-        cluster.create_all(self.nodes, |index| {
-            if self.realistic { dress_node(plain_node(index), index) } else { plain_node(index) }
+        cluster.create_all(self.nodes, |index| self.node(index));
+        let others = self.others(later);
+        cluster.create_all(others.len(), |index| others[index].clone());
+        cluster.create_all(self.running.count, |index| self.resident(&self.running, "old", index));
+        in_parallel(4, self.finished.count, |index| {
+            let pod = cluster.create(self.resident(&self.finished, "done", index));
+            cluster.patch_status(pod, &json!({"phase": "Succeeded"}));
         });
-        if self.backlog.replica_sets {
-            let set = |number| pod(&format!("{BACKLOG}-{number}")).replicated("ReplicaSet", 0);
-            cluster.create_all((self.backlog.count + later).div_ceil(APP_SIZE), set);
-        }
-        cluster.create_all(self.running.count, |index| {
-            self.pod(&self.running, "old", index).on(&node_name(index % self.nodes))
-        });
-        cluster.create_all(self.unschedulable.count, |index| self.pod(&self.unschedulable, "big", index));
+        cluster.create_all(self.unschedulable.count, |index| self.misfit(index));
         cluster.create_all(self.backlog.count, |index| self.newcomer(index));
+    }
+
+    /// What a scheduler's lists would hold, but for the backlog.
+    pub fn setting(&self) -> impl Iterator<Item = Value> {
+        let nodes = (0..self.nodes).map(|index| stored(self.node(index)));
+        let running = (0..self.running.count).map(|index| stored(self.resident(&self.running, "old", index)));
+        let misfits = (0..self.unschedulable.count).map(|index| stored(self.misfit(index)));
+        nodes.chain(self.others(0).into_iter().map(stored)).chain(running).chain(misfits)
+    }
+
+    /// The backlog, as a scheduler's list would hold it.
+    pub fn waiting(&self) -> impl Iterator<Item = Value> {
+        (0..self.backlog.count).map(|index| stored(self.newcomer(index)))
+    }
+
+    fn node(&self, index: usize) -> Node {
+        if self.realistic { dress_node(plain_node(index), index) } else { plain_node(index) }
+    }
+
+    fn resident(&self, group: &Group, prefix: &str, index: usize) -> Pod {
+        self.pod(group, prefix, index).on(&node_name(index % self.nodes))
+    }
+
+    fn misfit(&self, index: usize) -> Pod {
+        self.pod(&self.unschedulable, "big", index)
+    }
+
+    /// The objects that are neither nodes nor pods.
+    fn others(&self, later: usize) -> Vec<Value> {
+        let sets = if self.backlog.replica_sets { (self.backlog.count + later).div_ceil(APP_SIZE) } else { 0 };
+        (0..sets).map(|number| pod(&format!("{BACKLOG}-{number}")).replicated("ReplicaSet", 0)).collect()
     }
 
     /// How many of the pods that were running are not among `pods`.
     pub fn evicted(&self, pods: &[Value]) -> usize {
-        let is_old = |pod: &&Value| berth_e2e::text(&pod["metadata"]["name"]).starts_with("old-");
+        let is_old = |pod: &&Value| text(&pod["metadata"]["name"]).starts_with("old-");
         self.running.count - pods.iter().filter(is_old).count()
     }
 }

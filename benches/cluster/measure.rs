@@ -6,15 +6,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::config::{spreading, unthrottled};
+use berth_e2e::workload::{BACKLOG, PROFILE, Workload, node_name};
 use berth_e2e::{Api, Cluster, Process, node, pod, text, upstream};
 use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::report::Figures;
-use crate::workload::{BACKLOG, PROFILE, Workload, node_name};
-use crate::{control, legal};
+use crate::{alone, control};
 
 /// The steady arrivals, slow enough for kube-scheduler to keep up with on two cores.
 const ARRIVAL_GAP: Duration = Duration::from_millis(50);
@@ -26,6 +25,8 @@ pub enum Contender {
     KubeScheduler,
     /// Posts ready-made bindings and events
     Control,
+    /// berth's engine, with no API server
+    Engine,
 }
 
 impl Contender {
@@ -34,15 +35,16 @@ impl Contender {
             Self::Berth => "berth",
             Self::KubeScheduler => "kube-scheduler",
             Self::Control => "control",
+            Self::Engine => "engine",
         }
     }
 
     fn start(self, cluster: &Cluster) -> Option<Process> {
-        let config = unthrottled(&[spreading(PROFILE)]);
+        let config = Workload::config();
         match self {
             Self::Berth => Some(cluster.berth().config(&config).spawn().into()),
             Self::KubeScheduler => Some(upstream::scheduler(cluster, &cluster.kubeconfig(), &config, &[])),
-            Self::Control => None,
+            Self::Control | Self::Engine => None,
         }
     }
 }
@@ -88,7 +90,7 @@ fn await_events(api: &Api) -> (u64, Option<Instant>) {
     };
     let (mut known, mut last, start) = (count(), None, Instant::now());
     while last.unwrap_or(start).elapsed() < Duration::from_secs(1) && start.elapsed() < Duration::from_mins(1) {
-        thread::sleep(Duration::from_millis(200));
+        thread::sleep(Duration::from_millis(50));
         let now = count();
         if now > known {
             (known, last) = (now, Some(Instant::now()));
@@ -128,18 +130,23 @@ fn latencies(
 }
 
 pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
+    if contender == Contender::Engine {
+        let seconds = alone::time_per_pod(workload).as_secs_f64();
+        return Ok(Figures { pods_per_second: 1.0 / seconds, cpu_ms: Some(seconds * 1000.0), ..Figures::default() });
+    }
     let cluster = Cluster::start();
     workload.load(&cluster, ARRIVALS);
     let (api, count, mut seen) = (&*cluster, workload.backlog.count, BTreeMap::new());
     let per_pod = |cpu: Duration| cpu.as_secs_f64() * 1000.0 / count as f64;
+    let requests = (contender == Contender::Control).then(|| control::requests(workload));
     let (binds, servers_before, start) = (watch_binds(api), cluster.cpu(), Instant::now());
     let process = contender.start(&cluster);
 
     let (stop, stopped) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(move || churn(api, workload.churn_per_second, &stopped));
-        if contender == Contender::Control {
-            scope.spawn(|| control::bind_backlog(api, workload));
+        if let Some([binds, events]) = requests {
+            scope.spawn(|| [binds, events].map(|requests| api.post_all(requests, control::IN_FLIGHT)));
         }
         let result = await_binds(&binds, &mut seen, count);
         drop(stop);
@@ -149,7 +156,7 @@ pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
     let (events, last_event) = await_events(api);
     let mut figures = Figures {
         pods_per_second: count as f64 / (last_event.unwrap_or(last) - first).as_secs_f64(),
-        control_plane_cpu_ms: per_pod(cluster.cpu().saturating_sub(servers_before)),
+        control_plane_cpu_ms: Some(per_pod(cluster.cpu().saturating_sub(servers_before))),
         events,
         ..Figures::default()
     };
@@ -160,13 +167,17 @@ pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
     let waits = latencies(api, workload, &binds, &mut seen)?;
     let percentile = |share: usize| Some(waits[(waits.len() * share).div_ceil(100) - 1].as_secs_f64() * 1000.0);
     (figures.p50_ms, figures.p99_ms) = (percentile(50), percentile(99));
+    if workload.relist {
+        cluster.restart_api_server();
+        cluster.place(pod("after-restart").scheduler(PROFILE));
+    }
     figures.peak_rss_mib = Some(process.usage().peak_rss_bytes as f64 / f64::from(1 << 20));
     drop(process);
 
     let (nodes, pods) = (api.list("/api/v1/nodes"), api.pods());
     figures.evicted = workload.evicted(&pods);
     ensure!(figures.evicted == 0 || workload.preempts(), "{} pods were evicted without cause", figures.evicted);
-    let faults = berth_e2e::overcommits(&nodes, &pods).into_iter().chain(legal::violations(&nodes, &pods));
+    let faults = berth_e2e::overcommits(&nodes, &pods).into_iter().chain(berth_e2e::violations(&nodes, &pods));
     let faults: Vec<_> = faults.take(10).collect();
     ensure!(faults.is_empty(), "illegal placements:\n{}", faults.join("\n"));
     Ok(figures)

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_e2e::{items, text};
 use serde_json::Value;
+
+use crate::{items, text};
 
 /// One line for each broken required anti-affinity or hard spread constraint. Selectors must be on the label `app`.
 pub fn violations(nodes: &[Value], pods: &[Value]) -> BTreeSet<String> {
@@ -36,9 +37,8 @@ pub fn violations(nodes: &[Value], pods: &[Value]) -> BTreeSet<String> {
 
 #[cfg(test)]
 mod tests {
-    use berth_e2e::{Pod, node, pod};
-
     use super::*;
+    use crate::{Pod, node, pod};
 
     #[test]
     fn a_shared_host_and_a_skew_are_found() {

@@ -1,0 +1,90 @@
+//! Cuts the body of a watch into its events.
+
+use anyhow::Result;
+use kube::core::Status;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{api::Failure, pager::Page};
+use crate::wire::protobuf::{
+    self, Transcoder,
+    schema::{STATUS, Schema},
+};
+
+pub(super) enum Seen<'a> {
+    Object { json: &'a str, deleted: bool },
+    Bookmark(String),
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+pub(super) struct WatchReader {
+    /// `None` for JSON.
+    schema: Option<Schema>,
+    /// What has come of the next event.
+    partial: Vec<u8>,
+    transcoder: Transcoder,
+}
+
+impl WatchReader {
+    pub fn new(schema: Option<Schema>) -> Self {
+        Self { schema, partial: Vec::new(), transcoder: Transcoder::default() }
+    }
+
+    /// Gives `take` the events that `data` completes. An error event is a failure.
+    pub fn read(&mut self, data: &[u8], mut take: impl FnMut(Seen) -> Result<()>) -> Result<(), Failure> {
+        let mut take = |kind: &str, json: &str| {
+            match kind {
+                "ERROR" => return Ok(Some(serde_json::from_str::<Status>(json)?)),
+                "BOOKMARK" => take(Seen::Bookmark(serde_json::from_str::<Page>(json)?.metadata.resource_version))?,
+                _ => take(Seen::Object { json, deleted: kind == "DELETED" })?,
+            }
+            Ok(None)
+        };
+        let outcome = match self.schema {
+            Some(schema) => self.read_frames(schema, data, &mut take),
+            None => self.read_lines(data, &mut take),
+        };
+        outcome.map_err(Failure::unanswered)?.map_or(Ok(()), |status| Err(status.into()))
+    }
+
+    fn read_lines(&mut self, data: &[u8], take: Take) -> Result<Option<Status>> {
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
+            self.partial.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let WatchEvent { r#type, object } = serde_json::from_slice(&self.partial)?;
+                if let Some(status) = take(r#type, object.get())? {
+                    return Ok(Some(status));
+                }
+                self.partial.clear();
+            }
+        }
+        Ok(None)
+    }
+
+    /// Each frame has its length before it.
+    fn read_frames(&mut self, schema: Schema, data: &[u8], take: Take) -> Result<Option<Status>> {
+        self.partial.extend_from_slice(data);
+        let mut rest = &self.partial[..];
+        while let Some((length, tail)) = rest.split_first_chunk()
+            && let Some((frame, tail)) = tail.split_at_checked(u32::from_be_bytes(*length) as usize)
+        {
+            let (kind, message) = protobuf::watch_event(frame)?;
+            let json = self.transcoder.json(if kind == "ERROR" { STATUS } else { schema }, message)?;
+            if let Some(status) = take(kind, json)? {
+                return Ok(Some(status));
+            }
+            rest = tail;
+        }
+        self.partial.drain(..self.partial.len() - rest.len());
+        Ok(None)
+    }
+}
+
+/// Takes an event's type and object, and returns the status of an error.
+type Take<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Option<Status>>;

@@ -1,0 +1,159 @@
+//! The fields of pods and nodes that the slim types read, by their numbers in Kubernetes' `generated.proto` files.
+
+use Type::{Bool, Flattened, Int, List, Map, Message, Quantity, Text, Time};
+
+/// Each field's number, its name in JSON, and its type.
+pub(crate) type Schema = &'static [(u32, &'static str, Type)];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Type {
+    Text,
+    Int,
+    Bool,
+    Time,
+    Quantity,
+    Message(Schema),
+    /// A message whose fields JSON puts in its parent.
+    Flattened(Schema),
+    List(&'static Type),
+    Map(&'static Type),
+}
+
+const TEXTS: Type = List(&Text);
+const LABELS: Type = Map(&Text);
+const RESOURCES: Type = Map(&Quantity);
+/// A message of which only the presence matters.
+const PRESENT: Type = Message(&[]);
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+const OWNER: Type = Message(&[
+    (1, "kind", Text),
+    (3, "name", Text),
+    (4, "uid", Text),
+    (5, "apiVersion", Text),
+    (6, "controller", Bool),
+]);
+
+const METADATA: Type = Message(&[
+    (1, "name", Text),
+    (3, "namespace", Text),
+    (5, "uid", Text),
+    (6, "resourceVersion", Text),
+    (7, "generation", Int),
+    (9, "deletionTimestamp", Time),
+    (10, "deletionGracePeriodSeconds", Int),
+    (11, "labels", LABELS),
+    (12, "annotations", LABELS),
+    (13, "ownerReferences", List(&OWNER)),
+]);
+
+const EXPRESSIONS: Type = List(&Message(&[(1, "key", Text), (2, "operator", Text), (3, "values", TEXTS)]));
+const SELECTOR: Type = Message(&[(1, "matchLabels", LABELS), (2, "matchExpressions", EXPRESSIONS)]);
+const NODE_TERM: Type = Message(&[(1, "matchExpressions", EXPRESSIONS), (2, "matchFields", EXPRESSIONS)]);
+
+const NODE_AFFINITY: Type = Message(&[
+    (1, REQUIRED, Message(&[(1, "nodeSelectorTerms", List(&NODE_TERM))])),
+    (2, PREFERRED, List(&Message(&[(1, "weight", Int), (2, "preference", NODE_TERM)]))),
+]);
+
+const POD_TERM: Type = Message(&[
+    (1, "labelSelector", SELECTOR),
+    (2, "namespaces", TEXTS),
+    (3, "topologyKey", Text),
+    (4, "namespaceSelector", SELECTOR),
+]);
+
+const POD_AFFINITY: Type = Message(&[
+    (1, REQUIRED, List(&POD_TERM)),
+    (2, PREFERRED, List(&Message(&[(1, "weight", Int), (2, "podAffinityTerm", POD_TERM)]))),
+]);
+
+const AFFINITY: Type = Message(&[
+    (1, "nodeAffinity", NODE_AFFINITY),
+    (2, "podAffinity", POD_AFFINITY),
+    (3, "podAntiAffinity", POD_AFFINITY),
+]);
+
+const TOLERATION: Type = Message(&[(1, "key", Text), (2, "operator", Text), (3, "value", Text), (4, "effect", Text)]);
+
+const SPREAD: Type = Message(&[
+    (1, "maxSkew", Int),
+    (2, "topologyKey", Text),
+    (3, "whenUnsatisfiable", Text),
+    (4, "labelSelector", SELECTOR),
+    (5, "minDomains", Int),
+    (6, "nodeAffinityPolicy", Text),
+    (7, "nodeTaintsPolicy", Text),
+    (8, "matchLabelKeys", TEXTS),
+]);
+
+const REQUIREMENTS: Type = Message(&[(2, "requests", RESOURCES)]);
+
+const CONTAINER: Type = Message(&[
+    (1, "name", Text),
+    (2, "image", Text),
+    (6, "ports", List(&Message(&[(2, "hostPort", Int), (4, "protocol", Text), (5, "hostIP", Text)]))),
+    (8, "resources", REQUIREMENTS),
+    (24, "restartPolicy", Text),
+]);
+
+const VOLUME_SOURCE: Type = Flattened(&[
+    (3, "gcePersistentDisk", Message(&[(1, "pdName", Text), (4, "readOnly", Bool)])),
+    (4, "awsElasticBlockStore", Message(&[(1, "volumeID", Text), (4, "readOnly", Bool)])),
+    (8, "iscsi", Message(&[(2, "iqn", Text), (6, "readOnly", Bool)])),
+    (10, "persistentVolumeClaim", Message(&[(1, "claimName", Text)])),
+    (11, "rbd", Message(&[(1, "monitors", TEXTS), (2, "image", Text), (4, "pool", Text), (8, "readOnly", Bool)])),
+    (13, "cinder", Message(&[(1, "volumeID", Text), (3, "readOnly", Bool)])),
+    (22, "azureDisk", Message(&[(2, "diskURI", Text), (5, "readOnly", Bool)])),
+    (24, "portworxVolume", Message(&[(1, "volumeID", Text), (3, "readOnly", Bool)])),
+    (29, "ephemeral", PRESENT),
+]);
+
+const POD_SPEC: Type = Message(&[
+    (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
+    (2, "containers", List(&CONTAINER)),
+    (7, "nodeSelector", LABELS),
+    (10, "nodeName", Text),
+    (18, "affinity", AFFINITY),
+    (19, "schedulerName", Text),
+    (20, "initContainers", List(&CONTAINER)),
+    (22, "tolerations", List(&TOLERATION)),
+    (25, "priority", Int),
+    (31, "preemptionPolicy", Text),
+    (32, "overhead", RESOURCES),
+    (33, "topologySpreadConstraints", List(&SPREAD)),
+    (38, "schedulingGates", List(&PRESENT)),
+    (39, "resourceClaims", List(&PRESENT)),
+    (40, "resources", REQUIREMENTS),
+    (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
+]);
+
+const CONDITION: Type = Message(&[(1, "type", Text), (2, "status", Text), (5, "reason", Text), (6, "message", Text)]);
+
+const CONTAINER_STATUS: Type =
+    Message(&[(1, "name", Text), (10, "allocatedResources", RESOURCES), (11, "resources", REQUIREMENTS)]);
+
+const POD_STATUS: Type = Message(&[
+    (1, "phase", Text),
+    (2, "conditions", List(&CONDITION)),
+    (7, "startTime", Time),
+    (8, "containerStatuses", List(&CONTAINER_STATUS)),
+    (10, "initContainerStatuses", List(&CONTAINER_STATUS)),
+    (11, "nominatedNodeName", Text),
+]);
+
+pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC), (3, "status", POD_STATUS)];
+
+const TAINT: Type = Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]);
+const IMAGE: Type = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
+
+pub(crate) const NODE: Schema = &[
+    (1, "metadata", METADATA),
+    (2, "spec", Message(&[(4, "unschedulable", Bool), (5, "taints", List(&TAINT))])),
+    (3, "status", Message(&[(2, "allocatable", RESOURCES), (8, "images", List(&IMAGE))])),
+];
+
+pub(super) const LIST_METADATA: Schema = &[(2, "resourceVersion", Text), (3, "continue", Text)];
+
+pub(crate) const STATUS: Schema = &[(3, "message", Text), (6, "code", Int)];
