@@ -190,3 +190,12 @@ impl Workload {
         self.running.count - pods.iter().filter(is_old).count()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_workload_file_reads() {
+        let workloads = super::Workload::find(&[], 0.001).unwrap();
+        assert!(workloads.len() >= 10 && workloads.iter().all(|workload| workload.waiting().count() > 0));
+    }
+}

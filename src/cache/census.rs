@@ -8,6 +8,8 @@ use crate::model::{Demand, Shape, Shared};
 #[derive(Default)]
 pub(crate) struct Census {
     counts: HashMap<Shared<Demand>, usize>,
+    /// Those of them that hold room on a node.
+    placed: HashMap<Shared<Demand>, i32>,
     population: usize,
     turnover: usize,
 }
@@ -18,6 +20,12 @@ impl Census {
         self.counts.iter().map(|(demand, count)| (&**demand, *count))
     }
 
+    /// The same demands, each with how many of its pods have no node.
+    pub fn waiting(&self) -> impl Iterator<Item = (&Demand, usize)> {
+        let placed = |demand| self.placed.get(demand).map_or(0, |count| *count as usize);
+        self.counts.iter().map(move |(demand, count)| (&**demand, count - placed(demand)))
+    }
+
     pub fn population(&self) -> usize {
         self.population
     }
@@ -25,6 +33,12 @@ impl Census {
     /// Arrivals and departures so far.
     pub fn turnover(&self) -> usize {
         self.turnover
+    }
+
+    pub(super) fn charge(&mut self, shape: &Shape, sign: i32) {
+        if !shape.is_daemon() {
+            *self.placed.entry(shape.demand.clone()).or_default() += sign;
+        }
     }
 
     pub(super) fn replace(&mut self, old: Option<&Shape>, new: Option<&Shape>) {
@@ -40,6 +54,7 @@ impl Census {
             *count -= 1;
             if *count == 0 {
                 self.counts.remove(demand);
+                self.placed.remove(demand);
             }
         }
         if let Some(demand) = new {

@@ -7,7 +7,8 @@ use crate::model::Node;
 pub(crate) struct Column {
     cursor: Cursor,
     values: Vec<i64>,
-    non_zero: NodeSet,
+    /// For each bit of a value, the nodes that have it set.
+    planes: Vec<NodeSet>,
 }
 
 impl Column {
@@ -16,8 +17,11 @@ impl Column {
         self.values.resize(nodes.capacity(), 0);
         nodes.spec_changes().catch_up(&mut self.cursor, |id| {
             let value = nodes.get(id).map_or(0, |state| value(&state.node));
-            self.values[id.index()] = value;
-            self.non_zero.set(id, value != 0);
+            let changed = std::mem::replace(&mut self.values[id.index()], value) ^ value;
+            for bit in 0..i64::BITS - changed.leading_zeros() {
+                self.planes.resize(self.planes.len().max(bit as usize + 1), NodeSet::default());
+                self.planes[bit as usize].set(id, value >> bit & 1 == 1);
+            }
         });
         self
     }
@@ -26,7 +30,8 @@ impl Column {
         self.values[node.index()]
     }
 
-    pub fn non_zero(&self) -> &NodeSet {
-        &self.non_zero
+    /// Sets that between them part any two nodes whose values differ.
+    pub fn planes(&self) -> &[NodeSet] {
+        &self.planes
     }
 }

@@ -14,7 +14,6 @@ pub(crate) struct Image {
 #[derive(Default)]
 pub(crate) struct Images {
     by_name: HashMap<Sym, Image>,
-    revision: u64,
 }
 
 impl Images {
@@ -22,13 +21,7 @@ impl Images {
         self.by_name.get(name)
     }
 
-    /// Rises with every change.
-    pub fn revision(&self) -> u64 {
-        self.revision
-    }
-
     pub(super) fn replace(&mut self, node: NodeId, old: &[(Sym, i64)], new: &[(Sym, i64)]) {
-        self.revision += 1;
         for (name, _) in old {
             if let Some(image) = self.by_name.get_mut(name) {
                 image.holders.set(node, false);

@@ -56,7 +56,19 @@ impl<K> Default for SetMemo<K> {
 impl<K: Clone + Eq + Hash> SetMemo<K> {
     /// `journal` must record every change that `test` can see.
     pub fn get(&mut self, key: &K, journal: &Journal, test: impl Fn(NodeId) -> bool) -> &Arc<NodeSet> {
-        let (cursor, shared) = self.0.get_or(key, Default::default);
+        self.get_or(key, journal, || None, test)
+    }
+
+    /// `get`, where `first` may find the whole set faster than a test of each node would.
+    pub fn get_or(
+        &mut self,
+        key: &K,
+        journal: &Journal,
+        first: impl FnOnce() -> Option<NodeSet>,
+        test: impl Fn(NodeId) -> bool,
+    ) -> &Arc<NodeSet> {
+        let (cursor, shared) =
+            self.0.get_or(key, || first().map(|set| (journal.head(), Arc::new(set))).unwrap_or_default());
         if *cursor != journal.head() {
             let set = Arc::make_mut(shared);
             journal.catch_up(cursor, |node| set.set(node, test(node)));

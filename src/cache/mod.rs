@@ -338,6 +338,7 @@ impl Cache {
         }
         self.nodes.charge(node, id, pod, sign);
         self.storage.charge(pod, sign);
+        self.census.charge(&pod.shape, sign);
         let count = self.priorities.entry(pod.priority()).or_default();
         *count += sign;
         if *count == 0 {

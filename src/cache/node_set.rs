@@ -65,6 +65,12 @@ impl NodeSet {
         self.0.iter().zip(&other.0).any(|(word, other)| word & other != 0)
     }
 
+    /// Whether some of the members are in `other`, and some are not.
+    pub fn straddles(&self, other: &Self) -> bool {
+        let others = other.0.iter().chain(std::iter::repeat(&0));
+        self.overlaps(other) && self.0.iter().zip(others).any(|(word, other)| word & !other != 0)
+    }
+
     pub fn len(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
@@ -76,6 +82,12 @@ impl NodeSet {
     /// The members in slot order.
     pub fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.0.iter().enumerate().flat_map(|(index, word)| Self::members(index, *word))
+    }
+
+    pub fn to_vec(&self) -> Vec<NodeId> {
+        let mut list = Vec::with_capacity(self.len());
+        self.iter().for_each(|node| list.push(node));
+        list
     }
 
     /// The nodes that `word` stands for as the word at `index` of a set.

@@ -8,6 +8,9 @@ use slab::Slab;
 use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
 use crate::model::{HostPort, Node, NodeRule, Operator, Pod, Selector, Shape, Shared, Sym, Time, Tolerations};
 
+/// Each may need the nodes grouped by another label.
+const MAX_REQUIREMENTS: usize = 16;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeState {
     /// Blank but for its name while the node does not exist.
@@ -55,6 +58,7 @@ pub(crate) struct Nodes {
     by_name: HashMap<Sym, NodeId>,
     existing: NodeSet,
     readable: NodeSet,
+    tainted: NodeSet,
     /// The nodes that exist, by the hashes of their names.
     ring: BTreeSet<(u64, NodeId)>,
     occupied: NodeSet,
@@ -90,6 +94,10 @@ impl Nodes {
 
     pub fn readable(&self) -> &NodeSet {
         &self.readable
+    }
+
+    pub fn tainted(&self) -> &NodeSet {
+        &self.tainted
     }
 
     /// How many nodes have a pod that is not a daemon.
@@ -128,7 +136,24 @@ impl Nodes {
     /// The nodes that match `rule`.
     pub fn matching(&self, rule: &Shared<NodeRule>) -> Arc<NodeSet> {
         let test = |id| self.get(id).is_some_and(|state| rule.matches(&state.node));
-        self.matching.borrow_mut().get(rule, &self.spec_changes, test).clone()
+        self.matching.borrow_mut().get_or(rule, &self.spec_changes, || self.matching_by_labels(rule), test).clone()
+    }
+
+    /// `None` for a rule that reads a node's name, or has too many requirements to gain by it.
+    fn matching_by_labels(&self, rule: &NodeRule) -> Option<NodeSet> {
+        let terms = || rule.terms.iter().flatten();
+        let requirements = rule.selector.0.len() + terms().map(|term| term.labels.0.len()).sum::<usize>();
+        if requirements > MAX_REQUIREMENTS || terms().any(|term| !term.name.is_empty()) {
+            return None;
+        }
+        let narrow = |nodes: &NodeSet, selector: &Selector| {
+            selector.0.iter().fold(nodes.clone(), |nodes, needs| self.topology(&needs.key).meeting(needs, &nodes))
+        };
+        let (selected, mut matching) = (narrow(&self.existing, &rule.selector), NodeSet::default());
+        terms()
+            .filter(|term| !term.labels.is_empty())
+            .for_each(|term| matching.unite(&narrow(&selected, &term.labels)));
+        Some(if rule.terms.is_some() { matching } else { selected })
     }
 
     /// Those of `among` that match a rule too rare to be remembered. It takes time by the number that may match.
@@ -149,7 +174,8 @@ impl Nodes {
     /// The nodes whose taints `tolerations` cover.
     pub fn tolerated(&self, tolerations: &Shared<Tolerations>) -> Arc<NodeSet> {
         let test = |id| self.get(id).is_some_and(|state| tolerations.admit(&state.node));
-        self.tolerated.borrow_mut().get(tolerations, &self.spec_changes, test).clone()
+        let first = || Some(self.existing.minus(&self.tainted.iter().filter(|id| !test(*id)).collect()));
+        self.tolerated.borrow_mut().get_or(tolerations, &self.spec_changes, first, test).clone()
     }
 
     /// The nodes grouped by their value for the label `key`.
@@ -210,6 +236,7 @@ impl Nodes {
         let state = &mut self.slots[id.index()];
         state.room.set_allocatable(&state.node.allocatable);
         _ = if exists { self.ring.insert((state.hash, id)) } else { self.ring.remove(&(state.hash, id)) };
+        self.tainted.set(id, !state.node.taints.is_empty());
         self.existing.set(id, exists);
         self.spec_changes.record(id);
         self.touch(id);

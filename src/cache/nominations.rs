@@ -1,7 +1,5 @@
 //! The nodes that waiting pods have been promised, by berth or by another scheduler.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 
 use super::{Cache, Change, NodeId, PodId};
@@ -10,7 +8,7 @@ use crate::model::{Pod, Sym};
 #[derive(Default)]
 pub(super) struct Nominations {
     by_pod: HashMap<PodId, Sym>,
-    by_node: BTreeMap<Sym, Vec<PodId>>,
+    by_node: HashMap<Sym, Vec<PodId>>,
 }
 
 impl Cache {
@@ -29,6 +27,7 @@ impl Cache {
         nominees.filter(|nominee| nominee.priority() >= pod.priority() && nominee.uid != pod.uid)
     }
 
+    /// In no particular order.
     pub fn nominated_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.nominations.by_node.keys().filter_map(|name| self.nodes.id(name))
     }

@@ -78,6 +78,12 @@ fn start_log(format: LogFormat, level: LogLevel) {
 
 pub(super) fn main(args: Args, registry: Registry) -> ExitCode {
     start_log(args.log_format, args.log_level);
+    // A task that died alone could leave berth placing pods from a cache that no longer follows the cluster.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let config_map = args.config_map.map(|(namespace, name)| ConfigSource::ConfigMap { namespace, name });
     let source = args.config.map(ConfigSource::File).or(config_map).unwrap_or(ConfigSource::BuiltIn);
     match live::run(Options {

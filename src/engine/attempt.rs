@@ -80,8 +80,12 @@ impl Engine {
     pub(super) fn turn_down(&mut self, id: PodId, reason: &str, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
         let pod = self.cache.pod(id).clone();
         let Diagnosis { message, rejected_by, retry_at, .. } = why;
+        let mut cause = *rejected_by;
+        if nominated.is_some() {
+            cause.insert(FilterSet::NOMINATED);
+        }
         let parking = Parking {
-            cause: *rejected_by,
+            cause,
             watches_arrivals: self.profiles[&pod.shape.scheduler].watches_arrivals(*rejected_by),
             // Any change wakes it, and each try is a call.
             serves_backoff: rejected_by.contains(FilterSet::EXTENDERS),

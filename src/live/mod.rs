@@ -17,6 +17,8 @@ mod reload;
 mod server;
 mod signals;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod ui;
 mod watch_reader;
 

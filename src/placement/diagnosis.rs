@@ -18,6 +18,8 @@ pub(crate) struct FilterSet(u64);
 impl FilterSet {
     /// The position that stands for the extenders.
     pub const EXTENDERS: usize = 63;
+    /// Set for a pod that has been promised a node, and so needs no other plan.
+    pub const NOMINATED: usize = 62;
 
     pub fn contains(self, filter: usize) -> bool {
         self.0 >> filter & 1 == 1

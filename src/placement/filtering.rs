@@ -1,6 +1,6 @@
 //! Which nodes can take a pod, why the others can't, and which changes could alter that.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{Diagnosis, FilterSet, Profile};
 use crate::{
@@ -87,8 +87,21 @@ impl Profile {
         members.map(|(_, entry)| &*entry.filter)
     }
 
-    pub(super) fn admits(&self, pod: &Pod, node: &NodeState) -> bool {
-        self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, node))
+    /// Whether the node, were it in this state, might take the pod once its nominees were there.
+    pub(super) fn admits_beside_nominees(
+        &self,
+        pod: &Pod,
+        id: NodeId,
+        mut node: Cow<NodeState>,
+        cache: &Cache,
+    ) -> bool {
+        // The pod stands for all those like it, so it counts too if it is one of them.
+        for nominee in cache.nominees(&cache.nodes()[id].node.name).map(|nominee| cache.pod(nominee)) {
+            if nominee.priority() >= pod.priority() {
+                node.to_mut().charge(&nominee.shape, 1);
+            }
+        }
+        self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, &node))
     }
 
     /// Whether these filters would say the same of every pod of the same likeness.
@@ -103,13 +116,15 @@ impl Profile {
 
     /// Whether `change` may let in a pod that these filters rejected, if need be by preemption.
     pub fn wakes(&self, pod: &Pod, rejected_by: FilterSet, change: &Change, cache: &Cache) -> bool {
-        let admitted = |id| cache.nodes().get(id).is_some_and(|node| self.admits(pod, node));
+        let admitted = |id| {
+            cache.nodes().get(id).is_some_and(|node| self.admits_beside_nominees(pod, id, Cow::Borrowed(node), cache))
+        };
         match change {
             Change::Reserved(_) => false,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),
             Change::Released(id) if admitted(*id) => true,
-            _ if self.may_open_preemption(pod, change, cache) => true,
+            _ if !rejected_by.contains(FilterSet::NOMINATED) && self.may_open_preemption(pod, change, cache) => true,
             _ => self.rejecters(rejected_by).any(|filter| match filter.wakes(pod, change, cache) {
                 Wake::No => false,
                 Wake::Yes => true,

@@ -3,7 +3,7 @@
 //! On each node, every pod of lower priority is taken off, and as many as possible are put back, the most
 //! important first. Pods that are leaving anyway stay off and cost nothing, so nobody is evicted in their place.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{borrow::Cow, cmp::Reverse, time::Duration};
 
 use super::{Diagnosis, Profile, diagnosis::Histogram, trial::Trial};
 use crate::{
@@ -33,18 +33,24 @@ fn importance(pod: &Pod) -> impl Ord {
     (Reverse(pod.priority()), !pod.shape.is_daemon(), started(pod), pod.namespace(), &pod.name)
 }
 
+/// The least harmful sort first.
+type Harm<'a> = ((usize, Option<i32>, usize), (i64, usize, usize), (Reverse<Option<u32>>, Option<Time>, &'a Sym));
+
+fn harm<'a>(node: NodeId, ids: &[PodId], violations: usize, clear_by: Option<Time>, cache: &'a Cache) -> Harm<'a> {
+    let victims = || ids.iter().map(|id| &**cache.pod(*id));
+    let top = victims().map(Pod::priority).max();
+    let at_top = || victims().filter(|victim| Some(victim.priority()) == top);
+    let priorities: i64 = victims().map(|victim| i64::from(victim.priority()) - i64::from(i32::MIN)).sum();
+    (
+        (violations, top, at_top().filter(|victim| victim.shape.is_daemon()).count()),
+        (priorities, ids.len(), victims().filter(|victim| victim.shape.is_daemon()).count()),
+        (Reverse(at_top().map(started).min()), clear_by, &cache.nodes()[node].node.name),
+    )
+}
+
 impl Plan {
-    /// The least harmful sort first.
-    pub fn harm<'a>(&self, cache: &'a Cache) -> impl Ord + use<'a> {
-        let victims = || self.victims.iter().map(|id| &**cache.pod(*id));
-        let top = victims().map(Pod::priority).max();
-        let at_top = || victims().filter(|victim| Some(victim.priority()) == top);
-        let priorities: i64 = victims().map(|victim| i64::from(victim.priority()) - i64::from(i32::MIN)).sum();
-        (
-            (self.violations, top, at_top().filter(|victim| victim.shape.is_daemon()).count()),
-            (priorities, self.victims.len(), victims().filter(|victim| victim.shape.is_daemon()).count()),
-            (Reverse(at_top().map(started).min()), self.clear_by, &cache.nodes()[self.node].node.name),
-        )
+    pub fn harm<'a>(&self, cache: &'a Cache) -> Harm<'a> {
+        harm(self.node, &self.victims, self.violations, self.clear_by, cache)
     }
 }
 
@@ -78,6 +84,11 @@ impl Underlings {
 
     fn clear_by(&self) -> Option<Time> {
         self.leaving.iter().map(|(_, by)| *by).max()
+    }
+
+    /// Whether a plan here could do less harm than `best`. None does less than one of its victims alone would.
+    fn may_beat(&self, best: &Harm, node: NodeId, cache: &Cache) -> bool {
+        !self.leaving.is_empty() || self.evictable.iter().any(|id| harm(node, &[*id], 0, None, cache) < *best)
     }
 
     /// The trial must have all of them off the node, and pass.
@@ -149,10 +160,12 @@ impl Profile {
         let mut hopeless = diagnosis.contested.len();
         reasons.add("Preemption is not helpful for scheduling", node_count - hopeless);
         if hopeless > 0 && cache.has_pods_below(pod.priority()) {
-            let mut trial = self.trial(pod, &diagnosis.contested, cache);
+            let (mut trial, mut best) = (self.trial(pod, &diagnosis.contested, cache), None::<Harm>);
             for node in diagnosis.contested.iter() {
                 let underlings = Underlings::on(node, pod, &rules, cache);
-                if underlings.all().next().is_none() {
+                if underlings.all().next().is_none()
+                    || best.is_some_and(|best| !underlings.may_beat(&best, node, cache))
+                {
                     continue;
                 }
                 hopeless -= 1;
@@ -163,7 +176,9 @@ impl Profile {
                     reasons.add(reason, 1);
                 });
                 if !fails {
-                    plans.push(underlings.plan(node, &mut trial, cache));
+                    let plan = underlings.plan(node, &mut trial, cache);
+                    best = best.into_iter().chain((limit == 1).then(|| plan.harm(cache))).min();
+                    plans.push(plan);
                 }
             }
         }
@@ -214,7 +229,7 @@ impl Profile {
             underlings.all().next().is_some() && {
                 let mut emptied = state.clone();
                 underlings.all().for_each(|id| emptied.charge(&cache.pod(id).shape, -1));
-                self.admits(pod, &emptied)
+                self.admits_beside_nominees(pod, node, Cow::Owned(emptied), cache)
             }
         })
     }

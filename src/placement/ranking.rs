@@ -33,10 +33,7 @@ impl Ranking {
             self.scored.set(node, false);
             self.blocks[node.index() / 64].among = 0;
         });
-        let mut stale = feasible.clone();
-        stale.subtract(&self.scored);
-        let mut list = Vec::new();
-        stale.iter().for_each(|node| list.push(node));
+        let list = feasible.minus(&self.scored).to_vec();
         for (node, score) in list.iter().zip(score(&list)) {
             self.scores[node.index()] = score;
             self.scored.set(*node, true);
@@ -47,26 +44,40 @@ impl Ranking {
         self.scores[node.index()]
     }
 
-    /// The feasible nodes with the highest score.
-    pub fn top(&mut self, feasible: &NodeSet) -> NodeSet {
-        let mut best = Score::MIN;
-        for (index, (block, &word)) in self.blocks.iter_mut().zip(feasible.words()).enumerate() {
-            if word == 0 {
+    fn best_of(&self, index: usize, among: u64) -> Block {
+        let mut block = Block { among, best: Score::MIN, top: 0 };
+        for node in NodeSet::members(index, among) {
+            let score = self.scores[node.index()];
+            if score > block.best {
+                (block.best, block.top) = (score, 0);
+            }
+            block.top |= u64::from(score == block.best) << (node.0 % 64);
+        }
+        block
+    }
+
+    /// The members of `group`, which is some of `feasible`, with the highest score.
+    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet) -> NodeSet {
+        let (mut best, mut first, mut top) = (Score::MIN, 0, vec![0; group.words().len()]);
+        for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
+            if wanted == 0 {
                 continue;
             }
-            if block.among != word {
-                *block = Block { among: word, best: Score::MIN, top: 0 };
-                for node in NodeSet::members(index, word) {
-                    let score = self.scores[node.index()];
-                    if score > block.best {
-                        (block.best, block.top) = (score, 0);
-                    }
-                    block.top |= u64::from(score == block.best) << (node.0 % 64);
-                }
+            if self.blocks[index].among != word {
+                self.blocks[index] = self.best_of(index, word);
             }
-            best = best.max(block.best);
+            let mut block = self.blocks[index];
+            if block.best > best && block.top & wanted == 0 {
+                block = self.best_of(index, wanted);
+            }
+            if block.best > best {
+                (best, first) = (block.best, index);
+            }
+            if block.best == best {
+                top[index] = block.top & wanted;
+            }
         }
-        let top = |(block, &word): (&Block, &u64)| if word != 0 && block.best == best { block.top } else { 0 };
-        NodeSet::from_words(self.blocks.iter().zip(feasible.words()).map(top).collect())
+        top[..first].fill(0);
+        NodeSet::from_words(top)
     }
 }

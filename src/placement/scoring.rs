@@ -7,7 +7,7 @@ use crate::{
     cache::{Cache, NodeId, NodeSet},
     config::Enabled,
     model::Pod,
-    plugins::{Feasible, POINT, Score},
+    plugins::{Classes, Feasible, POINT, Score},
 };
 
 /// Whole points that a node gets from outside the profile.
@@ -31,33 +31,44 @@ impl Profile {
             totals
         });
 
-        let feasible = Feasible::new(feasible);
-        let local = || feasible.list().iter().map(|node| ranking.score(*node)).collect();
-        let mut totals: Option<Vec<Score>> = None;
+        let mut classes = Classes::new(feasible);
+        self.set_scores.iter_mut().for_each(|(_, scorer)| scorer.divide(pod, &mut classes, cache));
+        if bonus.is_some() {
+            classes.shatter();
+        }
+        let Some((groups, loners)) = classes.finish() else { return ranking.top(feasible, feasible) };
+
+        // The best of a group by local scores are its best in all, and the first of them stands for the rest.
+        let tops: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group)).collect();
+        let mut sample = Vec::from_iter(tops.iter().filter_map(|top| top.iter().next()));
+        sample.extend(loners.to_vec());
+        let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node)).collect();
         for (Enabled { weight, .. }, scorer) in &mut self.set_scores {
-            if let Some(points) = scorer.score(pod, &feasible, cache) {
-                add_weighted(totals.get_or_insert_with(local), *weight * POINT, &points);
+            if let Some(points) = scorer.score(pod, &Feasible { set: feasible, sample: &sample }, cache) {
+                add_weighted(&mut totals, *weight * POINT, &points);
             }
         }
         if let Some(bonus) = bonus {
-            let points: Vec<_> = feasible.list().iter().map(|node| bonus(*node)).collect();
-            add_weighted(totals.get_or_insert_with(local), POINT, &points);
+            add_weighted(&mut totals, POINT, &Vec::from_iter(sample.iter().map(|node| bonus(*node))));
         }
-        let Some(totals) = totals else {
-            return ranking.top(feasible.set);
-        };
-        let best = totals.iter().max();
-        feasible.list().iter().zip(&totals).filter(|(_, total)| Some(*total) == best).map(|(node, _)| *node).collect()
+        let (best, mut top) = (totals.iter().max(), NodeSet::default());
+        for (index, _) in totals.iter().enumerate().filter(|(_, total)| Some(*total) == best) {
+            match tops.get(index) {
+                Some(equals) => top.unite(equals),
+                None => top.set(sample[index], true),
+            }
+        }
+        top
     }
 
     /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out.
     pub fn scorecard(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<(&'static str, Vec<f64>)> {
-        let (feasible, mut card) = (Feasible::new(nodes), Vec::new());
+        let (feasible, mut card) = (Feasible { set: nodes, sample: &nodes.to_vec() }, Vec::new());
         for (Enabled { plugin, weight }, scorer) in &mut self.local_scores {
             if scorer.revise(cache) {
                 self.rankings.clear();
             }
-            let scores = scorer.score(&pod.shape.demand, feasible.list(), cache);
+            let scores = scorer.score(&pod.shape.demand, feasible.sample, cache);
             card.push((plugin.name, scores.iter().map(|score| (score * *weight) as f64 / POINT as f64).collect()));
         }
         for (Enabled { plugin, weight }, scorer) in &mut self.set_scores {

@@ -80,7 +80,7 @@ impl<P: Plugin> Filter for Adapter<P> {
 
 impl<P: Plugin> SetScore for Adapter<P> {
     fn score(&mut self, pod: &model::Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
-        Some(feasible.list().iter().map(|id| self.0.score(&Pod(pod), &Node::new(cache, *id)).min(100).into()).collect())
+        Some(feasible.sample.iter().map(|id| self.0.score(&Pod(pod), &Node::new(cache, *id)).min(100).into()).collect())
     }
 }
 

@@ -2,9 +2,9 @@
 //!
 //! Plugins see the cache and one pod, and work on sets of nodes. They cannot reach the API server.
 
-use std::{cell::OnceCell, time::Duration};
+use std::time::Duration;
 
-use super::{Preemption, Sieve};
+use super::{Classes, Preemption, Sieve};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, PluginInfo, Point, Settings},
@@ -172,35 +172,26 @@ pub(crate) trait LocalScore: Send {
 
 /// A score that is relative to the other feasible nodes, or depends on the whole cluster.
 pub(crate) trait SetScore: Send {
-    /// Whole points for each of `feasible.list()`. `None`, if all would be equal, spares a pass over the nodes.
+    /// Parts the nodes whose scores may differ.
+    fn divide(&mut self, _pod: &Pod, classes: &mut Classes, _cache: &Cache) {
+        classes.shatter();
+    }
+
+    /// Whole points for each of `feasible.sample`. `None` if all would be equal.
     fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>>;
 }
 
 /// The nodes that passed every filter.
 pub(crate) struct Feasible<'a> {
     pub set: &'a NodeSet,
-    list: OnceCell<Vec<NodeId>>,
+    /// At least one node of each class.
+    pub sample: &'a [NodeId],
 }
 
-impl<'a> Feasible<'a> {
-    pub fn new(set: &'a NodeSet) -> Self {
-        Self { set, list: OnceCell::new() }
-    }
-
-    pub fn list(&self) -> &[NodeId] {
-        self.list.get_or_init(|| {
-            let mut list = Vec::with_capacity(self.set.len());
-            self.set.iter().for_each(|node| list.push(node));
-            list
-        })
-    }
-
+impl Feasible<'_> {
     /// Each node's value as a percentage of the largest, or `None` if none is positive.
     pub fn percent_of_max(&self, column: &Column) -> Option<Vec<i64>> {
-        if !self.set.overlaps(column.non_zero()) {
-            return None;
-        }
-        let values = || self.list().iter().map(|node| column.get(*node));
+        let values = || self.sample.iter().map(|node| column.get(*node));
         let max = values().max().filter(|max| *max > 0)?;
         Some(values().map(|value| 100 * value.max(0) / max).collect())
     }

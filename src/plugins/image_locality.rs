@@ -1,51 +1,43 @@
 //! ImageLocality: prefers nodes that already hold the pod's images.
 
-use super::{Descriptor, Feasible, Plugin, SetScore, built_in::no_args};
+use super::{Classes, Descriptor, Feasible, Plugin, SetScore, built_in::no_args};
 use crate::{
-    cache::{Cache, Memo, Nodes},
+    cache::{Cache, NodeId, NodeSet},
     config::Point,
-    model::{Pod, Shared, Sym},
+    model::Pod,
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("ImageLocality", &[Point::Score], |args, _| {
-    no_args(args, Plugin::default().with_set_score(ImageLocality::default()))
+    no_args(args, Plugin::default().with_set_score(ImageLocality))
 });
 
 const MIN_BYTES: i64 = 23 << 20;
 const MAX_BYTES_PER_CONTAINER: i64 = 1000 << 20;
 
-#[derive(Default)]
-struct ImageLocality {
-    /// The image revision and the node count that `points` hold for.
-    basis: (u64, usize),
-    points: Memo<Shared<Vec<Sym>>, Option<Vec<u8>>>,
-}
+struct ImageLocality;
 
-/// Points by node slot, or `None` if all nodes have the same.
-fn points(images: &[Sym], nodes: &Nodes) -> Option<Vec<u8>> {
-    let node_count = nodes.existing().len() as f64;
-    let mut bytes = vec![0_i64; nodes.capacity()];
-    for image in images.iter().filter_map(|name| nodes.images().get(name)) {
+/// For each of the pod's images that some node holds, those nodes and the bytes that it counts as.
+fn held<'a>(pod: &'a Pod, cache: &'a Cache) -> impl Iterator<Item = (&'a NodeSet, i64)> {
+    let nodes = cache.nodes();
+    pod.shape.images.iter().filter_map(|name| nodes.images().get(name)).map(|image| {
         // Discounting a rare image keeps its pods from piling onto the few nodes that have it.
-        let worth = (image.size as f64 * (image.holders.len() as f64 / node_count)) as i64;
-        image.holders.iter().for_each(|node| bytes[node.index()] = bytes[node.index()].saturating_add(worth));
-    }
-    let max = MAX_BYTES_PER_CONTAINER * images.len() as i64;
-    let scale = |bytes: i64| (100 * (bytes.clamp(MIN_BYTES, max) - MIN_BYTES) / (max - MIN_BYTES)) as u8;
-    let points: Vec<_> = bytes.into_iter().map(scale).collect();
-    let first = points[nodes.existing().iter().next()?.index()];
-    nodes.existing().iter().any(|node| points[node.index()] != first).then_some(points)
+        let share = image.holders.len() as f64 / nodes.existing().len() as f64;
+        (&image.holders, (image.size as f64 * share) as i64)
+    })
 }
 
 impl SetScore for ImageLocality {
+    fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
+        held(pod, cache).for_each(|(holders, _)| classes.split(holders));
+    }
+
     fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
-        let (images, nodes) = (&pod.shape.images, cache.nodes());
-        images.iter().find_map(|name| nodes.images().get(name))?;
-        let basis = (nodes.images().revision(), nodes.existing().len());
-        if std::mem::replace(&mut self.basis, basis) != basis {
-            self.points.clear();
-        }
-        let points = self.points.get_or(images, || points(images, nodes)).as_ref()?;
-        Some(feasible.list().iter().map(|node| points[node.index()].into()).collect())
+        let (images, max) = (Vec::from_iter(held(pod, cache)), MAX_BYTES_PER_CONTAINER * pod.shape.images.len() as i64);
+        let points = |node: &NodeId| {
+            let present = images.iter().filter(|(holders, _)| holders.contains(*node));
+            let bytes = present.fold(0, |sum: i64, (_, bytes)| sum.saturating_add(*bytes));
+            100 * (bytes.clamp(MIN_BYTES, max) - MIN_BYTES) / (max - MIN_BYTES)
+        };
+        (!images.is_empty()).then(|| feasible.sample.iter().map(points).collect())
     }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod balanced_allocation;
 mod built_in;
+mod classes;
 mod daemon_set_room;
 mod default_preemption;
 mod image_locality;
@@ -25,6 +26,7 @@ mod volume_zone;
 
 pub(crate) use self::{
     api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Wake, WhatIf},
+    classes::Classes,
     default_preemption::Preemption,
     node_readable::NodeReadable,
     sieve::{Findings, Rejection, Sieve},

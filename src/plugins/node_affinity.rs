@@ -1,6 +1,6 @@
 //! NodeAffinity: `nodeSelector`, node affinity, and the affinity that a profile adds to every pod.
 
-use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
+use super::{Classes, Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
 use crate::{
     cache::{Cache, Column, Memo, NodeId, NodeState},
     config::{self, Point},
@@ -70,8 +70,8 @@ struct Preferred {
     sums: Memo<Shared<Vec<NodePreference>>, Column>,
 }
 
-impl SetScore for Preferred {
-    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+impl Preferred {
+    fn sums(&mut self, pod: &Pod, cache: &Cache) -> Option<&Column> {
         let own = &pod.shape.node_preferences;
         if own.is_empty() && self.added.is_empty() {
             return None;
@@ -80,6 +80,16 @@ impl SetScore for Preferred {
             let matching = own.iter().chain(&self.added).filter(|preference| preference.term.matches(node));
             matching.map(|preference| i64::from(preference.weight)).sum()
         };
-        feasible.percent_of_max(self.sums.get_or(own, Column::default).refresh(cache.nodes(), sum))
+        Some(self.sums.get_or(own, Column::default).refresh(cache.nodes(), sum))
+    }
+}
+
+impl SetScore for Preferred {
+    fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
+        self.sums(pod, cache).into_iter().flat_map(Column::planes).for_each(|plane| classes.split(plane));
+    }
+
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        feasible.percent_of_max(self.sums(pod, cache)?)
     }
 }

@@ -1,8 +1,8 @@
 //! TaintToleration: keeps pods off nodes whose taints they don't tolerate, and away from soft taints.
 
-use super::{Descriptor, Feasible, Filter, Plugin, SetScore, Sieve, built_in::no_args};
+use super::{Classes, Descriptor, Feasible, Filter, Plugin, SetScore, Sieve, built_in::no_args};
 use crate::{
-    cache::{Cache, Column, Memo, NodeId, NodeState},
+    cache::{Cache, Column, Memo, NodeId, NodeSet, NodeState},
     config::Point,
     model::{Node, Pod, Shared, Taint, TaintEffect, Tolerations},
 };
@@ -38,17 +38,30 @@ impl Filter for HardTaints {
 
 #[derive(Default)]
 struct SoftTaints {
-    untolerated: Memo<Shared<Tolerations>, Column>,
+    counts: Memo<Shared<Tolerations>, Column>,
 }
 
-impl SetScore for SoftTaints {
-    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+impl SoftTaints {
+    /// `None` if none of `feasible` has a taint.
+    fn untolerated(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Option<&Column> {
         let tolerations = &pod.shape.tolerations;
         let count = |node: &Node| {
             let soft = node.taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
             soft.filter(|taint| !tolerations.tolerate(taint)).count() as i64
         };
-        let column = self.untolerated.get_or(tolerations, Column::default).refresh(cache.nodes(), count);
+        (feasible.overlaps(cache.nodes().tainted()))
+            .then(|| self.counts.get_or(tolerations, Column::default).refresh(cache.nodes(), count))
+    }
+}
+
+impl SetScore for SoftTaints {
+    fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
+        let column = self.untolerated(pod, classes.feasible(), cache);
+        column.into_iter().flat_map(Column::planes).for_each(|plane| classes.split(plane));
+    }
+
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let column = self.untolerated(pod, feasible.set, cache)?;
         Some(feasible.percent_of_max(column)?.into_iter().map(|percent| 100 - percent).collect())
     }
 }

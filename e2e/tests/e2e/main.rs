@@ -6,6 +6,7 @@ mod differential;
 mod election;
 mod explain;
 mod extenders;
+mod footprint;
 mod helm;
 mod library;
 mod neighbours;

@@ -99,3 +99,14 @@ fn packing_takes_a_node_with_only_daemons_for_empty() {
     rig.create(pod("web").cpu(1).scheduler(PACK));
     assert_eq!(rig.node_of("web"), "used");
 }
+
+#[test]
+fn packing_leaves_the_few_large_nodes_to_the_pods_that_need_them() {
+    let mut rig = Rig::new();
+    // The small pods would fill a large node exactly, and waste part of any other.
+    rig.create_all((0..2).map(|index| node(&format!("large-{index}")).cpu(12)));
+    rig.create_all((0..10).map(|index| node(&format!("small-{index}")).cpu(7)));
+    let small = (0..12).map(|index| pod(&format!("s{index}")).cpu(3));
+    rig.create_all(small.chain(["x", "y"].map(|name| pod(name).cpu(12))).map(|pod| pod.scheduler(PACK)));
+    assert_eq!(rig.binds().len(), 14);
+}

@@ -261,3 +261,19 @@ fn a_nominee_that_a_higher_one_displaces_loses_its_nomination() {
     rig.create(pod("chief").cpu(4).priority(99));
     assert_eq!((rig.nomination("boss"), rig.nomination("chief"), rig.victims().len()), (None, Some("a"), 3));
 }
+
+#[test]
+fn a_victim_that_goes_wakes_only_the_pod_that_it_made_room_for() {
+    let mut rig = Rig::new();
+    let slow = json!({"terminationGracePeriodSeconds": 30});
+    rig.create_all((0..10).map(|index| node(&format!("n{index}")).cpu(2)));
+    rig.create_all(
+        (0..20).map(|index| pod(&format!("low{index}")).cpu(1).on(&format!("n{}", index / 2)).spec(slow.clone())),
+    );
+    rig.create_all((0..10).map(|index| pod(&format!("high{index}")).cpu(1).priority(100)));
+    let (victims, before) = (Vec::from_iter(rig.victims().into_iter().map(String::from)), rig.notes.len());
+    victims.iter().for_each(|victim| rig.delete(pod(victim)));
+    assert_eq!((victims.len(), rig.binds().len()), (10, 10));
+    let attempts = rig.notes[before..].iter().filter(|note| matches!(note, crate::engine::Note::Attempted { .. }));
+    assert!(attempts.count() <= 20);
+}

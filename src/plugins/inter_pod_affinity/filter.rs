@@ -12,13 +12,7 @@ pub(super) struct RequiredTerms;
 /// The nodes that share a domain of `term` with any of `occupied`.
 fn neighbours(term: &AffinityTerm, occupied: &NodeCounts, cache: &Cache) -> NodeSet {
     let topology = cache.nodes().topology(&term.topology_key);
-    let mut neighbours = NodeSet::default();
-    for &node in occupied.keys() {
-        if let Some(domain) = topology.domain_of(node).filter(|_| !neighbours.contains(node)) {
-            topology.members(domain).iter().for_each(|member| neighbours.set(*member, true));
-        }
-    }
-    neighbours
+    topology.union(occupied.keys().filter_map(|node| topology.domain_of(*node)))
 }
 
 fn attract(pod: &Pod, cache: &Cache, sieve: &mut Sieve) {

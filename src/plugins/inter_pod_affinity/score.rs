@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::query;
 use crate::{
-    cache::{Cache, NodeCounts, Topology},
+    cache::{Cache, Domain, NodeCounts, Topology},
     model::{AffinityKind, AffinityTerm, Pod, Sym},
-    plugins::{Feasible, SetScore},
+    plugins::{Classes, Feasible, SetScore},
 };
 
 pub(super) struct PreferredTerms {
@@ -17,7 +19,7 @@ pub(super) struct PreferredTerms {
 
 /// For each topology key, what each of its domains has earned.
 #[derive(Default)]
-struct Credits(Vec<(Sym, Arc<Topology>, Vec<i64>)>);
+struct Credits(Vec<(Sym, Arc<Topology>, HashMap<Domain, i64>)>);
 
 impl Credits {
     fn add(&mut self, term: &AffinityTerm, weight: i64, pods: &NodeCounts, cache: &Cache) {
@@ -26,22 +28,20 @@ impl Credits {
         }
         let key = &term.topology_key;
         let index = self.0.iter().position(|(known, ..)| known == key).unwrap_or_else(|| {
-            let topology = cache.nodes().topology(key);
-            let credits = vec![0; topology.capacity()];
-            self.0.push((key.clone(), topology, credits));
+            self.0.push((key.clone(), cache.nodes().topology(key), HashMap::default()));
             self.0.len() - 1
         });
         let (_, topology, credits) = &mut self.0[index];
         for (&node, &count) in pods {
             if let Some(domain) = topology.domain_of(node) {
-                credits[domain] += weight * i64::from(count);
+                *credits.entry(domain).or_default() += weight * i64::from(count);
             }
         }
     }
 }
 
-impl SetScore for PreferredTerms {
-    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+impl PreferredTerms {
+    fn credits(&self, pod: &Pod, cache: &Cache) -> Credits {
         let mut credits = Credits::default();
         let mut has_own_terms = false;
         for term in &pod.shape.affinity {
@@ -51,7 +51,7 @@ impl SetScore for PreferredTerms {
             }
         }
         if self.needs_own_terms && !has_own_terms {
-            return None;
+            return credits;
         }
         for (term, carriers) in cache.terms_matching(pod) {
             match term.kind {
@@ -60,14 +60,23 @@ impl SetScore for PreferredTerms {
                 AffinityKind::RequiredAnti => {}
             }
         }
-        if credits.0.is_empty() {
-            return None;
-        }
+        credits
+    }
+}
 
-        let mut sums = vec![0; feasible.list().len()];
-        for (_, topology, credits) in &credits.0 {
-            for (node, sum) in feasible.list().iter().zip(&mut sums) {
-                *sum += topology.domain_of(*node).map_or(0, |domain| credits[domain]);
+impl SetScore for PreferredTerms {
+    fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
+        for (_, topology, credits) in self.credits(pod, cache).0 {
+            credits.keys().for_each(|domain| classes.separate(&topology, *domain));
+        }
+    }
+
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let credits = Some(self.credits(pod, cache).0).filter(|credits| !credits.is_empty())?;
+        let mut sums = vec![0; feasible.sample.len()];
+        for (_, topology, credits) in &credits {
+            for (node, sum) in feasible.sample.iter().zip(&mut sums) {
+                *sum += topology.domain_of(*node).and_then(|domain| credits.get(&domain)).unwrap_or(&0);
             }
         }
         let (min, max) = (*sums.iter().min()?, *sums.iter().max()?);

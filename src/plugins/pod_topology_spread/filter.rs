@@ -42,8 +42,7 @@ impl Skew {
             .count(&constraint.pods, |nodes| topology.sum(nodes.iter().filter(|(node, _)| counted.contains(**node))));
         // Counting can stop once it has found two empty domains, and `minDomains`.
         let enough = (counts.len() + 2).max(constraint.min_domains.max(0) as usize);
-        let counts_towards = |members: &&[_]| members.iter().any(|node| counted.contains(*node));
-        let domains = topology.domains().filter(counts_towards).take(enough).count();
+        let domains = topology.domains_of(&counted).take(enough).count();
         let empty = if (domains as i64) < constraint.min_domains.into() { 2 } else { domains - counts.len() };
         let mut lowest = [i64::from(i32::MAX); 2];
         for count in counts.values().copied().chain(std::iter::repeat_n(0, empty.min(2))) {
@@ -56,7 +55,7 @@ impl Skew {
     /// The nodes of the domains in which one more pod would be too many.
     fn crowded(&self) -> NodeSet {
         let full = self.counts.iter().filter(|(_, count)| **count > self.lowest[0] + self.slack);
-        full.flat_map(|(domain, _)| self.topology.members(*domain)).copied().collect()
+        self.topology.union(full.map(|(domain, _)| *domain))
     }
 
     /// What is wrong with a node, were its domain to gain `gain` pods.

@@ -1,10 +1,14 @@
 //! `ScheduleAnyway` constraints.
 
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
 use super::{Defaults, counted_nodes, topologies};
 use crate::{
-    cache::{Cache, NodeId, NodeSet, Topology},
-    model::{HOSTNAME, Pod, SpreadConstraint, Sym},
-    plugins::{Feasible, SetScore},
+    cache::{Cache, Domain, NodeCounts, NodeId, NodeSet, Topology},
+    model::{HOSTNAME, Pod, Sym},
+    plugins::{Classes, Feasible, SetScore},
 };
 
 pub(super) struct SoftSpread {
@@ -12,86 +16,98 @@ pub(super) struct SoftSpread {
     hostname: Sym,
 }
 
+enum Counts {
+    /// Every node is a domain of its own, whatever its label says.
+    ByNode(NodeCounts),
+    ByDomain(HashMap<Domain, i64>),
+}
+
+/// One constraint's view of the cluster.
+struct Term {
+    topology: Arc<Topology>,
+    counts: Counts,
+    slack: f64,
+}
+
+impl Term {
+    /// What a pod counts for, by the number of domains that the `scored` nodes are in.
+    fn weight(&self, scored: &NodeSet) -> f64 {
+        let domains = if let Counts::ByNode(_) = self.counts {
+            scored.len()
+        } else {
+            // A missing label reads as an empty one.
+            let has_blank = !scored.minus(self.topology.labelled()).is_empty();
+            let blank = self.topology.domain_named(&Sym::default()).filter(|_| has_blank);
+            self.topology.domains_of(scored).filter(|domain| Some(*domain) != blank).count() + usize::from(has_blank)
+        };
+        (domains as f64 + 2.0).ln()
+    }
+
+    fn cost(&self, node: NodeId, weight: f64) -> f64 {
+        let Some(domain) = self.topology.domain_of(node) else { return 0.0 };
+        let count = match &self.counts {
+            Counts::ByNode(counts) => counts.get(&node).map(|count| i64::from(*count)),
+            Counts::ByDomain(counts) => counts.get(&domain).copied(),
+        };
+        count.unwrap_or(0) as f64 * weight + self.slack
+    }
+}
+
 impl SoftSpread {
     pub fn new(defaults: Defaults) -> Self {
         Self { defaults, hostname: HOSTNAME.into() }
     }
-}
 
-/// One constraint's view of the cluster.
-struct Term<'a> {
-    constraint: &'a SpreadConstraint,
-    topology: &'a Topology,
-    /// The feasible nodes that get a score.
-    scored: &'a NodeSet,
-    cache: &'a Cache,
-}
-
-impl Term<'_> {
-    /// Adds to each node's cost when every node is a domain of its own.
-    fn add_by_node(&self, nodes: &[NodeId], costs: &mut [f64]) {
-        let mut counts = vec![0; self.cache.nodes().capacity()];
-        self.cache.count(&self.constraint.pods, |by_node| {
-            by_node.iter().for_each(|(node, count)| counts[node.index()] = *count);
+    /// The pod's terms, if it has any, and the nodes that may get a score.
+    fn terms(&self, pod: &Pod, cache: &Cache) -> Option<(Vec<Term>, NodeSet)> {
+        let constraints = Some(self.defaults.of(pod, false, cache)).filter(|all| !all.is_empty())?;
+        let (topologies, labelled) = topologies(&constraints, cache);
+        let eligible = if self.defaults.are_system_for(pod) { cache.nodes().existing().clone() } else { labelled };
+        let terms = constraints.iter().zip(topologies).map(|(constraint, topology)| {
+            let counts = cache.count(&constraint.pods, |by_node| {
+                if constraint.topology_key == self.hostname {
+                    return Counts::ByNode(by_node.clone());
+                }
+                let (counted, blank) =
+                    (counted_nodes(constraint, pod, &eligible, cache), topology.domain_named(&Sym::default()));
+                let mut sums = HashMap::default();
+                for (node, count) in by_node.iter().filter(|(node, _)| counted.contains(**node)) {
+                    if let Some(domain) = topology.domain_of(*node).or(blank) {
+                        *sums.entry(domain).or_default() += i64::from(*count);
+                    }
+                }
+                Counts::ByDomain(sums)
+            });
+            Term { topology, counts, slack: f64::from(constraint.max_skew - 1) }
         });
-        self.charge(nodes, costs, self.scored.len(), |node| counts[node.index()]);
-    }
-
-    fn add_by_domain(&self, nodes: &[NodeId], costs: &mut [f64], counted: &NodeSet) {
-        // A missing label reads as an empty one.
-        let blank = self.topology.domain_named(&Sym::default()).unwrap_or(self.topology.capacity());
-        let domain = |node| self.topology.domain_of(node).unwrap_or(blank);
-        let mut seen = vec![false; self.topology.capacity() + 1];
-        self.scored.iter().for_each(|node| seen[domain(node)] = true);
-        let domains = seen.iter().filter(|seen| **seen).count();
-
-        let mut counts = vec![0; seen.len()];
-        self.cache.count(&self.constraint.pods, |by_node| {
-            for (&node, &count) in by_node.iter().filter(|(node, _)| counted.contains(**node)) {
-                counts[domain(node)] += count;
-            }
-        });
-        self.charge(nodes, costs, domains, |node| counts[domain(node)]);
-    }
-
-    fn charge(&self, nodes: &[NodeId], costs: &mut [f64], domains: usize, count: impl Fn(NodeId) -> i32) {
-        let weight = (domains as f64 + 2.0).ln();
-        let slack = f64::from(self.constraint.max_skew - 1);
-        for (&node, cost) in nodes.iter().zip(costs) {
-            if self.topology.labelled().contains(node) {
-                *cost += f64::from(count(node)) * weight + slack;
-            }
-        }
+        Some((terms.collect(), eligible))
     }
 }
 
 impl SetScore for SoftSpread {
-    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
-        let constraints = self.defaults.of(pod, false, cache);
-        if constraints.is_empty() {
-            return None;
-        }
-        let (topologies, labelled) = topologies(&constraints, cache);
-        let eligible = if self.defaults.are_system_for(pod) { cache.nodes().existing() } else { &labelled };
-        let mut scored = feasible.set.clone();
-        scored.intersect(eligible);
-
-        let nodes = feasible.list();
-        let mut costs = vec![0.0; nodes.len()];
-        for (constraint, topology) in constraints.iter().zip(&topologies) {
-            let term = Term { constraint, topology, scored: &scored, cache };
-            if constraint.topology_key == self.hostname {
-                term.add_by_node(nodes, &mut costs);
-            } else {
-                term.add_by_domain(nodes, &mut costs, &counted_nodes(constraint, pod, eligible, cache));
+    fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
+        for Term { topology, counts, .. } in self.terms(pod, cache).into_iter().flat_map(|(terms, _)| terms) {
+            classes.split(topology.labelled());
+            match counts {
+                Counts::ByNode(counts) => counts.keys().for_each(|node| classes.isolate(*node)),
+                Counts::ByDomain(counts) => counts.keys().for_each(|domain| classes.separate(&topology, *domain)),
             }
         }
+    }
 
-        // Costs are never negative, so this rounds them.
-        let costs =
-            || nodes.iter().zip(&costs).map(|(node, cost)| scored.contains(*node).then_some((cost + 0.5) as i64));
-        let (min, max) = costs().flatten().fold((i64::MAX, 0), |(min, max), cost| (min.min(cost), max.max(cost)));
+    fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
+        let (terms, eligible) = self.terms(pod, cache)?;
+        let scored = feasible.set.and(&eligible);
+        let weights: Vec<_> = terms.iter().map(|term| term.weight(&scored)).collect();
+        let cost = |node: &NodeId| {
+            let sum: f64 = terms.iter().zip(&weights).map(|(term, weight)| term.cost(*node, *weight)).sum();
+            // A cost is never negative, so this rounds it.
+            scored.contains(*node).then_some((sum + 0.5) as i64)
+        };
+        let costs: Vec<_> = feasible.sample.iter().map(cost).collect();
+        let (min, max) =
+            costs.iter().flatten().fold((i64::MAX, 0), |(min, max), cost| (min.min(*cost), max.max(*cost)));
         let points = |cost| if max == 0 { 100 } else { 100 * (max + min - cost) / max };
-        Some(costs().map(|cost| cost.map_or(0, points)).collect())
+        Some(costs.into_iter().map(|cost| cost.map_or(0, points)).collect())
     }
 }

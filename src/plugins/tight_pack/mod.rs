@@ -2,8 +2,9 @@
 
 mod mix;
 mod prices;
+mod scarcity;
 
-use self::{mix::Mix, prices::Prices};
+use self::{mix::Mix, prices::Prices, scarcity::Scarcity};
 use super::{Descriptor, LocalScore, POINT, Plugin, Score};
 use crate::{
     cache::{Cache, NodeId, NodeState},
@@ -13,16 +14,20 @@ use crate::{
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("TightPack", &[Point::PreScore, Point::Score], |args, _| {
     let [resources] = args.args(["resources"])?;
-    let plugin = TightPack { prices: Prices::read(&resources)?, mix: Mix::default(), mixed_at: (0, 0) };
+    let plugin = TightPack { prices: Prices::read(&resources)?, ..TightPack::default() };
     Ok(Plugin::default().with_local_score(plugin))
 })
 .off_by_default();
 
+#[derive(Default)]
 struct TightPack {
     prices: Prices,
     mix: Mix,
     /// The census's turnover and population when the mix was taken.
     mixed_at: (usize, usize),
+    scarcity: Scarcity,
+    /// How many more pods `scarcity` serves.
+    serves: usize,
 }
 
 impl TightPack {
@@ -42,14 +47,15 @@ impl TightPack {
         // From 0 for the worst fit to 1 for the best.
         let merit = if in_use {
             let growth = self.mix.usable(free) - self.mix.usable(left) - price;
-            // Among equals the fuller node wins, which keeps the large gaps whole.
-            let slack = self.prices.of_node(node, left);
-            let cost = (growth + SLACK_WEIGHT * slack) / price.max(1.0);
+            // The fuller node is better too: as pods come and go, that lets the emptier ones drain.
+            let whole = self.prices.of(&node.node.allocatable).max(f64::MIN_POSITIVE);
+            let cost = growth / price.max(1.0) + self.prices.of_node(node, left) / whole;
             0.5 - 0.5 * cost / (1.0 + cost.abs())
         } else {
             let total = self.prices.of_node(node, free).max(f64::MIN_POSITIVE);
             ((price + self.mix.usable(left)) / total).min(1.0)
         };
+        let merit = f64::midpoint(merit, (!self.scarcity.is_worsened(price, free, left)).into());
         // The gap below the top band is one that ImageLocality cannot close at the built-in weights.
         let (floor, width) = match (self.strands_accelerators(requests, node), in_use) {
             (false, true) => (80.0, 20.0),
@@ -61,9 +67,6 @@ impl TightPack {
     }
 }
 
-/// What a unit of room left over costs, against a unit of waste.
-const SLACK_WEIGHT: f64 = 0.001;
-
 impl LocalScore for TightPack {
     /// Takes the mix again once an eighth of the pods have changed, since that voids every score.
     fn revise(&mut self, cache: &Cache) -> bool {
@@ -73,7 +76,13 @@ impl LocalScore for TightPack {
             self.mix = Mix::take(census, &self.prices);
             self.mixed_at = (census.turnover(), census.population());
         }
-        stale
+        if !stale && self.serves > 0 {
+            self.serves -= 1;
+            return false;
+        }
+        self.serves = Scarcity::shelf_life(cache);
+        let old = std::mem::replace(&mut self.scarcity, Scarcity::take(cache, &self.prices));
+        stale || old != self.scarcity
     }
 
     fn score(&self, demand: &Demand, nodes: &[NodeId], cache: &Cache) -> Vec<Score> {

@@ -10,6 +10,7 @@ const GIB: f64 = (1_u64 << 30) as f64;
 const ACCELERATOR_PRICE: f64 = 32.0;
 
 /// Listed prices, for one millicore, byte or unit.
+#[derive(Default)]
 pub(super) struct Prices(Vec<(ResourceName, f64)>);
 
 /// How many of the cache's units a price is quoted for.

@@ -4,6 +4,8 @@
 
 mod list;
 pub(crate) mod schema;
+#[cfg(test)]
+mod tests;
 
 use std::io::Write;
 

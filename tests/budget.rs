@@ -1,0 +1,53 @@
+//! What a pod may cost the engine in allocations and bytes. Unlike time, these are the same on every machine.
+
+use std::alloc::System;
+
+use berth::harness::{Harness, Records};
+use berth_e2e::workload::Workload;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, Stats, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// 1,000 nodes.
+const SCALE: f64 = 0.2;
+
+fn cost_of(work: impl FnOnce()) -> Stats {
+    let region = Region::new(ALLOCATOR);
+    work();
+    region.change()
+}
+
+/// The allocations for each placement and their bytes, and the bytes that are kept for each running pod.
+fn measure(name: &str) -> [usize; 3] {
+    let workload = Workload::find(&[name.into()], SCALE).unwrap().remove(0);
+    let (pods, others): (Vec<_>, Vec<_>) = workload.setting().partition(|object| object["kind"] == "Pod");
+    let mut engine = Harness::new(&Workload::config());
+    engine.feed(Records::from_iter(others));
+    let kept = cost_of(|| _ = engine.feed(pods.iter().cloned().collect()));
+
+    let (backlog, count) = (Records::from_iter(workload.waiting()), workload.backlog.count);
+    let placing = cost_of(|| assert_eq!(engine.feed(backlog), count));
+    [
+        (placing.allocations + placing.reallocations) / count,
+        placing.bytes_allocated / count,
+        (kept.bytes_allocated - kept.bytes_deallocated) / pods.len(),
+    ]
+}
+
+/// One test, since the counts are the whole process's.
+#[test]
+fn placements_and_pods_stay_within_their_budgets() {
+    let budgets = [
+        ("basic", [19, 2_700, 330]),
+        ("real", [19, 2_900, 340]),
+        ("spread", [50, 6_500, 330]),
+        ("anti", [26, 3_400, 330]),
+        ("preferred", [44, 4_200, 330]),
+        ("replicasets", [71, 8_600, 330]),
+        ("unique", [39, 46_000, 330]),
+    ];
+    let measured = budgets.map(|(name, budget)| (name, measure(name), budget));
+    let is_within = |(_, costs, budget): &(_, [usize; 3], [usize; 3])| costs.iter().zip(budget).all(|(a, b)| a <= b);
+    assert!(measured.iter().all(is_within), "each workload, its costs and its budget: {measured:?}");
+}
