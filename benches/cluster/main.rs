@@ -5,6 +5,7 @@ mod control;
 mod measure;
 mod report;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -42,12 +43,13 @@ fn main() -> Result<()> {
     let mut results = BTreeMap::<_, BTreeMap<_, _>>::new();
     for workload in Workload::find(&args.workloads, args.scale)? {
         println!("\n{}", report::heading(&workload.name));
+        let objects = LazyCell::new(|| measure::prepare(&workload));
         for &contender in contenders {
             // Binds alone are no ceiling for a scheduler that also has to evict.
             if contender == Contender::Control && workload.preempts() {
                 continue;
             }
-            let figures = measure::run(&workload, contender).context(contender.name())?;
+            let figures = measure::run(&workload, &objects, contender).context(contender.name())?;
             println!("{}", figures.row(contender.name()));
             results.entry(workload.name.clone()).or_default().insert(contender.name(), figures);
             if let Some(path) = &args.json {

@@ -1,5 +1,6 @@
 //! One contender's run of one workload, on a fresh control plane.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::workload::{BACKLOG, PROFILE, Workload, node_name};
-use berth_e2e::{Api, Cluster, Process, node, pod, text, upstream};
+use berth_e2e::{Api, Cluster, Process, Saved, node, pod, text, upstream};
 use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -129,13 +130,23 @@ fn latencies(
     Ok(waits)
 }
 
-pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
+/// What every contender starts from.
+pub fn prepare(workload: &Workload) -> Saved {
+    let cluster = Cluster::start();
+    workload.load(&cluster, ARRIVALS);
+    cluster.save()
+}
+
+pub fn run(
+    workload: &Workload,
+    objects: &LazyCell<Saved, impl FnOnce() -> Saved>,
+    contender: Contender,
+) -> Result<Figures> {
     if contender == Contender::Engine {
         let seconds = alone::time_per_pod(workload).as_secs_f64();
         return Ok(Figures { pods_per_second: 1.0 / seconds, cpu_ms: Some(seconds * 1000.0), ..Figures::default() });
     }
-    let cluster = Cluster::start();
-    workload.load(&cluster, ARRIVALS);
+    let cluster = objects.start();
     let (api, count, mut seen) = (&*cluster, workload.backlog.count, BTreeMap::new());
     let per_pod = |cpu: Duration| cpu.as_secs_f64() * 1000.0 / count as f64;
     let requests = (contender == Contender::Control).then(|| control::requests(workload));
@@ -143,19 +154,21 @@ pub fn run(workload: &Workload, contender: Contender) -> Result<Figures> {
     let process = contender.start(&cluster);
 
     let (stop, stopped) = mpsc::channel();
-    thread::scope(|scope| {
+    let posted = thread::scope(|scope| {
         scope.spawn(move || churn(api, workload.churn_per_second, &stopped));
-        if let Some([binds, events]) = requests {
-            scope.spawn(|| [binds, events].map(|requests| api.post_all(requests, control::IN_FLIGHT)));
-        }
+        let post = |requests: [_; 2]| {
+            requests.into_iter().for_each(|requests| api.post_all(requests, control::IN_FLIGHT));
+            Instant::now()
+        };
+        let posting = requests.map(|requests| scope.spawn(move || post(requests)));
         let result = await_binds(&binds, &mut seen, count);
         drop(stop);
-        result
+        result.map(|()| posting.map(|thread| thread.join().expect("the control's requests")))
     })?;
     let (first, last) = (*seen.values().min().expect("a bind"), *seen.values().max().expect("a bind"));
     let (events, last_event) = await_events(api);
     let mut figures = Figures {
-        pods_per_second: count as f64 / (last_event.unwrap_or(last) - first).as_secs_f64(),
+        pods_per_second: count as f64 / (posted.or(last_event).unwrap_or(last) - first).as_secs_f64(),
         control_plane_cpu_ms: Some(per_pod(cluster.cpu().saturating_sub(servers_before))),
         events,
         ..Figures::default()

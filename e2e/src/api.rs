@@ -155,16 +155,28 @@ impl Api {
         self.must(&Method::DELETE, &path(pod), &json!({"gracePeriodSeconds": 3600}))
     }
 
-    /// The lines of a watch on the collection at `path`, from now on. Ends if the server does, or goes silent.
+    /// The lines of a watch on the collection at `path`, from now on. Ends if the server goes silent or away.
     #[track_caller]
     pub fn watch(&self, path: &str) -> impl Iterator<Item = String> + use<> {
         let list = self.must(&Method::GET, &format!("{path}?limit=1"), &Value::Null);
-        let version = text(&list["metadata"]["resourceVersion"]);
-        let request = Request::get(format!("{path}?watch=true&resourceVersion={version}"));
-        let request = request.body(Vec::new()).expect("a well-formed path");
-        let stream = RUNTIME.block_on(self.client.request_stream(request));
-        let mut lines = Box::pin(stream.expect("starting a watch").lines());
-        std::iter::from_fn(move || RUNTIME.block_on(async { timeout(PATIENCE, lines.next()).await.ok()??.ok() }))
+        let (client, path) = (self.client.clone(), path.to_owned());
+        let open = move |object: &Value| {
+            let version = object["metadata"]["resourceVersion"].as_str()?;
+            let request = Request::get(format!("{path}?watch=true&resourceVersion={version}")).body(Vec::new());
+            let stream = RUNTIME.block_on(client.request_stream(request.expect("a well-formed path")));
+            Some(Box::pin(stream.ok()?.lines()))
+        };
+        let (mut lines, mut last) = (open(&list).expect("starting a watch"), String::new());
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(line) = RUNTIME.block_on(async { timeout(PATIENCE, lines.next()).await }).ok()? {
+                    last = line.ok()?;
+                    return Some(last.clone());
+                }
+                // The server ends a watch that falls behind.
+                lines = open(&serde_json::from_str::<Value>(&last).ok()?["object"])?;
+            }
+        })
     }
 
     /// The events about objects of this name, in every namespace.

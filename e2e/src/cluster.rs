@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::ops::Deref;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::process::{assets, isolated, print_tail};
-use crate::{Api, Usage, merge, object, text};
+use crate::{Api, Usage, eventually, merge, object, text};
 
 /// The root of the source tree.
 pub fn repository() -> &'static Path {
@@ -28,10 +29,45 @@ pub struct Cluster {
     dir: TempDir,
 }
 
+/// The objects of a cluster that has ended.
+pub struct Saved(TempDir);
+
+impl Saved {
+    /// A fresh control plane with a copy of them, once it has filled its caches and fallen quiet.
+    #[track_caller]
+    pub fn start(&self) -> Cluster {
+        let cluster = Cluster::start_with(Some(self));
+        eventually("the servers to fall quiet", || {
+            let before = cluster.cpu();
+            thread::sleep(Duration::from_millis(500));
+            Some(cluster.cpu().saturating_sub(before)).filter(|used| used.as_millis() < 100).ok_or("busy")
+        });
+        cluster
+    }
+}
+
 impl Cluster {
     #[track_caller]
     pub fn start() -> Self {
+        Self::start_with(None)
+    }
+
+    /// Ends the servers, and keeps what they had stored.
+    #[track_caller]
+    pub fn save(mut self) -> Saved {
+        writeln!(self.script.stdin.as_ref().expect("a pipe"), "save").expect("writing to hack/cluster");
+        assert!(self.script.wait().is_ok_and(|status| status.success()), "hack/cluster could not save");
+        let folder = TempDir::with_prefix("berth-saved.").expect("creating a folder");
+        fs::rename(self.dir().join("saved"), folder.path().join("etcd")).expect("moving etcd's data");
+        Saved(folder)
+    }
+
+    #[track_caller]
+    fn start_with(saved: Option<&Saved>) -> Self {
         let dir = TempDir::with_prefix("berth-e2e.").expect("creating a folder");
+        if let Some(Saved(folder)) = saved {
+            symlink(folder.path().join("etcd"), dir.path().join("saved")).expect("linking to etcd's data");
+        }
         let mut script = isolated(repository().join("hack/cluster"), dir.path())
             .arg(dir.path())
             .env("KUBEBUILDER_ASSETS", assets())

@@ -27,7 +27,7 @@ pub mod workload;
 
 pub use api::{Api, Refusal, in_parallel};
 pub use berth::{Berth, berth, example, validate};
-pub use cluster::{Cluster, repository};
+pub use cluster::{Cluster, Saved, repository};
 pub use objects::{Node, Pod, budget, items, merge, namespace, node, object, pod, storage, text};
 pub use overcommit::overcommits;
 pub use pods::{Outcome, Waiting};

@@ -23,6 +23,10 @@ pub(super) enum Class {
 }
 
 impl Call {
+    pub fn is_for_extenders(&self) -> bool {
+        matches!(self.class(), Class::ExtenderBind | Class::Consultation)
+    }
+
     fn class(&self) -> Class {
         match self {
             Self::Bind { via: Some(_), .. } => Class::ExtenderBind,

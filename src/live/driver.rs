@@ -19,6 +19,7 @@ use super::{
     health::Health,
     lease::Role,
     metrics::Metrics,
+    pace::Pace,
     reload::Reloader,
     signals::Signals,
     ui::Ask,
@@ -55,6 +56,7 @@ pub(super) struct Driver {
     pub role: Option<watch::Receiver<Role>>,
     pub started: Instant,
     pub calls: JoinSet<(CallId, Reply)>,
+    pub pace: Arc<Pace>,
 }
 
 /// How a shutdown went.
@@ -212,14 +214,15 @@ impl Driver {
         for effect in self.engine.effects() {
             match effect {
                 Effect::Call(id, call) => {
-                    let (api, request) = (self.api.clone(), self.requests.build(&call, now, jiff::Timestamp::now()));
-                    let extenders = self.extenders.clone();
-                    self.calls.spawn(async move {
-                        match extenders.answer(&call).await {
-                            Some(reply) => (id, reply),
-                            None => (id, reply(&call, api.call(request, CALL_LIMIT).await)),
-                        }
-                    });
+                    if call.is_for_extenders() {
+                        let extenders = self.extenders.clone();
+                        self.calls.spawn(async move { (id, extenders.answer(&call).await) });
+                        continue;
+                    }
+                    let (api, pace) = (self.api.clone(), self.pace.clone());
+                    let request = self.requests.build(&call, now, jiff::Timestamp::now());
+                    self.calls
+                        .spawn(async move { (id, reply(&call, pace.track(api.call(request, CALL_LIMIT)).await)) });
                 }
                 Effect::Note(note) => {
                     self.metrics.record(&note, placing, now);

@@ -87,15 +87,14 @@ impl Extenders {
         self.clients().clear();
     }
 
-    /// The reply to a call that is for extenders, or `None` if it is for the API server.
-    pub async fn answer(&self, call: &Call) -> Option<Reply> {
+    pub async fn answer(&self, call: &Call) -> Reply {
         let result = match call {
             Call::Consult { pod, extenders, nodes } => self.consult(pod, extenders, nodes.clone()).await,
             Call::Vet { pod, extenders, plans } => self.vet(pod, extenders, plans.clone()).await,
             Call::Bind { pod, node, via: Some(extender) } => self.bind(pod, node.clone(), extender).await,
-            _ => return None,
+            _ => Err("this call is for the API server".into()),
         };
-        Some(result.unwrap_or_else(|message| Reply::Failed { code: None, message }))
+        result.unwrap_or_else(|message| Reply::Failed { code: None, message })
     }
 
     async fn exchange(&self, extender: &Arc<Extender>, verb: &str, body: Vec<u8>) -> anyhow::Result<bytes::Bytes> {

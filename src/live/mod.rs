@@ -12,6 +12,7 @@ mod health;
 mod informer;
 mod lease;
 mod metrics;
+mod pace;
 mod pager;
 mod reload;
 mod server;
@@ -39,6 +40,7 @@ use self::{
     health::Health,
     lease::{Elector, Role},
     metrics::Metrics,
+    pace::Pace,
     reload::Reloader,
     signals::Signals,
 };
@@ -67,15 +69,17 @@ pub(crate) struct Options {
 /// Schedules until SIGTERM or SIGINT, or until the lease is lost.
 pub(crate) fn run(options: Options) -> anyhow::Result<()> {
     let side = Builder::new_multi_thread().worker_threads(1).thread_name("lease-and-probes").enable_all().build()?;
-    let main = Builder::new_current_thread().enable_all().build()?;
-    let result = main.block_on(schedule(options, side.handle()));
+    let pace = Arc::<Pace>::default();
+    let napper = pace.clone();
+    let main = Builder::new_current_thread().enable_all().on_thread_park(move || napper.nap()).build()?;
+    let result = main.block_on(schedule(options, side.handle(), pace));
     // A name lookup that hangs must not delay the exit.
     main.shutdown_background();
     side.shutdown_background();
     result
 }
 
-async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
+async fn schedule(options: Options, side: &Handle, pace: Arc<Pace>) -> anyhow::Result<()> {
     let Options { source, kubeconfig, listen, ui, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
@@ -165,6 +169,7 @@ async fn schedule(options: Options, side: &Handle) -> anyhow::Result<()> {
         role,
         started,
         calls,
+        pace,
     };
     match (driver.run(&mut signals).await?, elector) {
         (Ending::Settled, Some(elector)) => {

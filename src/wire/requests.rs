@@ -42,6 +42,46 @@ pub(crate) struct Notice<'a> {
     pub note: &'a str,
 }
 
+// Every pod gets a binding and an event, so those two are written with no tree of values in between.
+#[derive(Serialize)]
+struct Named<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uid: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Binding<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Named<'a>,
+    target: Named<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EventJson<'a, S> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: Named<'a>,
+    event_time: &'a str,
+    reporting_controller: &'a str,
+    reporting_instance: &'a str,
+    r#type: &'a str,
+    reason: &'a str,
+    action: &'a str,
+    note: &'a str,
+    regarding: &'a Reference<S>,
+    related: Option<&'a Reference<S>>,
+}
+
+fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(body).map_err(Error::SerializeBody)
+}
+
 /// Makes requests on behalf of one process.
 pub(crate) struct Requests {
     pub hostname: String,
@@ -64,13 +104,13 @@ impl Requests {
     pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> Built {
         match call {
             Call::Bind { pod, node, .. } => {
-                let body = json!({
-                    "apiVersion": "v1",
-                    "kind": "Binding",
-                    "metadata": {"name": pod.name, "namespace": pod.namespace(), "uid": &*pod.uid.0},
-                    "target": {"kind": "Node", "name": node},
-                });
-                pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body.to_string().into())
+                let body = encode(&Binding {
+                    api_version: "v1",
+                    kind: "Binding",
+                    metadata: Named { name: &pod.name, uid: Some(&pod.uid.0), kind: None },
+                    target: Named { name: node, uid: None, kind: Some("Node") },
+                })?;
+                pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body)
             }
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
@@ -115,22 +155,22 @@ impl Requests {
         } else {
             notice.note.into()
         };
-        let body = json!({
-            "apiVersion": "events.k8s.io/v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{stem}.{:016x}", rand::random::<u64>())},
-            "eventTime": format!("{at:.6}"),
-            "reportingController": notice.controller,
-            "reportingInstance": cut(&format!("{}-{}", notice.controller, self.hostname), MAX_INSTANCE_BYTES),
-            "type": if notice.warning { "Warning" } else { "Normal" },
-            "reason": notice.reason,
-            "action": notice.action,
-            "note": note,
-            "regarding": regarding,
-            "related": related,
-        });
+        let body = encode(&EventJson {
+            api_version: "events.k8s.io/v1",
+            kind: "Event",
+            metadata: Named { name: &format!("{stem}.{:016x}", rand::random::<u64>()), uid: None, kind: None },
+            event_time: &format!("{at:.6}"),
+            reporting_controller: notice.controller,
+            reporting_instance: cut(&format!("{}-{}", notice.controller, self.hostname), MAX_INSTANCE_BYTES),
+            r#type: if notice.warning { "Warning" } else { "Normal" },
+            reason: notice.reason,
+            action: notice.action,
+            note: &note,
+            regarding,
+            related,
+        })?;
         let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{}/events", regarding.namespace.as_ref()));
-        events.create(&PostParams::default(), body.to_string().into())
+        events.create(&PostParams::default(), body)
     }
 }
 
