@@ -23,6 +23,7 @@ mod queue;
 mod report;
 mod sim;
 mod snapshot;
+mod tenancy;
 mod wire;
 
 #[cfg(feature = "harness")]

@@ -116,13 +116,16 @@ impl Snapshot {
     /// An empty cluster with the profiles of a `KubeSchedulerConfiguration`, in YAML or JSON.
     pub fn with_config(config: impl AsRef<[u8]>, plugins: &Registry) -> Result<Self, Error> {
         let profiles = placement::load(config.as_ref(), plugins).map_err(error)?.profiles;
-        Ok(Self { cache: Cache::default(), profiles, objects: HashMap::default(), forks: Vec::new() })
+        let mut cache = Cache::default();
+        cache.set_pool_label(Profile::pool_label(&profiles));
+        Ok(Self { cache, profiles, objects: HashMap::default(), forks: Vec::new() })
     }
 
     /// Adds an object, or replaces the one of the same name. A pod takes room on the node in its `spec.nodeName`.
     ///
     /// Beside nodes and pods it takes namespaces, Services, ReplicaSets, StatefulSets, ReplicationControllers,
-    /// DaemonSets, disruption budgets and storage objects. Controllers make no pods here.
+    /// DaemonSets, disruption budgets, storage objects and Queues. Controllers make no pods here, and the members of
+    /// a gang are judged one by one.
     pub fn add(&mut self, object: &impl Serialize) -> Result<(), Error> {
         let (key, record) = decode(object)?;
         self.edit(key, record);
@@ -207,6 +210,7 @@ impl Snapshot {
         };
         // A pod that is already here is asked about as if it were not.
         let namesake = self.set(key.clone(), None);
+        self.cache.settle();
         let (profile, cache) = (&mut self.profiles[index], &self.cache);
         let name = |id| cache.nodes()[id].node.name.to_string();
         let mut fit = Fit { best: None, nodes: Vec::new(), reason: pod.shape.unsupported.as_ref().map(Sym::to_string) };

@@ -20,6 +20,7 @@ mod process;
 pub mod proxy;
 pub mod random;
 pub mod realistic;
+pub mod tenancy;
 pub mod upstream;
 mod violations;
 mod wait;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::config::{spreading, unthrottled};
 use crate::realistic::{dress_node, dress_pod, plain_node, sized};
+use crate::tenancy::{queue, queue_crd};
 use crate::{Cluster, Node, Pod, in_parallel, pod, repository, text};
 
 /// The profile that every scheduler is given.
@@ -36,6 +37,9 @@ pub struct Workload {
     /// How often a node and a running pod are created and deleted.
     #[serde(default)]
     pub churn_per_second: u32,
+    /// The pods are dealt out among this many leaf queues, under two levels of parents with ten children each.
+    #[serde(default)]
+    queues: usize,
     /// At the end the API server is restarted, which has every scheduler list everything again.
     #[serde(default)]
     pub relist: bool,
@@ -49,6 +53,7 @@ pub struct Group {
     cpu: Option<String>,
     priority: Option<i32>,
     replica_sets: bool,
+    gang_size: Option<usize>,
     /// How many variables of a kilobyte each pod has.
     env_kilobytes: usize,
     /// Each pod is an application, with requests of its own.
@@ -121,6 +126,13 @@ impl Workload {
         if group.env_kilobytes > 0 {
             it = it.env_kilobytes(group.env_kilobytes);
         }
+        let job = index / group.gang_size.unwrap_or(1);
+        if let Some(size) = group.gang_size {
+            it = it.gang(&format!("{prefix}-{job}"), size);
+        }
+        if self.queues > 0 {
+            it = it.queue(&format!("team-{}", job * 7 % self.queues));
+        }
         if group.replica_sets {
             let owner =
                 json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
@@ -142,6 +154,9 @@ impl Workload {
             cluster.create_priorities(&Vec::from_iter(priorities));
         }
         cluster.create_all(self.nodes, |index| self.node(index));
+        if self.queues > 0 {
+            cluster.install(queue_crd());
+        }
         let others = self.others(later);
         cluster.create_all(others.len(), |index| others[index].clone());
         cluster.create_all(self.running.count, |index| self.resident(&self.running, "old", index));
@@ -181,7 +196,20 @@ impl Workload {
     /// The objects that are neither nodes nor pods.
     fn others(&self, later: usize) -> Vec<Value> {
         let sets = if self.backlog.replica_sets { (self.backlog.count + later).div_ceil(APP_SIZE) } else { 0 };
-        (0..sets).map(|number| pod(&format!("{BACKLOG}-{number}")).replicated("ReplicaSet", 0)).collect()
+        let sets = (0..sets).map(|number| pod(&format!("{BACKLOG}-{number}")).replicated("ReplicaSet", 0));
+        let level = |name: &'static str, parent: Option<&'static str>, size: usize| {
+            (0..self.queues.div_ceil(size)).map(move |number| {
+                let it = queue(&format!("{name}-{number}")).weight(1 + number as u32 % 3);
+                let it = it.guaranteed("cpu", 10 * size as u64).max("cpu", 1000 * size as u64);
+                parent.map_or(it.clone(), |parent| it.parent(&format!("{parent}-{}", number / 10))).into()
+            })
+        };
+        let queues = level("division", None, 100).chain(level("unit", Some("division"), 10)).chain(level(
+            "team",
+            Some("unit"),
+            1,
+        ));
+        sets.chain(queues).collect()
     }
 
     /// How many of the pods that were running are not among `pods`.

@@ -134,3 +134,14 @@ fn the_live_page_draws_the_cluster() {
     let document = render(&format!("http://{}/", berth.address("serving the picture")));
     assert!(document.contains(r#"aria-label="a: 25%""#) && document.contains(">live, as of "), "{document:.3000}");
 }
+
+#[test]
+fn queues_show_with_their_users_and_applications() {
+    let found = probe(
+        Path::new("examples/teams"),
+        "const queue = all('section:last-child .queue')[1];
+        return [queue.firstChild.textContent, [...queue.querySelectorAll('tr')].slice(1).map((row) => row.cells[0].textContent + ': ' + row.cells[3].textContent)];",
+    );
+    let rows = ["all", "speech", "speech/Gang/training"].map(|name| format!("{name}: nvidia.com/gpu 8, pods 4"));
+    assert_eq!(found, json!(["speech: 50% of gpu", rows]));
+}

@@ -24,6 +24,8 @@ pub(crate) enum Change {
     Claim(Name),
     /// Any other storage object changed.
     Storage,
+    /// The ledger was made anew, after a change to the queues or the pools.
+    Queues,
 }
 
 impl Change {

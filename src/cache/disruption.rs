@@ -84,6 +84,16 @@ impl Cache {
         }
     }
 
+    /// Whether it is terminating or being evicted, however long that has taken.
+    pub fn is_leaving(&self, id: PodId) -> bool {
+        self.pod(id).terminating || matches!(self.disruption.marks.get(&id), Some(Mark::Leaving(_)))
+    }
+
+    /// False if no pod is.
+    pub fn has_leavers(&self) -> bool {
+        !self.disruption.marks.is_empty()
+    }
+
     pub fn allowances(&self, namespace: &Sym) -> impl Iterator<Item = &Allowance> {
         self.disruption.budgets.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
@@ -95,6 +105,7 @@ impl Cache {
             return;
         }
         self.disruption.marks.insert(id, Mark::Leaving(self.now + OVERDUE_AFTER));
+        self.book(id);
         self.changes.extend(self.node_of(id).map(Change::Released));
         for allowance in self.disruption.allowances_mut(&pod).filter(|allowance| allowance.covers(&pod)) {
             allowance.uncounted.push(pod.uid.clone());
@@ -109,6 +120,7 @@ impl Cache {
         }
         self.disruption.forget(id);
         self.disruption.marks.extend(spared.then_some((id, Mark::Spared(self.now + SPARED_FOR))));
+        self.book(id);
         self.disruption.allowances_mut(&pod).for_each(|allowance| allowance.uncounted.retain(|uid| *uid != pod.uid));
         self.changes.extend(self.node_of(id).map(Change::Released));
     }

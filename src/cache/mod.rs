@@ -9,6 +9,8 @@ mod column;
 mod counts;
 mod daemons;
 mod disruption;
+mod draft;
+mod gangs;
 mod groups;
 mod images;
 mod journal;
@@ -16,6 +18,7 @@ mod memo;
 mod node_set;
 mod nodes;
 mod nominations;
+mod queues;
 mod room;
 mod storage;
 mod topology;
@@ -30,8 +33,10 @@ use self::{
     counts::Counts,
     daemons::Daemons,
     disruption::Disruption,
+    gangs::Gangs,
     groups::Groups,
     nominations::Nominations,
+    queues::Queues,
 };
 pub(crate) use self::{
     census::Census,
@@ -39,6 +44,8 @@ pub(crate) use self::{
     column::Column,
     counts::NodeCounts,
     disruption::{Allowance, Fate},
+    draft::Draft,
+    gangs::Roll,
     images::Images,
     journal::{Cursor, Journal},
     memo::{Memo, SetMemo},
@@ -77,6 +84,8 @@ pub(crate) struct Cache {
     daemons: Daemons,
     disruption: Disruption,
     nominations: Nominations,
+    gangs: Gangs,
+    queues: Queues,
     /// How many placed pods have each priority.
     priorities: BTreeMap<i32, i32>,
     changes: Vec<Change>,
@@ -159,6 +168,10 @@ impl Cache {
             Kind::Namespace => self.namespaces.keys().map(named).collect(),
             Kind::DaemonSet => self.daemons.templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
             Kind::PodDisruptionBudget => self.disruption.budget_keys().collect(),
+            Kind::Queue => self.queues.keys().collect(),
+            _ if kind.is_optional() => {
+                self.gangs().filter(|key| key.kind() == kind && self.pod_group(key).is_some()).cloned().collect()
+            }
             _ => self.groups.keys().chain(self.storage.keys()).filter(|key| key.kind() == kind).cloned().collect(),
         }
     }
@@ -186,6 +199,8 @@ impl Cache {
             Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
             Object::Budget(name, budget) => self.replace_budget(name, Some(budget)),
             Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
+            Object::Queue(spec, status) => self.replace_queue(&spec.name.clone(), Some((*spec, status))),
+            Object::PodGroup(_, group) => self.gangs.replace_group(&key, Some(group)),
         }
     }
 
@@ -207,11 +222,14 @@ impl Cache {
                     let old = self.pods.remove(id.0 as usize).pod;
                     self.census.replace(Some(&old.shape), None);
                     self.track_waiting_daemon(id, Some(&old), None);
+                    self.gangs.replace_member(id, Some(&old), None);
+                    self.book(id);
                 }
             }
             Key::Named { kind: Kind::Node, name, .. } => {
                 if let Some(id) = self.nodes.remove(name) {
                     self.review_daemons(id);
+                    self.book_node(id, name);
                     self.changes.push(Change::NodeRemoved(name.clone()));
                 }
             }
@@ -226,6 +244,8 @@ impl Cache {
                     self.relabel_namespace();
                 }
             }
+            Key::Named { kind: Kind::Queue, name, .. } => self.replace_queue(name, None),
+            Key::Named { kind, .. } if kind.is_optional() => self.gangs.replace_group(key, None),
             Key::Named { namespace, .. } => {
                 self.storage.replace(key, None, &mut self.changes);
                 if self.groups.remove(key) {
@@ -238,6 +258,7 @@ impl Cache {
     fn upsert_node(&mut self, node: Node) {
         if let Some(id) = self.nodes.upsert(node, self.now) {
             self.review_daemons(id);
+            self.book_node(id, &self.nodes[id].node.name.clone());
             self.changes.push(Change::Node(id));
         }
     }
@@ -263,8 +284,9 @@ impl Cache {
             let id = PodId(self.pods.insert(PodEntry { pod: pod.clone(), node: None }) as u32);
             self.by_uid.insert(pod.uid.clone(), id);
             self.follow(id, None, &pod);
-            if let Some(name) = &pod.node {
-                self.place(id, name);
+            match &pod.node {
+                Some(name) => self.place(id, name),
+                None => self.book(id),
             }
             return id;
         };
@@ -277,8 +299,9 @@ impl Cache {
         }
         self.follow(id, Some(&old), &pod);
         self.pods[id.0 as usize].pod = pod.clone();
-        if let Some(name) = node.filter(|_| recharge) {
-            self.place(id, name);
+        match node.filter(|_| recharge) {
+            Some(name) => self.place(id, name),
+            None => self.book(id),
         }
         id
     }
@@ -287,6 +310,7 @@ impl Cache {
     fn follow(&mut self, id: PodId, old: Option<&Pod>, new: &Pod) {
         self.census.replace(old.map(|old| &*old.shape), Some(&new.shape));
         self.track_waiting_daemon(id, old, Some(new));
+        self.gangs.replace_member(id, old, Some(new));
         if new.terminating && !old.is_some_and(|old| old.terminating) {
             self.disruption.terminating(id, new, self.now);
         }
@@ -349,6 +373,7 @@ impl Cache {
         if pod.shape.is_daemon() {
             self.review_daemon(node, &self.pod(id).clone());
         }
+        self.book(id);
     }
 }
 
@@ -356,6 +381,6 @@ impl Cache {
 fn counts_alike(old: &Pod, new: &Pod) -> bool {
     let (a, b) = (&*old.shape, &*new.shape);
     (&old.labels, &old.mounts, old.terminating) == (&new.labels, &new.mounts, new.terminating)
-        && (&a.demand, &a.ports, &a.affinity) == (&b.demand, &b.ports, &b.affinity)
+        && (&a.demand, &a.ports, &a.affinity, &a.ties) == (&b.demand, &b.ports, &b.affinity, &b.ties)
         && (&a.namespace, &a.owner, a.priority, a.unreadable) == (&b.namespace, &b.owner, b.priority, b.unreadable)
 }

@@ -1,6 +1,6 @@
 //! The nodes that waiting pods have been promised, by berth or by another scheduler.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Cache, Change, NodeId, PodId};
 use crate::model::{Pod, Sym};
@@ -9,6 +9,8 @@ use crate::model::{Pod, Sym};
 pub(super) struct Nominations {
     by_pod: HashMap<PodId, Sym>,
     by_node: HashMap<Sym, Vec<PodId>>,
+    /// Those of a gang that waits for room to come free by itself. They are berth's own affair, and in no pod's status.
+    loose: HashSet<PodId>,
 }
 
 impl Cache {
@@ -21,10 +23,37 @@ impl Cache {
         self.nominations.by_node.get(node).into_iter().flatten().copied().filter(|id| self.node_of(*id).is_none())
     }
 
+    pub fn is_loosely_nominated(&self, id: PodId) -> bool {
+        self.nominations.loose.contains(&id)
+    }
+
+    /// Says whether the pod's nomination is a loose one, until that changes.
+    pub fn loosen(&mut self, id: PodId, is_loose: bool) {
+        _ = if is_loose { self.nominations.loose.insert(id) } else { self.nominations.loose.remove(&id) };
+    }
+
+    /// The nominees of a node that `pod` has to leave room for, and `pod` too if it is one.
+    ///
+    /// Priority counts within a queue. Between queues, only a guarantee outranks a nomination, and only a loose one.
+    pub fn nominees_not_behind<'a>(&'a self, pod: &'a Pod, node: NodeId) -> impl Iterator<Item = &'a Pod> {
+        let is_guaranteed = move || {
+            self.ledger()
+                .is_some_and(|ledger| ledger.pools.of(node).is_some_and(|pool| ledger.is_guaranteed(pod, pool)))
+        };
+        let holds = move |id: &PodId| {
+            let nominee = self.pod(*id);
+            if pod.is_critical() || self.share_a_queue(nominee, pod) {
+                nominee.priority() >= pod.priority()
+            } else {
+                !(self.is_loosely_nominated(*id) && is_guaranteed())
+            }
+        };
+        self.nominees(&self.nodes[node].node.name).filter(holds).map(|id| &**self.pod(id))
+    }
+
     /// The nominees of a node that `pod` has to leave room for.
     pub fn nominees_ahead_of<'a>(&'a self, pod: &'a Pod, node: NodeId) -> impl Iterator<Item = &'a Pod> {
-        let nominees = self.nominees(&self.nodes[node].node.name).map(|id| &**self.pod(id));
-        nominees.filter(|nominee| nominee.priority() >= pod.priority() && nominee.uid != pod.uid)
+        self.nominees_not_behind(pod, node).filter(|nominee| nominee.uid != pod.uid)
     }
 
     /// In no particular order.
@@ -33,10 +62,11 @@ impl Cache {
     }
 
     pub fn nominate(&mut self, id: PodId, node: Option<&Sym>) {
-        let Nominations { by_pod, by_node } = &mut self.nominations;
+        let Nominations { by_pod, by_node, loose } = &mut self.nominations;
         if by_pod.get(&id) == node {
             return;
         }
+        loose.remove(&id);
         if let Some(old) = by_pod.remove(&id) {
             let others = by_node.entry(old.clone()).or_default();
             others.retain(|other| *other != id);
@@ -50,5 +80,6 @@ impl Cache {
             by_node.entry(node.clone()).or_default().push(id);
             self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }
+        self.book(id);
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
 
     world.play_out(position, text.load(registry)?, args.profile.as_deref())?;
 
-    let mut cache = world.cache();
+    let mut cache = world.cache(&config.profiles);
     let id = cache.pod_id(&pod.uid).context("the pod has no UID of its own")?;
     let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], &mut cache);
     explanation.notes.extend(world.notes);

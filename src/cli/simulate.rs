@@ -89,7 +89,7 @@ pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
         notes.insert("the input has no nodes; add some with -f, or size them with --add-nodes".into());
     }
 
-    let before = Picture::with_conditions(&world.cache(), |_| true);
+    let before = Picture::with_conditions(&world.cache(&config.load(registry)?.profiles), |_| true);
     let scenario = Scenario { repack, drain, add_nodes, replay, seed };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));

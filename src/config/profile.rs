@@ -71,6 +71,7 @@ impl<'a> ProfileConfig<'a> {
     }
 }
 
+const GANGS: &str = "Coscheduling";
 const REMOVED_PLUGINS: [&str; 4] = ["AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits"];
 
 pub(super) fn percentage_of_nodes(field: &Field) -> Result<()> {
@@ -171,8 +172,12 @@ fn read_plugins(field: &Field, catalog: &[PluginInfo]) -> Result<Vec<Vec<Enabled
     let mut at = Vec::new();
     for (field, (point, key)) in at_points.iter().zip(Point::ALL) {
         let own = PluginSet::read(field, Some((point, key)), catalog)?;
+        // Configs for scheduler-plugins put it in the place of PrioritySort. The order is the same.
+        let sorts_by_gangs =
+            custom.find(GANGS).is_some() && [&own, &custom].iter().any(|set| set.disables("PrioritySort"));
         let inherited: Vec<_> = (everywhere.iter().copied())
             .filter(|entry| entry.plugin.points.contains(&point) && !own.disables(entry.plugin.name))
+            .filter(|entry| point != Point::QueueSort || entry.plugin.name != GANGS || sorts_by_gangs)
             .collect();
         let mut merged: Vec<_> =
             own.enabled.iter().filter(|entry| lists(&inherited, entry.plugin.name)).copied().collect();

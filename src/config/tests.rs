@@ -94,3 +94,20 @@ fn kube_schedulers_lease_is_never_used() {
     assert_eq!(election.retry_period, Duration::from_millis(1500));
     assert_eq!(config.warnings[0].path, "leaderElection.resourceName");
 }
+
+#[test]
+fn a_config_for_scheduler_plugins_carries_over_and_profiles_agree_on_the_pools() {
+    let config = read(
+        "profiles: [{schedulerName: a, plugins: {multiPoint: {enabled: [{name: Coscheduling}]},
+          queueSort: {enabled: [{name: Coscheduling}], disabled: [{name: '*'}]}},
+          pluginConfig: [{name: Coscheduling, args: {permitWaitingTimeSeconds: 10}}]}]",
+    );
+    assert_eq!(config.profiles[0].gangs.unwrap().repair_within, Duration::from_secs(10));
+    let profile =
+        |name| format!("{{schedulerName: {name}, pluginConfig: [{{name: Queues, args: {{poolLabel: {name}}}}}]}}");
+    let message = error(format!("{HEADER}profiles: [{}, {{schedulerName: c}}, {}]", profile("a"), profile("b")));
+    assert_eq!(
+        message,
+        r#"profiles[2].pluginConfig: all profiles share the queues, so this poolLabel too must be "a""#
+    );
+}

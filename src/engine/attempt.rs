@@ -7,7 +7,7 @@ use crate::{
     cache::{NodeId, NodeSet, PodId},
     config::Point,
     model::{Condition, Pod, Sym, Time},
-    placement::{Diagnosis, FilterSet},
+    placement::{Diagnosis, FilterSet, Profiles},
     queue::Parking,
 };
 
@@ -18,12 +18,15 @@ impl Engine {
     pub(super) fn attempt(&mut self, id: PodId, now: Time, lap: Lap) {
         let pod = self.cache.pod(id).clone();
         let heard = self.consultations.take_heard(id);
-        let Some(profile) = self.profiles.get_mut(&pod.shape.scheduler) else {
+        let Some(gangs) = self.profiles.get(&pod.shape.scheduler).map(|profile| profile.gangs) else {
             return self.admit(id, "", now);
         };
         if let Some(message) = pod.shape.unsupported.clone() {
             // Nothing in the cluster can help, but the timer keeps its event fresh.
-            return self.turn_down(id, "Unsupported", &Diagnosis::bare(message), None, now);
+            return self.turn_down(id, &Diagnosis::held("Unsupported", &message), None, now);
+        }
+        if pod.gang().zip(gangs).is_some_and(|(key, rules)| self.attempt_gang(id, key, rules, now)) {
+            return;
         }
         let is_ordinary = heard.is_none() && self.cache.nomination(id).is_none();
         if is_ordinary
@@ -31,9 +34,10 @@ impl Engine {
             && let Some(known) = self.diagnoses.get(&pod.likeness()).cloned()
             && known.retry_at.is_none_or(|at| at > now)
         {
-            return self.turn_down(id, "Unschedulable", &known, None, now);
+            return self.turn_down(id, &known, None, now);
         }
 
+        let profile = self.profiles.of(&pod);
         let mut feasible = profile.feasible(&pod, &self.cache);
         lap(&profile.name, Point::Filter);
         let mut heard = heard.unwrap_or_default();
@@ -76,27 +80,31 @@ impl Engine {
         self.profiles.get_mut(&pod.shape.scheduler)?.choose(pod, &feasible, &self.cache, bonus, self.seed)
     }
 
-    /// Parks the pod, nominated to a node or to none, and has its status say why.
-    pub(super) fn turn_down(&mut self, id: PodId, reason: &str, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
+    /// Parks the pod, nominated to a node or to none.
+    pub(super) fn park(&mut self, id: PodId, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
         let pod = self.cache.pod(id).clone();
-        let Diagnosis { message, rejected_by, retry_at, .. } = why;
-        let mut cause = *rejected_by;
-        if nominated.is_some() {
+        // The pod's own nomination is no news to it, so it changes before the pod can be woken.
+        self.cache.nominate(id, nominated);
+        self.propagate(now);
+        let mut cause = why.rejected_by;
+        if nominated.is_some() && !self.cache.is_loosely_nominated(id) {
             cause.insert(FilterSet::NOMINATED);
         }
         let parking = Parking {
             cause,
-            watches_arrivals: self.profiles[&pod.shape.scheduler].watches_arrivals(*rejected_by),
-            // Any change wakes it, and each try is a call.
-            serves_backoff: rejected_by.contains(FilterSet::EXTENDERS),
-            until: *retry_at,
+            watches_arrivals: self.profiles[&pod.shape.scheduler].watches_arrivals(cause),
+            // With extenders, any change wakes it, and each try is a call.
+            serves_backoff: why.was_costly || cause.contains(FilterSet::EXTENDERS),
+            until: why.retry_at,
         };
-        // The pod's own nomination is no news to it, so it changes before the pod can be woken.
-        self.cache.nominate(id, nominated);
-        self.propagate(now);
         self.queue.park(id, &pod, &parking, now);
-        self.report(id, reason, message.clone(), now);
-        let outcome = Outcome::Unschedulable(message.clone());
+    }
+
+    /// Parks the pod, and has its status say why.
+    pub(super) fn turn_down(&mut self, id: PodId, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
+        self.park(id, why, nominated, now);
+        self.report(id, why.reason(), why.message.clone(), now);
+        let (pod, outcome) = (self.cache.pod(id).clone(), Outcome::Unschedulable(why.message.clone()));
         self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: Duration::ZERO }));
     }
 
@@ -113,7 +121,9 @@ impl Engine {
     }
 
     pub(super) fn report(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
-        let (condition, nominated) = (Condition { reason: reason.into(), message }, self.cache.nomination(id).cloned());
+        let condition = Condition { reason: reason.into(), message };
+        // Autoscalers ignore a nominated pod, and a gang that starves would be glad of new nodes.
+        let nominated = self.cache.nomination(id).filter(|_| !self.cache.is_loosely_nominated(id)).cloned();
         self.reports.want(id, self.cache.pod(id), condition, nominated, now);
     }
 }

@@ -1,10 +1,10 @@
 //! The life of an assumed pod, from the choice of a node until its bind is settled.
 //!
 //! ```text
-//! assume ─► permit ─► volumes ─► queued ─► sent ─► done
-//!                                  ▲        ├─► refused ─► forget, and back off
-//!                                  │        ▼ unknown, 404 or 409
-//!                                  └────── read ─► bound, gone, or (once no bind can still land) forget
+//! assume ─► permit ─► volumes ─► gang ─► queued ─► sent ─► done
+//!                                          ▲        ├─► refused ─► forget, and back off
+//!                                          │        ▼ unknown, 404 or 409
+//!                                          └────── read ─► bound, gone, or (once no bind can still land) forget
 //! ```
 //!
 //! The pod's room stays charged throughout. A bind is only ever sent again to the same node.
@@ -20,6 +20,7 @@ use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Ou
 use crate::{
     cache::{NodeId, PodId},
     model::{Key, Sym, Time},
+    placement::WAITING_FOR_GANG,
     plugin::Verdict,
     queue::Timers,
 };
@@ -40,6 +41,8 @@ enum Step {
     AwaitPermit,
     /// `volumes.rs` has the timer.
     AwaitVolumes,
+    /// A timer may run to when the gang gives up.
+    AwaitGang,
     ToBind,
     ToRead,
     Sent {
@@ -48,6 +51,16 @@ enum Step {
     },
     /// A timer runs to the next read.
     Resting,
+}
+
+/// How far an assumed pod has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Readiness {
+    Preparing,
+    AwaitsGang,
+    Queued,
+    /// A bind may have reached the API server.
+    Sent,
 }
 
 struct Bind {
@@ -84,11 +97,24 @@ impl Binds {
         self.timers.next()
     }
 
+    /// `None` for a pod that is not assumed.
+    pub fn readiness(&self, id: PodId) -> Option<Readiness> {
+        self.by_pod.get(&id).map(|bind| match bind.step {
+            _ if bind.sends > 0 => Readiness::Sent,
+            Step::AwaitPermit | Step::AwaitVolumes => Readiness::Preparing,
+            Step::AwaitGang => Readiness::AwaitsGang,
+            Step::ToBind => Readiness::Queued,
+            _ => Readiness::Sent,
+        })
+    }
+
     fn step(&mut self, id: PodId, step: Step) {
         let Some(bind) = self.by_pod.get_mut(&id) else { return };
         match std::mem::replace(&mut bind.step, step) {
             Step::AwaitPermit => _ = self.awaiting_permit.remove(&id),
-            Step::ToBind | Step::ToRead => self.queue.retain(|queued| *queued != id),
+            Step::ToBind | Step::ToRead => {
+                _ = self.queue.iter().position(|queued| *queued == id).map(|index| self.queue.remove(index));
+            }
             _ => {}
         }
         self.timers.cancel(id);
@@ -114,8 +140,11 @@ impl Engine {
     /// Charges a pod to the node chosen for it, and starts it on its way.
     pub(super) fn assume(&mut self, id: PodId, node: NodeId, now: Time) {
         self.pledge_volumes(id, node);
+        let is_placed = self.cache.node_of(id) == Some(node);
         let node = self.cache.nodes()[node].node.name.clone();
-        self.cache.place(id, &node);
+        if !is_placed {
+            self.cache.place(id, &node);
+        }
         let bind = Bind {
             node,
             step: Step::Resting,
@@ -144,8 +173,11 @@ impl Engine {
         };
         match profile.permit(pod, node, &self.cache) {
             Verdict::Allow => {
-                let step = if self.await_volumes(id, now) { Step::AwaitVolumes } else { Step::ToBind };
-                self.binds.step(id, step);
+                if self.await_volumes(id, now) {
+                    self.binds.step(id, Step::AwaitVolumes);
+                } else {
+                    self.clear_to_bind(id);
+                }
             }
             Verdict::Wait(limit) => {
                 let Bind { node, step, assumed_at, .. } = &self.binds.by_pod[&id];
@@ -164,42 +196,53 @@ impl Engine {
         }
     }
 
-    pub(super) fn volumes_bound(&mut self, id: PodId) {
-        self.binds.step(id, Step::ToBind);
+    /// For a pod that has its permit and its volumes.
+    pub(super) fn clear_to_bind(&mut self, id: PodId) {
+        let deadline = self.awaits_gang(id);
+        self.binds.step(id, if deadline.is_some() { Step::AwaitGang } else { Step::ToBind });
+        deadline
+            .into_iter()
+            .filter(|deadline| *deadline < Time::MAX)
+            .for_each(|deadline| self.binds.timers.set(id, deadline));
     }
 
     pub(super) fn advance_binds(&mut self, now: Time) {
         while let Some(id) = self.binds.timers.pop_due(now) {
-            if self.binds.by_pod[&id].step == Step::AwaitPermit {
-                self.ask_permit(id, now);
-            } else {
-                self.binds.step(id, Step::ToRead);
+            match self.binds.by_pod[&id].step {
+                Step::AwaitPermit => self.ask_permit(id, now),
+                Step::AwaitGang => {
+                    self.give_up(id, WAITING_FOR_GANG, "the rest of its gang was not ready in time".into(), now);
+                }
+                _ => self.binds.step(id, Step::ToRead),
             }
         }
     }
 
-    /// The next bind or read.
+    /// The next bind or read, unless the bind that was next turns out to be out of date.
     pub(super) fn next_bind_call(&mut self, now: Time) -> Option<Call> {
-        loop {
-            let id = *self.binds.queue.front()?;
-            let pod = self.cache.pod(id).clone();
-            let Bind { step, checked_at, doubt_until, .. } = self.binds.by_pod[&id];
-            if step == Step::ToBind && (pod.terminating || (checked_at != self.outside_changes && !self.still_fits(id)))
-            {
-                match doubt_until {
-                    Some(until) => self.binds.rest(id, until),
-                    None => self.reconsider(id, now),
-                }
-                continue;
+        let id = *self.binds.queue.front()?;
+        let pod = self.cache.pod(id).clone();
+        let Bind { step, doubt_until, .. } = self.binds.by_pod[&id];
+        if step == Step::ToBind && !self.may_go(id) {
+            match doubt_until {
+                Some(until) => self.binds.rest(id, until),
+                None => self.reconsider(id, now),
             }
-            self.binds.step(id, Step::Sent { call: self.calls.next_id(), at: now });
-            if step == Step::ToRead {
-                return Some(Call::Read { pod });
-            }
-            self.recent_binds.record(self.cache.node_of(id)?, now);
-            let via = self.consultations.binder(&pod);
-            return Some(Call::Bind { pod, node: self.binds.by_pod[&id].node.clone(), via });
+            return None;
         }
+        self.binds.step(id, Step::Sent { call: self.calls.next_id(), at: now });
+        if step == Step::ToRead {
+            return Some(Call::Read { pod });
+        }
+        self.recent_binds.record(self.cache.node_of(id)?, now);
+        let via = self.consultations.binder(&pod);
+        Some(Call::Bind { pod, node: self.binds.by_pod[&id].node.clone(), via })
+    }
+
+    /// Whether an assumed pod's choice of node still holds.
+    pub(super) fn may_go(&mut self, id: PodId) -> bool {
+        !self.cache.pod(id).terminating
+            && (self.binds.by_pod[&id].checked_at == self.outside_changes || self.still_fits(id))
     }
 
     fn still_fits(&mut self, id: PodId) -> bool {
@@ -286,6 +329,7 @@ impl Engine {
     pub(super) fn bound(&mut self, id: PodId, node: &Sym, now: Time) {
         let (bind, history) = (self.binds.remove(id), self.queue.remove(id));
         self.close_file(id);
+        self.gangs.touch(self.cache.pod(id).gang(), false);
         let (Some(bind), Some(history)) = (bind, history) else { return };
         if bind.node != *node {
             self.cache.place(id, node);
@@ -311,9 +355,7 @@ impl Engine {
 
     /// Frees the room of an assumed pod, unless a bind has gone out. Returns whether it did.
     pub(super) fn recall(&mut self, id: PodId, now: Time) -> bool {
-        let is_unsent =
-            |bind: &Bind| bind.sends == 0 && matches!(bind.step, Step::AwaitPermit | Step::AwaitVolumes | Step::ToBind);
-        let unsent = self.binds.by_pod.get(&id).is_some_and(is_unsent);
+        let unsent = self.binds.readiness(id).is_some_and(|readiness| readiness != Readiness::Sent);
         if unsent {
             self.reconsider(id, now);
         }
@@ -324,6 +366,7 @@ impl Engine {
     fn forget(&mut self, id: PodId, now: Time) -> Duration {
         self.release_volumes(id);
         self.cache.unplace(id);
+        self.gangs.touch(self.cache.pod(id).gang(), true);
         // A pod placed since may have been placed because of this one.
         self.outside_changes += 1;
         self.binds.remove(id).map_or(Duration::ZERO, |bind| now.saturating_sub(bind.assumed_at))

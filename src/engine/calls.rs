@@ -32,7 +32,7 @@ impl Call {
             Self::Bind { via: Some(_), .. } => Class::ExtenderBind,
             Self::Bind { .. } | Self::Read { .. } => Class::Bind,
             Self::Storage { .. } | Self::Evict { .. } => Class::Groundwork,
-            Self::Status { .. } | Self::Event(_) => Class::Report,
+            Self::Status { .. } | Self::Event(_) | Self::Publish { .. } => Class::Report,
             Self::Consult { .. } | Self::Vet { .. } => Class::Consultation,
         }
     }
@@ -101,6 +101,7 @@ impl Engine {
             }
             // A check made on the way may have changed the cache, and so woken a pod whose turn comes first.
             self.propagate(now);
+            self.review_gangs(now);
         }
     }
 
@@ -135,8 +136,9 @@ impl Engine {
                 self.hang_up(pod, id, sent_at, now);
                 pod
             }
-            Call::Evict { victim, preemptor, step } => {
-                return self.eviction_answered(id, victim, preemptor, *step, &reply, now);
+            Call::Publish { key, .. } => return self.statuses.answered(key, &reply),
+            Call::Evict { victim, preemptor, step, cause } => {
+                return self.eviction_answered(id, (victim, *cause), preemptor, *step, &reply, now);
             }
             Call::Read { pod } | Call::Status { pod, .. } | Call::Storage { pod, .. } => pod,
         };

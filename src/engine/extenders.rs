@@ -99,6 +99,10 @@ impl Consultations {
         self.of(pod, |extender| extender.bind.is_some()).pop()
     }
 
+    pub fn filters(&self, pod: &Pod) -> bool {
+        !self.of(pod, |extender| extender.filter.is_some()).is_empty()
+    }
+
     /// Those that have a say in the pod's preemption.
     pub fn vetters(&self, pod: &Pod) -> Vec<Arc<Extender>> {
         self.of(pod, |extender| extender.preempt.is_some() || extender.filter.is_some())

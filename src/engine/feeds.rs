@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::FeedEvent;
 use crate::{
     cache::Cache,
-    model::{Key, Kind, Object},
+    model::{Key, Kind, Object, PodGroup},
 };
 
 #[derive(Default)]
@@ -16,8 +16,14 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
+    /// PodGroups aside: only gangs wait for those.
     pub fn all_current(&self) -> bool {
-        self.current.len() == Kind::ALL.len()
+        let needed = |kind: &Kind| !PodGroup::KINDS.contains(kind);
+        self.current.len() == Kind::ALL.len() || Kind::ALL.into_iter().filter(needed).all(|kind| self.is_current(kind))
+    }
+
+    pub fn is_current(&self, kind: Kind) -> bool {
+        self.current.contains(&kind)
     }
 
     pub fn saw(&mut self, object: &Object) {

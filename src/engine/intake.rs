@@ -1,10 +1,10 @@
 //! Takes objects and configs in, and decides which pods belong in the queue.
 
-use super::{Engine, Event, Happening, extenders::Consultations};
+use super::{Engine, Event, FeedEvent, Happening, extenders::Consultations};
 use crate::{
     cache::PodId,
     config::Config,
-    model::{Condition, Key, Object, Pod, Time},
+    model::{Condition, Key, Kind, Object, Pod, PodGroup, Time},
     placement::Profile,
     queue::Lane,
 };
@@ -14,6 +14,12 @@ impl Engine {
         self.feeds.saw(&object);
         match object {
             Object::Pod(pod) => self.apply_pod(pod, now),
+            Object::PodGroup(key, group) => {
+                // A write to its status changes nothing for its pods.
+                let terms = |group: &PodGroup| PodGroup { has_started: false, is_untouched: false, ..group.clone() };
+                self.gangs.touch(Some(&key), self.cache.pod_group(&key).map(terms) != Some(terms(&group)));
+                self.cache.upsert(Object::PodGroup(key, group));
+            }
             other => self.cache.upsert(other),
         }
     }
@@ -27,6 +33,13 @@ impl Engine {
         let was_placed = self.cache.pod_id(&pod.uid).and_then(|id| self.cache.node_of(id));
         let id = self.cache.upsert_pod(pod);
         let pod = self.cache.pod(id).clone();
+        let has_left = old.as_ref().is_some_and(|old| {
+            old.gang() != pod.gang() || (old.terminating, old.gated) != (pod.terminating, pod.gated)
+        });
+        if has_left || old.is_none() || self.cache.node_of(id) != was_placed {
+            self.gangs.touch(old.as_ref().and_then(|old| old.gang()), true);
+            self.gangs.touch(pod.gang(), pod.node.is_some());
+        }
         if let Some(node) = &pod.node {
             if self.cache.node_of(id) != was_placed {
                 self.check_collision(id, now);
@@ -58,8 +71,19 @@ impl Engine {
             self.abandon_bind(id);
             self.queue.remove(id);
             self.close_file(id);
+            self.gangs.touch(self.cache.pod(id).gang(), true);
+        } else if key.kind().is_optional() {
+            self.statuses.forget(key);
+            self.gangs.touch(Some(key).filter(|key| key.kind() != Kind::Queue), true);
         }
         self.cache.remove(key);
+    }
+
+    pub(super) fn follow_feed(&mut self, kind: Kind, event: FeedEvent) {
+        self.feeds.handle(kind, event, &self.cache).iter().for_each(|key| self.delete(key));
+        if event == FeedEvent::Watching {
+            self.cache.gangs().filter(|key| key.kind() == kind).for_each(|key| self.gangs.touch(Some(key), true));
+        }
     }
 
     /// Drops all that was kept for a pod that berth no longer has to place.
@@ -101,6 +125,7 @@ impl Engine {
             self.reports.forget(id);
             self.queue.hold(id, pod.shape.priority, Lane::Gated, cause);
         } else {
+            self.queue.assign(id, pod.shape.priority, self.line_of(pod));
             self.queue.activate(id, pod.shape.priority, cause);
         }
     }
@@ -108,6 +133,7 @@ impl Engine {
     /// Swaps in new profiles and tries every waiting pod under them.
     pub(super) fn configure(&mut self, config: Config<Profile>, now: Time) {
         let Config { settings, profiles, .. } = config;
+        self.cache.set_pool_label(Profile::pool_label(&profiles));
         self.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
         self.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
         self.calls.limiter.configure(&settings.client, now);

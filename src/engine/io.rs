@@ -7,6 +7,7 @@ use crate::{
     model::{Condition, Key, Kind, Name, Object, Pod, Sym, Time, Uid, Whole},
     placement::Profile,
     queue::History,
+    tenancy::QueueReport,
 };
 
 pub(crate) enum Input {
@@ -77,6 +78,12 @@ pub(crate) enum Call {
         victim: Arc<Pod>,
         preemptor: Arc<Pod>,
         step: EvictStep,
+        cause: Cause,
+    },
+    /// Writes the status of a Queue or a PodGroup.
+    Publish {
+        key: Key,
+        bulletin: Bulletin,
     },
     /// Has each extender filter `nodes`, and then score those that are left.
     Consult {
@@ -110,6 +117,54 @@ pub(crate) enum EvictStep {
     Delete,
 }
 
+/// Why a pod has to go. But for `Priority`, the Eviction API is used, so that a disruption budget can refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Priority,
+    /// Its queue is over its share.
+    Reclaim,
+    /// Its gang could not be completed.
+    Release,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Priority => "priority",
+            Self::Reclaim => "reclaim",
+            Self::Release => "release",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Bulletin {
+    Queue {
+        report: Box<QueueReport>,
+        generation: i64,
+        /// The time in its condition, if that is to stay.
+        ready_since: Option<Sym>,
+    },
+    Group(GroupStatus),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct GroupStatus {
+    pub phase: GroupPhase,
+    pub running: usize,
+    /// Why it waits.
+    pub why: Option<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GroupPhase {
+    Waiting,
+    Bound,
+    Running,
+    /// It was bound, and all its pods have gone.
+    Ended,
+}
+
 /// A plan for preemption, as extenders see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Proposal {
@@ -141,6 +196,8 @@ pub(crate) enum Happening {
     Scheduled { node: Sym },
     FailedScheduling { message: Sym },
     Preempted { by: Arc<Pod>, node: Sym },
+    Reclaimed { by: Arc<Pod> },
+    Released,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,6 +244,7 @@ pub(crate) enum Note {
         node: Sym,
         victims: usize,
     },
+    Evicted(Cause),
     /// Someone else's pod overfilled a node that berth had just bound a pod to.
     Collision {
         pod: Arc<Pod>,

@@ -11,24 +11,30 @@ mod collisions;
 mod evictions;
 mod extenders;
 mod feeds;
+mod gangs;
 mod intake;
 mod io;
+mod launches;
 mod limiter;
 mod preemption;
 mod reports;
+mod statuses;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod volumes;
+mod ways;
 
 use foldhash::HashMap;
 
 pub(crate) use self::io::{
-    Advice, BindAnswer, Call, CallId, Effect, Event, EvictStep, FeedEvent, Happening, Input, Note, Outcome, Proposal,
-    Reply, StorageWrite,
+    Advice, BindAnswer, Bulletin, Call, CallId, Cause, Effect, Event, EvictStep, FeedEvent, GroupPhase, GroupStatus,
+    Happening, Input, Note, Outcome, Proposal, Reply, StorageWrite,
 };
 use self::{
     attempt::Lap, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions, extenders::Consultations,
-    feeds::Feeds, preemption::Rounds, reports::Reports, volumes::Volumes,
+    feeds::Feeds, gangs::Gangs, preemption::Rounds, reports::Reports, statuses::Statuses, turns::Turns,
+    volumes::Volumes,
 };
 use crate::{
     cache::{Cache, Change, PodId},
@@ -44,6 +50,8 @@ pub(crate) struct Engine {
     feeds: Feeds,
     profiles: HashMap<Sym, Profile>,
     queue: Queue<FilterSet>,
+    turns: Turns,
+    gangs: Gangs,
     binds: Binds,
     volumes: Volumes,
     evictions: Evictions,
@@ -53,12 +61,15 @@ pub(crate) struct Engine {
     let_down_by: HashMap<PodId, Vec<Sym>>,
     recent_binds: RecentBinds,
     reports: Reports,
+    statuses: Statuses,
     calls: Calls,
     effects: Vec<Effect>,
     /// Why pods of each likeness failed since the cache last changed.
     diagnoses: HashMap<Likeness, Diagnosis>,
     /// Counts the changes that a placement made earlier may not have allowed for.
     outside_changes: u64,
+    /// Counts all changes.
+    epoch: u64,
     lead_until: Time,
     stopping: bool,
     seed: u64,
@@ -77,9 +88,7 @@ impl Engine {
         match input {
             Input::Apply(object) => self.apply(object, now),
             Input::Delete(key) => self.delete(&key),
-            Input::Feed(kind, event) => {
-                self.feeds.handle(kind, event, &self.cache).iter().for_each(|key| self.delete(key));
-            }
+            Input::Feed(kind, event) => self.follow_feed(kind, event),
             Input::Configure(config) => self.configure(*config, now),
             Input::Lead { until } => self.lead_until = until,
             Input::Reply(call, reply) => self.answered(call, reply, now),
@@ -99,20 +108,31 @@ impl Engine {
     /// `lap` is told the profile and the extension point each time one ends, for a driver that times them.
     pub fn step(&mut self, now: Time, lap: Lap) -> bool {
         self.cache.now = now;
+        self.settle_queues();
         self.queue.advance(now);
+        self.sweep(now);
         self.advance_binds(now);
         self.advance_volumes(now);
         self.advance_evictions(now);
         self.advance_lines(now);
         self.reports.advance(&self.cache, now);
         self.propagate(now);
+        self.review_gangs(now);
+        self.publish_statuses(now);
         self.dispatch(now);
-        let Some(id) = self.queue.peek().filter(|_| self.can_place(now)) else { return false };
+        let next = self.may_place(now).then(|| self.next_pod()).flatten();
+        let Some(id) = next.filter(|id| self.has_turn(*id, now)) else { return false };
         self.queue.start_attempt(id, !self.consultations.has_heard(id), now);
         self.attempt(id, now, lap);
         self.propagate(now);
+        self.review_gangs(now);
         self.dispatch(now);
         true
+    }
+
+    /// Has the statuses of Queues and PodGroups left alone.
+    pub fn withhold_statuses(&mut self) {
+        self.statuses.are_withheld = true;
     }
 
     pub fn effects(&mut self) -> impl Iterator<Item = Effect> {
@@ -130,6 +150,8 @@ impl Engine {
             self.evictions.next_deadline(),
             self.consultations.next_deadline(now),
             self.reports.next_deadline(),
+            self.turns.next_deadline(),
+            self.next_round(now),
             calls,
         ];
         timers.into_iter().flatten().min()
@@ -176,13 +198,16 @@ impl Engine {
     }
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.
+    fn may_place(&self, now: Time) -> bool {
+        self.leads(now) && self.feeds.all_current() && !self.stopping && !self.binds.has_due()
+    }
+
+    fn has_turn(&self, id: PodId, now: Time) -> bool {
+        self.consultations.holds_back(self.cache.pod(id).priority(), now).is_none()
+    }
+
     fn can_place(&self, now: Time) -> bool {
-        let has_turn = |id| self.consultations.holds_back(self.cache.pod(id).priority(), now).is_none();
-        self.queue.peek().is_some_and(has_turn)
-            && self.leads(now)
-            && self.feeds.all_current()
-            && !self.stopping
-            && !self.binds.has_due()
+        self.may_place(now) && self.queue.peek().is_some_and(|id| self.has_turn(id, now))
     }
 
     /// Wakes the pods that the cache's latest changes may let in. Returns whether there were any changes.
@@ -194,7 +219,9 @@ impl Engine {
                 return changed;
             }
             changed = true;
+            self.epoch += 1;
             self.diagnoses.clear();
+            self.plan_sweep(&changes, now);
             for change in &changes {
                 let is_arrival = matches!(change, Change::PodArrived(..));
                 self.queue.wake(is_arrival, cause_of(change), now, |pod, rejected_by| {
@@ -236,5 +263,6 @@ fn cause_of(change: &Change) -> &'static str {
         Change::Reserved(_) | Change::Released(_) => "ReservationUpdate",
         Change::Claim(_) => "PvcUpdate",
         Change::Storage => "StorageUpdate",
+        Change::Queues => "QueueUpdate",
     }
 }

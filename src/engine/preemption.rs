@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Effect, Engine, Note, Proposal, extenders::Heard};
+use super::{Cause, Effect, Engine, Note, Proposal, evictions::Proof, extenders::Heard, ways::Way};
 use crate::{
     cache::{Fate, PodId},
     model::Time,
-    placement::{Diagnosis, FilterSet, Plan},
+    placement::{Diagnosis, FilterSet, Party, Plan},
 };
 
 /// How many plans the extenders get to choose from.
@@ -31,6 +31,37 @@ impl Engine {
         self.rounds.insert(id, Rounds { count, next_at: now + pause, why });
     }
 
+    /// Whether the pod has to wait before it may evict again. If so, the diagnosis says that.
+    pub(super) fn backs_off(&self, id: PodId, diagnosis: &mut Diagnosis, now: Time) -> bool {
+        let Some(Rounds { next_at, why, .. }) = self.rounds.get(&id).filter(|rounds| rounds.next_at > now) else {
+            return false;
+        };
+        diagnosis.add_preemption(format_args!("backing off, because {why}"));
+        diagnosis.retry_at = Some(*next_at);
+        true
+    }
+
+    /// For a pod that is held by its queue, or may take room from others.
+    fn make_room_in_queue(&mut self, id: PodId, mut diagnosis: Diagnosis, is_ordinary: bool, now: Time) {
+        let (party, pod) = (Party { members: vec![id], need: 1 }, self.cache.pod(id).clone());
+        let way = if diagnosis.is_final { Way::None } else { self.seek_way(&party, &mut diagnosis, &mut 0, now) };
+        let seats = match way {
+            Way::TryAgain => return,
+            Way::Promised(seats) => seats,
+            Way::None => {
+                self.cancel_eviction(id);
+                if is_ordinary
+                    && !self.rounds.contains_key(&id)
+                    && self.profiles[&pod.shape.scheduler].is_impersonal(diagnosis.rejected_by)
+                {
+                    self.diagnoses.insert(pod.likeness(), diagnosis.clone());
+                }
+                Vec::new()
+            }
+        };
+        self.turn_down_party(&party, &diagnosis, &seats, &[], now);
+    }
+
     /// `is_ordinary` says that the diagnosis holds for every pod like this one.
     pub(super) fn make_room(
         &mut self,
@@ -41,11 +72,15 @@ impl Engine {
         now: Time,
     ) {
         let (pod, nominated) = (self.cache.pod(id).clone(), self.cache.nomination(id).cloned());
+        let must_vet = !self.consultations.vetters(&pod).is_empty();
+        let is_in_queue = self.cache.ledger().is_some() && self.profiles[&pod.shape.scheduler].queues.is_some();
+        if diagnosis.is_final || (is_in_queue && !must_vet) {
+            return self.make_room_in_queue(id, diagnosis, is_ordinary, now);
+        }
         if self.keep_eviction(id) {
-            self.turn_down(id, "Unschedulable", &diagnosis, nominated.as_ref(), now);
+            self.turn_down(id, &diagnosis, nominated.as_ref(), now);
             return self.review_eviction(id);
         }
-        let must_vet = !self.consultations.vetters(&pod).is_empty();
         let Some(profile) = self.profiles.get_mut(&pod.shape.scheduler) else { return };
         let limit = if must_vet { PLANS_TO_VET } else { 1 };
         let mut plans = profile.preempt(&pod, nominated.as_ref(), limit, &mut diagnosis, &self.cache);
@@ -55,21 +90,20 @@ impl Engine {
         let is_waiting = |plan: &Plan| {
             plan.victims.is_empty() && Some(&self.cache.nodes()[plan.node].node.name) == nominated.as_ref()
         };
-        let pause = self.rounds.get(&id).filter(|rounds| rounds.next_at > now);
-        match (plans.first(), pause, &heard.vetted) {
-            (None, ..) if is_ordinary && profile.is_impersonal(diagnosis.rejected_by) => {
+        let is_paused = self.rounds.get(&id).is_some_and(|rounds| rounds.next_at > now);
+        match (plans.first(), &heard.vetted) {
+            (None, _) if is_ordinary && profile.is_impersonal(diagnosis.rejected_by) => {
                 _ = self.diagnoses.insert(pod.likeness(), diagnosis.clone());
             }
-            (Some(best), Some(Rounds { next_at, why, .. }), _) if !best.victims.is_empty() => {
-                diagnosis.add_preemption(format_args!("backing off, because {why}"));
-                diagnosis.retry_at = Some(*next_at);
+            (Some(best), _) if !best.victims.is_empty() && is_paused => {
+                self.backs_off(id, &mut diagnosis, now);
                 plans.clear();
             }
-            (Some(best), _, None) if must_vet && !is_waiting(best) => {
-                plans.retain(|plan| pause.is_none() || plan.victims.is_empty());
+            (Some(best), None) if must_vet && !is_waiting(best) => {
+                plans.retain(|plan| !is_paused || plan.victims.is_empty());
                 return self.vet(id, &plans, heard, now);
             }
-            (Some(best), _, Some(vetted)) if !is_waiting(best) => {
+            (Some(best), Some(vetted)) if !is_waiting(best) => {
                 plans = vetted.iter().filter_map(|proposal| self.adopt(id, proposal)).collect();
                 plans.sort_by_cached_key(|plan| plan.harm(&self.cache));
                 if plans.is_empty() {
@@ -80,19 +114,20 @@ impl Engine {
             _ => {}
         }
         let Some(plan) = plans.into_iter().next() else {
-            return self.turn_down(id, "Unschedulable", &diagnosis, None, now);
+            return self.turn_down(id, &diagnosis, None, now);
         };
         let node = self.cache.nodes()[plan.node].node.name.clone();
         diagnosis.retry_at = plan.clear_by;
         plan.victims.iter().for_each(|victim| self.withdraw_if_safe(*victim));
         // A pod whose bind has not gone out has only to give its place back.
-        let victims: Vec<_> = plan.victims.iter().copied().filter(|victim| !self.recall(*victim, now)).collect();
-        self.start_eviction(id, &node, &victims, heard.vetted.is_none(), now);
+        let victims: Vec<_> =
+            plan.victims.iter().filter(|victim| !self.recall(**victim, now)).map(|id| (*id, Cause::Priority)).collect();
+        self.start_eviction(id, &node, &victims, Proof::Node { minimal: heard.vetted.is_none() }, now);
         if victims.len() < plan.victims.len() {
             self.cache.nominate(id, Some(&node));
             return self.queue.activate(id, pod.priority(), "AssignedPodDelete");
         }
-        self.turn_down(id, "Unschedulable", &diagnosis, Some(&node), now);
+        self.turn_down(id, &diagnosis, Some(&node), now);
         self.review_eviction(id);
     }
 

@@ -52,6 +52,8 @@ pub(super) struct Reports {
     tickets: u64,
     timers: Timers,
     events: VecDeque<Event>,
+    /// Writes to the status of other objects, which `statuses.rs` keeps few.
+    posts: VecDeque<Call>,
     dropped: usize,
     paused_until: Option<Time>,
 }
@@ -143,13 +145,21 @@ impl Reports {
         }
     }
 
+    pub fn post(&mut self, call: Call) {
+        self.posts.push_back(call);
+    }
+
+    pub fn has_posts(&self) -> bool {
+        !self.posts.is_empty()
+    }
+
     /// How many events were lost since the last call.
     pub fn take_dropped(&mut self) -> usize {
         std::mem::take(&mut self.dropped)
     }
 
     pub fn has_due(&self) -> bool {
-        !(self.due.is_empty() && self.events.is_empty()) && self.paused_until.is_none()
+        !(self.due.is_empty() && self.events.is_empty() && self.posts.is_empty()) && self.paused_until.is_none()
     }
 
     pub fn pause(&mut self, until: Time) {
@@ -167,8 +177,11 @@ impl Reports {
         }
     }
 
-    /// The next write: conditions before events.
+    /// The next write: nominations, then other objects' statuses, then conditions, then events.
     pub fn next_call(&mut self, cache: &Cache, now: Time) -> Option<Call> {
+        if self.has_posts() && !self.has_urgent() {
+            return self.posts.pop_front();
+        }
         let Some((_, id)) = self.due.pop_first() else {
             return self.events.pop_front().map(Call::Event);
         };

@@ -169,7 +169,7 @@ impl Engine {
             Err(why) => self.fail_volumes(id, &why, now),
             Ok(all) if all.iter().all(|progress| matches!(progress, Progress::Done)) => {
                 self.release_volumes(id);
-                self.volumes_bound(id);
+                self.clear_to_bind(id);
             }
             Ok(all) if all.iter().any(|progress| matches!(progress, Progress::Write(..))) => {
                 if !self.volumes.due.contains(&id) {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     model::{Pod, Sym},
-    placement::{Miss, Profile},
+    placement::{Diagnosis, Miss, Party, Planner, Profile, muster, try_gang},
 };
 
 const NEAREST: usize = 3;
@@ -22,7 +22,7 @@ enum State {
     /// It waits, though a node would take it.
     Fits,
     Unschedulable,
-    /// berth would not try it.
+    /// Something other than a lack of nodes keeps it waiting.
     Held,
 }
 
@@ -60,6 +60,8 @@ struct Scores {
 pub(crate) struct Explanation {
     pod: String,
     profile: Sym,
+    queue: Option<Sym>,
+    gang: Option<String>,
     state: State,
     /// Where it is, or would go.
     node: Option<Sym>,
@@ -89,6 +91,8 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
     let mut it = Explanation {
         pod: pod.to_string(),
         profile: profile.name.clone(),
+        queue: cache.ledger().map(|ledger| ledger.name(ledger.queue_of(&pod)).clone()),
+        gang: pod.gang().map(|key| key.name().1.into()),
         state: State::Placed,
         node: pod.node.clone(),
         message: None,
@@ -115,10 +119,61 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
         }
     }
     cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, cache));
+    if pod.node.is_none() {
+        it.look_at_party(id, profile, cache);
+    }
     it
 }
 
 impl Explanation {
+    fn refuse(&mut self, why: Diagnosis) {
+        let state = if why.held_as.is_some() { State::Held } else { State::Unschedulable };
+        (self.state, self.message, self.node) = (state, Some(why.message), None);
+        self.scores.clear();
+        if state == State::Held {
+            (self.nearest, self.refusals, self.preemption) = (Vec::new(), Vec::new(), None);
+        }
+    }
+
+    /// Corrects what was found for the pod alone, by its gang and by what its queue may take back.
+    fn look_at_party(&mut self, id: PodId, profile: &mut Profile, cache: &mut Cache) {
+        let gang = cache.pod(id).gang().cloned().filter(|_| profile.gangs.is_some());
+        let has_queues = profile.queues.is_some() && cache.ledger().is_some();
+        let mustered = gang.as_ref().map_or(Ok(None), |key| {
+            let roll = cache.roll(key);
+            muster(
+                key,
+                &roll,
+                roll.unplaced.iter().copied().filter(|id| !profile.gates(cache.pod(*id))).collect(),
+                false,
+                cache,
+            )
+        });
+        let mut planner = Planner { profiles: profile, let_down_by: &foldhash::HashMap::default(), seed: 0, work: 0 };
+        let party = match (mustered, gang) {
+            (Err(why), _) => return self.refuse(why),
+            (Ok(Some(party)), Some(key)) => match try_gang(&key, &party, &mut planner, false, cache) {
+                Ok(_) => {
+                    return self.notes.push("its whole gang fits, and the members' nodes depend on one another".into());
+                }
+                Err(why) => {
+                    self.refuse(why);
+                    party
+                }
+            },
+            _ if has_queues => Party { members: vec![id], need: 1 },
+            _ => return,
+        };
+        if self.state == State::Unschedulable {
+            self.preemption = planner.make_way(&party, cache).map(|seating| {
+                let (_, node) = seating.seats.iter().find(|(member, _)| *member == id).unwrap_or(&seating.seats[0]);
+                let victims =
+                    seating.victims.iter().flat_map(|unit| &unit.pods).map(|victim| cache.pod(*victim).to_string());
+                Preemption { node: name(*node, cache), victims: victims.collect() }
+            });
+        }
+    }
+
     fn look(&mut self, pod: &Pod, nominated: Option<&Sym>, profile: &mut Profile, cache: &Cache) {
         let mut feasible = profile.feasible(pod, cache);
         self.feasible_nodes = feasible.len();
@@ -138,7 +193,11 @@ impl Explanation {
             node
         } else {
             let mut diagnosis = profile.diagnose(pod, cache, &[]);
-            let plan = profile.preempt(pod, nominated, 1, &mut diagnosis, cache).pop();
+            if diagnosis.held_as.is_some() {
+                return self.refuse(diagnosis);
+            }
+            let has_queues = profile.queues.is_some() && cache.ledger().is_some();
+            let plan = (!has_queues).then(|| profile.preempt(pod, nominated, 1, &mut diagnosis, cache).pop()).flatten();
             self.preemption = plan.map(|plan| Preemption {
                 node: name(plan.node, cache),
                 victims: plan.victims.iter().map(|victim| cache.pod(*victim).to_string()).collect(),

@@ -86,7 +86,16 @@ pub(super) async fn follow_config_map(
 ) {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps");
     let consumer = Follower { versions, health, listed: false };
-    Informer { api, path, field_selector: Some(format!("metadata.name={name}")), schema: None, consumer }.run().await;
+    Informer {
+        api,
+        path,
+        optional: None,
+        field_selector: Some(format!("metadata.name={name}")),
+        schema: None,
+        consumer,
+    }
+    .run()
+    .await;
 }
 
 struct Follower {

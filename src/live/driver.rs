@@ -29,6 +29,7 @@ use crate::{
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Outcome, Reply},
     model::{Kind, Time},
     report::Picture,
+    tenancy::Ledger,
     wire::{self, Requests, extender::Keep},
 };
 
@@ -36,6 +37,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 /// How long the engine may place pods before the watches and replies get a turn.
 const TURN_LIMIT: Duration = Duration::from_millis(5);
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const SNAPSHOT_EVERY: Duration = Duration::from_secs(2);
 const IDLE_TURN: Duration = Duration::from_secs(1);
 /// On shutdown: how long binds get to settle, and how long conditions and events get to go out.
 const BIND_GRACE: Duration = Duration::from_secs(15);
@@ -88,10 +90,10 @@ impl Driver {
         if leading {
             self.handle(Input::Lead { until: Time::MAX });
             self.metrics.leader.set(1);
-            feeds = Some(Feeds::start(&self.api, &self.health, self.keep));
+            feeds = Some(self.start_feeds());
         }
         let mut stop_at: Option<Time> = None;
-        let (mut synced, mut sampled) = (false, Time::ZERO);
+        let (mut synced, mut sampled, mut snapshot_at) = (false, Time::ZERO, Time::ZERO);
         loop {
             let busy = self.turn();
             let now = self.now();
@@ -107,6 +109,10 @@ impl Driver {
                 sampled = now;
             } else {
                 wake_at = wake_at.min(sampled + SAMPLE_EVERY);
+            }
+            if now >= snapshot_at && self.engine.is_synced() {
+                self.metrics.queues.publish(self.engine.cache().ledger().map(Ledger::reports).unwrap_or_default());
+                snapshot_at = now + SNAPSHOT_EVERY;
             }
             if let Some(stop_at) = stop_at {
                 let unsettled = self.engine.has_unsettled_binds();
@@ -127,7 +133,7 @@ impl Driver {
                 }
                 role = next_role(&mut self.role) => match role {
                     Role::Starting => {}
-                    Role::Standby => _ = feeds.get_or_insert_with(|| Feeds::start(&self.api, &self.health, self.keep)),
+                    Role::Standby => _ = feeds.get_or_insert_with(|| self.start_feeds()),
                     Role::Leader { until } => {
                         if !std::mem::replace(&mut leading, true) {
                             feeds = Some(self.take_over());
@@ -178,11 +184,15 @@ impl Driver {
         self.relist()
     }
 
+    fn start_feeds(&self) -> Feeds {
+        Feeds::start(&self.api, &self.health, &self.requests, self.keep)
+    }
+
     fn relist(&mut self) -> Feeds {
         for kind in Kind::ALL {
             self.handle(Input::Feed(kind, FeedEvent::Interrupted));
         }
-        Feeds::start(&self.api, &self.health, self.keep)
+        self.start_feeds()
     }
 
     /// Lets the engine work for a moment. Returns whether it has more to do.
@@ -240,6 +250,17 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
     });
     result.unwrap_or_else(|Failure { code, message, retry_after }| {
         let (what, pod) = match call {
+            Call::Publish { key, .. } => {
+                let (namespace, name) = key.name();
+                warn!(
+                    kind = wire::Collection::title(key.kind()),
+                    namespace,
+                    name,
+                    error = message,
+                    "cannot update the status"
+                );
+                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
+            }
             Call::Bind { pod, .. } => ("bind", pod),
             Call::Read { pod } => ("read", pod),
             Call::Status { pod, .. } => ("update the status of", pod),
@@ -254,6 +275,8 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
         } else {
             warn!(%pod, error = message, "cannot {what} the pod");
         }
+        // The Eviction API says 429 for a spent budget too, which is no sign of a busy server.
+        let retry_after = retry_after.filter(|_| !message.contains("disruption budget"));
         retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled)
     })
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{FeedEvent, Input},
     model::Kind,
-    wire::{self, Collection, extender::Keep},
+    wire::{self, Collection, Requests, extender::Keep},
 };
 
 /// Dropping it stops the informers and discards what they had not yet delivered.
@@ -23,16 +23,21 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
-    pub fn start(api: &Api, health: &Arc<Health>, keep: Keep) -> Self {
+    pub fn start(api: &Api, health: &Arc<Health>, requests: &Arc<Requests>, keep: Keep) -> Self {
         let (sender, inputs) = mpsc::channel(32);
         let mut informers = JoinSet::new();
         for kind in Kind::ALL {
             let Collection { api: group, plural, field_selector, .. } = Collection::of(kind);
-            let consumer =
-                Feed { kind, plural, keep, batch: Vec::new(), sender: sender.clone(), health: health.clone() };
-            let (path, field_selector) = (format!("{group}/{plural}"), field_selector.map(Into::into));
-            informers
-                .spawn(Informer { api: api.clone(), path, field_selector, schema: keep.schema(kind), consumer }.run());
+            let (title, sender, health) = (Collection::title(kind), sender.clone(), health.clone());
+            let informer = Informer {
+                api: api.clone(),
+                path: format!("{group}/{plural}"),
+                optional: kind.is_optional().then(|| (kind, requests.clone())),
+                field_selector: field_selector.map(Into::into),
+                schema: keep.schema(kind),
+                consumer: Feed { kind, title, keep, batch: Vec::new(), sender, health },
+            };
+            informers.spawn(informer.run());
         }
         Self { inputs, _informers: informers }
     }
@@ -40,7 +45,7 @@ impl Feeds {
 
 struct Feed {
     kind: Kind,
-    plural: &'static str,
+    title: String,
     keep: Keep,
     batch: Vec<Input>,
     sender: mpsc::Sender<Vec<Input>>,
@@ -53,24 +58,24 @@ impl Consumer for Feed {
         let mut decoded = decode(self.kind, json)?;
         self.keep.attach(&mut decoded.input, json);
         if let Some(defect) = decoded.defect {
-            warn!(kind = self.plural, defect, "cannot decode an object");
+            warn!(kind = self.title, defect, "cannot decode an object");
         }
         self.batch.push(decoded.input);
         Ok(decoded.resource_version)
     }
 
     fn feed(&mut self, event: FeedEvent) {
-        debug!(kind = self.plural, ?event, "informer");
+        debug!(kind = self.title, ?event, "informer");
         if event == FeedEvent::Watching {
-            self.health.set_problem(self.plural, None);
+            self.health.set_problem(&self.title, None);
         }
         self.batch.push(Input::Feed(self.kind, event));
     }
 
     fn failed(&mut self, verb: &str, failure: &Failure) {
         if failure.code != Some(410) {
-            warn!(kind = self.plural, error = %failure, "cannot {verb}");
-            self.health.set_problem(self.plural, Some(format!("cannot {verb} {}: {failure}", self.plural)));
+            warn!(kind = self.title, error = %failure, "cannot {verb}");
+            self.health.set_problem(&self.title, Some(format!("cannot {verb} {}: {failure}", self.title)));
         }
     }
 

@@ -14,7 +14,7 @@ struct State {
     last_turn: Option<Instant>,
     synced: bool,
     stopping: bool,
-    problems: BTreeMap<&'static str, String>,
+    problems: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -37,9 +37,9 @@ impl Health {
         self.state().stopping = true;
     }
 
-    pub fn set_problem(&self, subject: &'static str, problem: Option<String>) {
+    pub fn set_problem(&self, subject: &str, problem: Option<String>) {
         match problem {
-            Some(problem) => self.state().problems.insert(subject, problem),
+            Some(problem) => self.state().problems.insert(subject.into(), problem),
             None => self.state().problems.remove(subject),
         };
     }

@@ -3,7 +3,10 @@
 //! kube's watcher is not used: there, one object that fails to decode blocks a list or is lost from a watch,
 //! and a new list does not say what has vanished.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
 use http_body_util::BodyExt;
 use kube::{
@@ -14,10 +17,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     api::{Api, Failure},
+    discovery::discover,
     pager::Pager,
     watch_reader::{Seen, WatchReader},
 };
-use crate::{engine::FeedEvent, wire::protobuf::schema::Schema};
+use crate::{
+    engine::FeedEvent,
+    model::Kind,
+    wire::{Collection, Requests, protobuf::schema::Schema},
+};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 /// The server is asked to end each watch within a minute, so a longer silence is a dead connection.
@@ -27,6 +35,7 @@ const RENEWAL_LIMIT: Duration = Duration::from_millis(250);
 /// A watch that starts in the past has caught up once it falls quiet, or has run for the longer time.
 const QUIET: Duration = Duration::from_millis(25);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
+const DISCOVER_EVERY: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
@@ -47,6 +56,8 @@ pub(super) struct Informer<C> {
     pub api: Api,
     /// The collection's path.
     pub path: String,
+    /// For a kind that may not be served. Where it is found is noted for the writes to it.
+    pub optional: Option<(Kind, Arc<Requests>)>,
     pub field_selector: Option<String>,
     /// Has protobuf asked for, and only these fields handed on.
     pub schema: Option<Schema>,
@@ -89,7 +100,24 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
+    /// Waits until an optional kind is served. Until then there are no objects of it.
+    async fn locate(&mut self) -> Result<(), Failure> {
+        let Some((kind, requests)) = self.optional.clone() else { return Ok(()) };
+        let mut events = Some([FeedEvent::Listing, FeedEvent::Listed, FeedEvent::Watching]);
+        loop {
+            if let Some(endpoint) = discover(&self.api, kind).await? {
+                self.path = format!("{}/{}", endpoint.api, Collection::of(kind).plural);
+                requests.endpoints.lock().unwrap_or_else(PoisonError::into_inner).insert(kind, endpoint);
+                return Ok(());
+            }
+            events.take().into_iter().flatten().for_each(|event| self.consumer.feed(event));
+            self.consumer.flush().await;
+            sleep(DISCOVER_EVERY).await;
+        }
+    }
+
     async fn list(&mut self) -> Result<String, Failure> {
+        self.locate().await?;
         self.consumer.feed(FeedEvent::Listing);
         let params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() };
         let mut pager = Pager::new(&self.path, params, self.schema);

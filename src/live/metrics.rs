@@ -7,8 +7,9 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
+use super::queue_metrics::QueueMetrics;
 use crate::{
-    engine::{BindAnswer, Engine, Note, Outcome},
+    engine::{BindAnswer, Cause, Engine, Note, Outcome},
     model::Time,
     queue::Lane,
 };
@@ -30,6 +31,8 @@ pub(super) struct Metrics {
     preemption_attempts: IntCounter,
     preemption_victims: Histogram,
     collisions: IntCounter,
+    evictions: IntCounterVec,
+    pub queues: QueueMetrics,
     pub extender_errors: IntCounterVec,
     pub config_reloads: IntCounterVec,
     pub config_valid: IntGauge,
@@ -126,6 +129,12 @@ impl Metrics {
                 "berth_collisions_total",
                 "Pods of other schedulers that overfilled a node within a minute of a bind of berth's.",
             )?)?,
+            evictions: m.counters(
+                "berth_evictions_total",
+                &["cause"],
+                "Pods evicted: for priority, reclaim or release.",
+            )?,
+            queues: m.add(QueueMetrics::new()?)?,
             extender_errors: m.counters("berth_extender_errors_total", &["call"], "Calls to extenders that failed.")?,
             config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
             config_valid: m.add(IntGauge::new("berth_config_valid", "0 while the config's source is invalid.")?)?,
@@ -135,6 +144,9 @@ impl Metrics {
         // A series that exists from the start lets `increase()` see its first step.
         for outcome in ["done", "refused", "unknown"] {
             metrics.binds.with_label_values(&[outcome]);
+        }
+        for cause in [Cause::Priority, Cause::Reclaim, Cause::Release] {
+            metrics.evictions.with_label_values(&[cause.as_str()]);
         }
         for result in ["success", "error"] {
             metrics.config_reloads.with_label_values(&[result]);
@@ -177,6 +189,7 @@ impl Metrics {
             Note::EventDropped => self.events_dropped.inc(),
             Note::PreemptionTried => self.preemption_attempts.inc(),
             Note::Preempting { victims, .. } => self.preemption_victims.observe(*victims as f64),
+            Note::Evicted(cause) => self.evictions.with_label_values(&[cause.as_str()]).inc(),
             Note::Collision { .. } => self.collisions.inc(),
         }
     }

@@ -5,6 +5,7 @@
 
 mod api;
 mod config_source;
+mod discovery;
 mod driver;
 mod extenders;
 mod feeds;
@@ -14,6 +15,7 @@ mod lease;
 mod metrics;
 mod pace;
 mod pager;
+mod queue_metrics;
 mod reload;
 mod server;
 mod signals;
@@ -116,7 +118,8 @@ async fn schedule(options: Options, side: &Handle, pace: Arc<Pace>) -> anyhow::R
     }
     let own_namespace = env("POD_NAMESPACE").unwrap_or_else(|| cluster.default_namespace.clone());
     let election = local.as_ref().map(|config| config.settings.leader_election.clone()).unwrap_or_default();
-    let requests = Arc::new(Requests { hostname: gethostname::gethostname().to_string_lossy().into() });
+    let requests =
+        Arc::new(Requests { hostname: gethostname::gethostname().to_string_lossy().into(), ..Requests::default() });
     let subject = event_subject(&source, &own_namespace, &election);
     let mut reloader = Reloader {
         source,

@@ -8,6 +8,7 @@ use kube::api::ListParams;
 
 use super::{
     api::{self, Api},
+    discovery::discover,
     pager::Pager,
 };
 use crate::{model::Kind, sim::Loader, wire::Collection};
@@ -81,10 +82,17 @@ impl Survey<'_> {
         let mut unread = Vec::new();
         for kind in Kind::ALL {
             let Collection { api, plural, field_selector, .. } = Collection::of(kind);
+            let mut api = api.to_owned();
+            if kind.is_optional() {
+                let Some(endpoint) = discover(&self.api, kind).await.map_err(|failure| anyhow!("{failure}"))? else {
+                    continue;
+                };
+                api = endpoint.api;
+            }
             let params = ListParams { field_selector: field_selector.map(Into::into), ..ListParams::default() };
             match self.list(&format!("{api}/{plural}"), params, |loader, json| loader.take_listed(kind, json)).await? {
                 Some(refusal) if matches!(kind, Kind::Node | Kind::Pod) => return Err(anyhow!(refusal)),
-                refusal => unread.extend(refusal.map(|_| plural)),
+                refusal => unread.extend(refusal.map(|_| Collection::title(kind))),
             }
         }
         if !unread.is_empty() {

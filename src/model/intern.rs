@@ -1,6 +1,6 @@
 //! Values stored once, compared by address, and freed with their last user.
 
-use std::{fmt, ops::Deref};
+use std::{fmt, ops::Deref, sync::LazyLock};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -8,8 +8,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub(crate) type Shared<T> = internment::ArcIntern<T>;
 
 /// An interned string.
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Sym(Shared<String>);
+
+/// Decoding makes one for each field of each object.
+impl Default for Sym {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Sym> = LazyLock::new(|| "".into());
+        EMPTY.clone()
+    }
+}
 
 impl From<&str> for Sym {
     fn from(text: &str) -> Self {

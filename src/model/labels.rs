@@ -1,6 +1,6 @@
 //! Labels and label selectors.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use serde::{Deserialize, Deserializer, de};
 
@@ -10,8 +10,15 @@ pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Label pairs, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Labels(Shared<Box<[(Sym, Sym)]>>);
+
+impl Default for Labels {
+    fn default() -> Self {
+        static NONE: LazyLock<Labels> = LazyLock::new(|| Labels(Shared::default()));
+        NONE.clone()
+    }
+}
 
 impl Labels {
     pub fn get(&self, key: &Sym) -> Option<&Sym> {

@@ -10,6 +10,7 @@ mod pod_rules;
 mod quantity;
 mod resources;
 mod storage;
+mod ties;
 mod whole;
 
 pub(crate) use intern::{Shared, Sym};
@@ -22,6 +23,7 @@ pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, Sprea
 pub(crate) use quantity::Quantity;
 pub(crate) use resources::{Demand, ResourceName, Resources};
 pub(crate) use storage::{Attachment, Capacity, Claim, CsiNode, DiskLock, Mount, Storage, StorageClass, Terms, Volume};
+pub(crate) use ties::{PodGroup, PoolQuota, QueueSpec, QueueStatus, Quota, Ties};
 pub(crate) use whole::Whole;
 
 /// Time since the driver started, real or virtual.

@@ -1,6 +1,6 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
-use super::{Labels, Node, Pod, Selector, Storage, Sym, Uid};
+use super::{Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Selector, Storage, Sym, Uid};
 
 /// A namespace, and a name in it.
 pub(crate) type Name = (Sym, Sym);
@@ -23,10 +23,15 @@ pub(crate) enum Kind {
     CsiDriver,
     CsiStorageCapacity,
     VolumeAttachment,
+    Queue,
+    /// That of kubernetes-sigs/scheduler-plugins.
+    PluginsPodGroup,
+    VolcanoPodGroup,
+    NativePodGroup,
 }
 
 impl Kind {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 20] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -43,11 +48,23 @@ impl Kind {
         Self::CsiDriver,
         Self::CsiStorageCapacity,
         Self::VolumeAttachment,
+        Self::PluginsPodGroup,
+        Self::VolcanoPodGroup,
+        Self::NativePodGroup,
+        Self::Queue,
     ];
 
+    /// Whether a cluster may lack its API.
+    pub fn is_optional(self) -> bool {
+        self == Self::Queue || PodGroup::KINDS.contains(&self)
+    }
+
     pub fn is_namespaced(self) -> bool {
-        use Kind::{CsiDriver, CsiNode, Namespace, Node, PersistentVolume, StorageClass, VolumeAttachment};
-        !matches!(self, Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver | VolumeAttachment)
+        use Kind::{CsiDriver, CsiNode, Namespace, Node, PersistentVolume, Queue, StorageClass, VolumeAttachment};
+        !matches!(
+            self,
+            Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver | VolumeAttachment | Queue
+        )
     }
 }
 
@@ -69,6 +86,14 @@ impl Key {
 
     pub fn namespaced(kind: Kind, (namespace, name): &Name) -> Self {
         Self::Named { kind, namespace: namespace.clone(), name: name.clone() }
+    }
+
+    /// The namespace and the name, which are empty for a pod.
+    pub fn name(&self) -> (&str, &str) {
+        match self {
+            Self::Pod(_) => ("", ""),
+            Self::Named { namespace, name, .. } => (namespace, name),
+        }
     }
 
     pub fn kind(&self) -> Kind {
@@ -98,6 +123,8 @@ pub(crate) enum Object {
     DaemonSet(Pod),
     Budget(Name, Budget),
     Storage(Key, Storage),
+    Queue(Box<QueueSpec>, QueueStatus),
+    PodGroup(Key, PodGroup),
 }
 
 /// A PodDisruptionBudget.
@@ -120,7 +147,8 @@ impl Object {
             }
             Self::DaemonSet(pod) => Key::namespaced(Kind::DaemonSet, &(pod.namespace().clone(), (*pod.name).into())),
             Self::Budget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
-            Self::Storage(key, _) => key.clone(),
+            Self::Storage(key, _) | Self::PodGroup(key, _) => key.clone(),
+            Self::Queue(spec, _) => Key::cluster_scoped(Kind::Queue, &spec.name),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The pod record.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{
-    AffinityTerm, Demand, Labels, Mount, NodePreference, NodeRule, Owner, OwnerKind, Shared, SpreadConstraint, Sym,
-    Tolerations, Whole,
+    AffinityTerm, Demand, Key, Labels, Mount, NodePreference, NodeRule, Owner, OwnerKind, Shared, SpreadConstraint,
+    Sym, Ties, Tolerations, Whole,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -24,6 +24,7 @@ pub(crate) struct Pod {
     pub node: Option<Sym>,
     /// When the kubelet took it on, in seconds of Unix time.
     pub started: Option<u32>,
+    pub running: bool,
     pub terminating: bool,
     /// The seconds that it was given to end, if it is terminating.
     pub grace: u32,
@@ -40,6 +41,15 @@ impl Pod {
 
     pub fn priority(&self) -> i32 {
         self.shape.priority
+    }
+
+    /// Whether it has one of the priority classes that Kubernetes keeps for itself.
+    pub fn is_critical(&self) -> bool {
+        self.priority() >= 2_000_000_000
+    }
+
+    pub fn gang(&self) -> Option<&Key> {
+        self.shape.ties.gang.as_ref()
     }
 
     pub fn likeness(&self) -> Likeness {
@@ -69,6 +79,7 @@ pub(crate) struct Shape {
     pub scheduler: Sym,
     pub priority: i32,
     pub owner: Option<Owner>,
+    pub ties: Shared<Ties>,
     pub demand: Shared<Demand>,
     pub ports: Shared<Vec<HostPort>>,
     pub affinity: Vec<Shared<AffinityTerm>>,
@@ -88,6 +99,12 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    /// The default, with no need to look up its parts.
+    pub fn blank() -> Self {
+        static BLANK: LazyLock<Shape> = LazyLock::new(Shape::default);
+        BLANK.clone()
+    }
+
     /// The scheduler that it names, as the API server would fill that in.
     pub fn scheduler_or_default(&self) -> &str {
         if self.scheduler.is_empty() { DEFAULT_SCHEDULER } else { &self.scheduler }
@@ -129,6 +146,8 @@ impl HostPort {
 pub(crate) struct PodStatus {
     pub resource_version: Box<str>,
     pub generation: i64,
+    /// In seconds of Unix time.
+    pub created: u32,
     /// Its `PodScheduled` condition, if that is `False`.
     pub condition: Option<Condition>,
     pub nominated: Option<Sym>,

@@ -68,6 +68,24 @@ impl ResourceName {
         }
     }
 
+    /// An amount as a quantity, with nothing rounded.
+    pub fn show_exactly(&self, amount: i128) -> String {
+        match self {
+            Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
+            Self::Cpu => format!("{amount}m"),
+            _ if self.is_in_bytes() && amount != 0 => {
+                let power = (amount.trailing_zeros() / 10).min(5);
+                format!("{}{}", amount >> (10 * power), ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power as usize])
+            }
+            _ => amount.to_string(),
+        }
+    }
+
+    /// A quantity in the units that amounts of it are kept in, rounded up.
+    pub fn amount(&self, quantity: Quantity) -> i64 {
+        if *self == Self::Cpu { quantity.milli() } else { quantity.units() }
+    }
+
     pub fn is_in_bytes(&self) -> bool {
         matches!(self, Self::Memory | Self::EphemeralStorage) || self.is_huge_pages()
     }
@@ -105,7 +123,7 @@ impl Resources {
 impl FromIterator<(ResourceName, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (ResourceName, Quantity)>>(quantities: I) -> Self {
         let round = |(name, quantity): (ResourceName, Quantity)| {
-            let amount = if name == ResourceName::Cpu { quantity.milli() } else { quantity.units() };
+            let amount = name.amount(quantity);
             (amount > 0).then_some((name, amount))
         };
         let mut amounts: Box<[_]> = quantities.into_iter().filter_map(round).collect();

@@ -20,6 +20,11 @@ impl FilterSet {
     pub const EXTENDERS: usize = 63;
     /// Set for a pod that has been promised a node, and so needs no other plan.
     pub const NOMINATED: usize = 62;
+    /// Set for a pod that might take room from another queue, were the shares to change.
+    pub const SHARES: usize = 61;
+
+    /// Every real filter.
+    pub const ALL: Self = Self((1 << Self::SHARES) - 1);
 
     pub fn contains(self, filter: usize) -> bool {
         self.0 >> filter & 1 == 1
@@ -33,6 +38,12 @@ impl FilterSet {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Diagnosis {
     pub message: Sym,
+    /// The reason for the pod's condition, if more nodes would not help.
+    pub held_as: Option<&'static str>,
+    /// Neither evictions nor a reservation would help.
+    pub is_final: bool,
+    /// It took so long to reach that the next try has to wait for the backoff.
+    pub was_costly: bool,
     pub rejected_by: FilterSet,
     /// The nodes where evictions might help.
     pub(super) contested: NodeSet,
@@ -46,8 +57,22 @@ impl Diagnosis {
         Self { message, ..Self::default() }
     }
 
+    /// One that no filter had a part in, and that more nodes would not change.
+    pub fn held(reason: &'static str, message: &str) -> Self {
+        Self { held_as: Some(reason), is_final: true, ..Self::bare(message.into()) }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        self.held_as.unwrap_or("Unschedulable")
+    }
+
     pub(super) fn new(findings: Findings, node_count: usize) -> Self {
-        let Findings { rejections, refusal, contested, lapses_at } = findings;
+        let Findings { rejections, refusal, held_as, contested, lapses_at } = findings;
+        if let Some((reason, refusal)) = held_as.zip(refusal.as_ref()) {
+            let mut held = Self::held(reason, &refusal.reason);
+            held.rejected_by.insert(refusal.filter);
+            return held;
+        }
         if node_count == 0 {
             return Self::bare("no nodes available to schedule pods".into());
         }
@@ -58,7 +83,11 @@ impl Diagnosis {
         }
         let body = refusal.map_or_else(|| histogram.to_string(), |refusal| refusal.reason);
         let message = format!("0/{node_count} nodes are available: {body}.").as_str().into();
-        Self { message, rejected_by, contested, retry_at: lapses_at }
+        Self { rejected_by, contested, retry_at: lapses_at, ..Self::bare(message) }
+    }
+
+    pub fn retry_by(&mut self, time: Time) {
+        self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     /// Adds why preemption does not help.

@@ -96,11 +96,7 @@ impl Profile {
         cache: &Cache,
     ) -> bool {
         // The pod stands for all those like it, so it counts too if it is one of them.
-        for nominee in cache.nominees(&cache.nodes()[id].node.name).map(|nominee| cache.pod(nominee)) {
-            if nominee.priority() >= pod.priority() {
-                node.to_mut().charge(&nominee.shape, 1);
-            }
-        }
+        cache.nominees_not_behind(pod, id).for_each(|nominee| node.to_mut().charge(&nominee.shape, 1));
         self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, &node))
     }
 
@@ -121,6 +117,7 @@ impl Profile {
         };
         match change {
             Change::Reserved(_) => false,
+            Change::Queues => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),
             Change::Released(id) if admitted(*id) => true,

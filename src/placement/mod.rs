@@ -1,21 +1,28 @@
-//! Chooses a node for one pod under one profile, or says why there is none and whom to evict.
+//! Chooses a node for a pod, or for each pod of a gang, or says why there is none and whom to evict.
 
+mod clearing;
 mod diagnosis;
 mod filtering;
+mod gang;
+mod judge;
 mod misses;
 mod preemption;
 mod profile;
 mod ranking;
 mod scoring;
+mod seating;
 #[cfg(test)]
 mod tests;
 mod trial;
 
 pub(crate) use self::{
     diagnosis::{Diagnosis, FilterSet},
+    gang::{WAITING_FOR_GANG, muster, try_gang},
+    judge::{Unit, may_reclaim},
     misses::Miss,
     preemption::Plan,
-    profile::Profile,
+    profile::{Profile, Profiles},
+    seating::{Party, Planner, Seat, Seating},
 };
 use crate::{
     config::{self, Config},
@@ -25,5 +32,21 @@ use crate::{
 /// Reads a config and builds its profiles.
 pub(crate) fn load(bytes: &[u8], registry: &Registry) -> config::Result<Config<Profile>> {
     let catalog: Vec<_> = registry.descriptors().iter().map(|descriptor| descriptor.info).collect();
-    config::load(bytes, &catalog, |profile, settings| Profile::build(profile, settings, registry.descriptors()))
+    let config =
+        config::load(bytes, &catalog, |profile, settings| Profile::build(profile, settings, registry.descriptors()))?;
+    let first = Profile::pool_label(&config.profiles);
+    match config
+        .profiles
+        .iter()
+        .position(|profile| Profile::pool_label([profile]).is_some_and(|own| Some(own) != first))
+    {
+        Some(index) => Err(config::Problem {
+            path: format!("profiles[{index}].pluginConfig"),
+            cause: format!(
+                "all profiles share the queues, so this poolLabel too must be {:?}",
+                first.unwrap_or_default()
+            ),
+        }),
+        None => Ok(config),
+    }
 }

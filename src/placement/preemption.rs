@@ -24,7 +24,7 @@ pub(crate) struct Plan {
     pub clear_by: Option<Time>,
 }
 
-fn started(pod: &Pod) -> u32 {
+pub(super) fn started(pod: &Pod) -> u32 {
     pod.started.unwrap_or(u32::MAX)
 }
 
@@ -55,7 +55,7 @@ impl Plan {
 }
 
 /// A terminating pod that the preemptor does not outrank is counted on only if it is due to be gone this soon.
-const WORTH_THE_WAIT: Duration = Duration::from_mins(5);
+pub(super) const WORTH_THE_WAIT: Duration = Duration::from_mins(5);
 
 /// The pods on one node that a preemptor can have out of its way.
 #[derive(Default)]
@@ -69,8 +69,10 @@ impl Underlings {
         let mut found = Self::default();
         for &id in &cache.nodes()[node].pods {
             let is_lower = cache.pod(id).priority() < pod.priority();
+            let is_in_reach =
+                || rules.may_evict(cache.pod(id)) && (!rules.within_queue || cache.share_a_queue(pod, cache.pod(id)));
             match cache.fate(id) {
-                Fate::Evictable if is_lower && rules.may_evict(cache.pod(id)) => found.evictable.push(id),
+                Fate::Evictable if is_lower && is_in_reach() => found.evictable.push(id),
                 Fate::Leaving(by) if is_lower || by <= cache.now + WORTH_THE_WAIT => found.leaving.push((id, by)),
                 _ => {}
             }
@@ -110,7 +112,7 @@ impl Underlings {
 }
 
 /// Each pod, and whether evicting it after those before it would break a budget.
-fn over_budget<'a>(pods: &[PodId], cache: &'a Cache) -> Vec<(PodId, bool)> {
+pub(super) fn over_budget<'a>(pods: &[PodId], cache: &'a Cache) -> Vec<(PodId, bool)> {
     let mut left: Vec<(&Allowance, i32)> = Vec::new();
     let mut spend = |allowance: &'a Allowance| {
         let index = left.iter().position(|(known, _)| std::ptr::eq(*known, allowance)).unwrap_or_else(|| {

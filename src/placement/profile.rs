@@ -8,7 +8,9 @@ use crate::{
     config::{self, Enabled, Point, ProfileConfig, Settings},
     model::{Demand, Pod, Shared, Sym},
     plugin::Verdict,
-    plugins::{Descriptor, LocalScore, NodeReadable, Permit, Plugin, Preemption, Scorer, SetScore},
+    plugins::{
+        Descriptor, GangRules, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer, SetScore,
+    },
 };
 
 #[derive(Default)]
@@ -24,6 +26,8 @@ pub(crate) struct Profile {
     pub(super) preemption: Option<Preemption>,
     /// How long a pod's volumes may take to bind, if this profile binds them.
     pub volume_timeout: Option<Duration>,
+    pub gangs: Option<GangRules>,
+    pub queues: Option<QueueRules>,
     pub(super) rankings: Memo<Shared<Demand>, Ranking>,
 }
 
@@ -48,6 +52,8 @@ impl Profile {
             for &entry in config.at(point) {
                 let info = entry.plugin;
                 let plugin = plugins.entry(info.name).or_default();
+                profile.gangs = plugin.gangs.filter(|_| point == Point::Permit).or(profile.gangs);
+                profile.queues = plugin.queues.take_if(|_| point == Point::PreFilter).or(profile.queues);
                 match point {
                     Point::PreEnqueue => profile.gates.extend(plugin.gate),
                     Point::Permit => profile.permits.extend(plugin.permit.take()),
@@ -66,7 +72,13 @@ impl Profile {
                 }
             }
         }
+        profile.preemption.iter_mut().for_each(|rules| rules.within_queue = profile.queues.is_some());
         Ok(profile)
+    }
+
+    /// The `poolLabel` that any of these profiles sets.
+    pub fn pool_label<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Option<Sym> {
+        profiles.into_iter().find_map(|profile| profile.queues.as_ref()?.pool_label.clone())
     }
 
     /// Whether the pod is to be left alone for now, with no word.
@@ -82,5 +94,23 @@ impl Profile {
             (denied @ Verdict::Deny(_), _) | (_, denied @ Verdict::Deny(_)) => denied,
             (Verdict::Allow, other) | (other, Verdict::Allow) => other,
         })
+    }
+}
+
+/// Gives each pod its profile.
+pub(crate) trait Profiles {
+    fn of(&mut self, pod: &Pod) -> &mut Profile;
+}
+
+/// One for every pod.
+impl Profiles for Profile {
+    fn of(&mut self, _: &Pod) -> &mut Self {
+        self
+    }
+}
+
+impl Profiles for foldhash::HashMap<Sym, Profile> {
+    fn of(&mut self, pod: &Pod) -> &mut Profile {
+        self.get_mut(&pod.shape.scheduler).expect("only a pod that has a profile is tried")
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Classes, Preemption, Sieve};
+use super::{Classes, GangRules, Preemption, QueueRules, Sieve};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, PluginInfo, Point, Settings},
@@ -62,6 +62,8 @@ pub(crate) struct Plugin {
     /// How long a pod's volumes may take to bind.
     pub volume_timeout: Option<Duration>,
     pub preemption: Option<Preemption>,
+    pub gangs: Option<GangRules>,
+    pub queues: Option<QueueRules>,
 }
 
 impl Plugin {

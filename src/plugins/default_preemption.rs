@@ -14,13 +14,15 @@ pub(super) const PLUGIN: Descriptor =
         percentage.require(limits != (Some(0), Some(0)), "may not be 0 when minCandidateNodesAbsolute is 0")?;
         [percentage, absolute].iter().for_each(|field| field.unused("berth always considers every node"));
         let schedulers = (others.flag()? == Some(false)).then(|| settings.schedulers.clone());
-        Ok(Plugin { preemption: Some(Preemption { schedulers }), ..Plugin::default() })
+        Ok(Plugin { preemption: Some(Preemption { schedulers, within_queue: false }), ..Plugin::default() })
     });
 
 #[derive(Clone)]
 pub(crate) struct Preemption {
     /// Whose pods may be victims; `None` is anyone's.
     schedulers: Option<Vec<Sym>>,
+    /// Priority alone evicts no pod of another queue.
+    pub within_queue: bool,
 }
 
 impl Preemption {

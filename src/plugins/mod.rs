@@ -4,6 +4,7 @@ mod api;
 mod balanced_allocation;
 mod built_in;
 mod classes;
+mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
 mod image_locality;
@@ -16,6 +17,7 @@ mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
 mod pod_topology_spread;
+mod queues;
 mod scored_resources;
 mod sieve;
 mod taint_toleration;
@@ -27,8 +29,10 @@ mod volume_zone;
 pub(crate) use self::{
     api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Wake, WhatIf},
     classes::Classes,
+    coscheduling::GangRules,
     default_preemption::Preemption,
     node_readable::NodeReadable,
+    queues::{QUEUE_LIMIT, QueueRules},
     sieve::{Findings, Rejection, Sieve},
     volume_binding::{node_may_use, pledges_for},
 };
@@ -55,5 +59,7 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     image_locality::PLUGIN,
     built_in::DEFAULT_BINDER,
     daemon_set_room::PLUGIN,
+    coscheduling::PLUGIN,
+    queues::PLUGIN,
     tight_pack::PLUGIN,
 ];

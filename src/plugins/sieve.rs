@@ -22,6 +22,8 @@ pub(crate) struct Findings {
     pub rejections: Vec<Rejection>,
     /// The first refusal of the pod as a whole.
     pub refusal: Option<Rejection>,
+    /// The reason for the pod's condition, if that refusal is one that no new node would lift.
+    pub held_as: Option<&'static str>,
     /// The nodes that were lost to other pods, where evictions might help.
     pub contested: NodeSet,
     /// When a rejection will lapse by itself.
@@ -123,6 +125,15 @@ impl Sieve {
         if let Some(findings) = &mut self.findings {
             findings.refusal.get_or_insert(Rejection { filter: self.filter, reason: reason.into(), nodes });
         }
+    }
+
+    /// Refuses the pod as a whole, for a cause that no new node would lift. That outranks any other refusal.
+    pub fn hold(&mut self, condition_reason: &'static str, message: &str) {
+        if let Some(findings) = &mut self.findings {
+            findings.rejections.extend(findings.refusal.take());
+            findings.held_as = Some(condition_reason);
+        }
+        self.refuse(message);
     }
 
     pub fn into_remaining(self) -> NodeSet {

@@ -43,10 +43,19 @@ impl Lane {
     ];
 }
 
+/// Each ready pod stands in one line. The owner says which line goes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Line {
+    Urgent,
+    Plain,
+    /// That of a queue, in a pool.
+    Fair(u32, u32),
+}
+
 /// Priority first. A woken pod that is still backing off yields to its equals, but not to lower priorities,
 /// which would otherwise take the room that woke it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
+pub(crate) struct Turn {
     priority: Reverse<i32>,
     backing_off: bool,
     ticket: u64,
@@ -82,6 +91,7 @@ pub(crate) struct History {
 
 struct Entry<W> {
     place: Place<W>,
+    line: Line,
     priority: i32,
     ticket: u64,
     history: History,
@@ -103,7 +113,9 @@ pub(crate) struct Parking<W> {
 /// `W` says why a pod was parked, and is handed back to decide on waking it.
 pub(crate) struct Queue<W> {
     entries: HashMap<PodId, Entry<W>>,
-    ready: BTreeMap<Turn, PodId>,
+    ready: BTreeMap<(Line, Turn), PodId>,
+    /// The fair lines that a pod has joined or left.
+    stirred: Vec<Line>,
     parked: Parked<W>,
     timers: Timers,
     tickets: u64,
@@ -117,6 +129,7 @@ impl<W> Default for Queue<W> {
         Self {
             entries: HashMap::default(),
             ready: BTreeMap::new(),
+            stirred: Vec::new(),
             parked: Parked::default(),
             timers: Timers::default(),
             tickets: 0,
@@ -136,7 +149,49 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         self.lengths[lane as usize]
     }
 
-    /// The next pod to try.
+    /// The first pod of a line.
+    pub fn head(&self, line: Line) -> Option<(Turn, PodId)> {
+        let first = Turn { priority: Reverse(i32::MAX), backing_off: false, ticket: 0 };
+        self.ready
+            .range((line, first)..)
+            .next()
+            .filter(|((own, _), _)| *own == line)
+            .map(|((_, turn), id)| (*turn, *id))
+    }
+
+    /// The fair lines that a pod has joined or left since the last call.
+    pub fn take_stirred(&mut self) -> Vec<Line> {
+        std::mem::take(&mut self.stirred)
+    }
+
+    /// The line of each ready pod.
+    pub fn ready_lines(&self) -> impl Iterator<Item = Line> {
+        self.ready.keys().map(|(line, _)| *line)
+    }
+
+    pub fn has(&self, id: PodId) -> bool {
+        self.entries.contains_key(&id)
+    }
+
+    /// Whether it is serving a backoff after an error.
+    pub fn is_cooling_off(&self, id: PodId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Cooling) && entry.errors_in_a_row > 0)
+    }
+
+    /// Says which line a pod stands in whenever it is ready, adding it if need be.
+    pub fn assign(&mut self, id: PodId, priority: i32, line: Line) {
+        let entry = self.enter(id, priority);
+        let old = std::mem::replace(&mut entry.line, line);
+        if let Place::Ready(turn) = entry.place
+            && old != line
+        {
+            self.ready.remove(&(old, turn));
+            self.ready.insert((line, turn), id);
+            self.stirred.extend([old, line].into_iter().filter(|line| matches!(line, Line::Fair(..))));
+        }
+    }
+
+    /// The first pod of the first line.
     pub fn peek(&self) -> Option<PodId> {
         self.ready.values().next().copied()
     }
@@ -171,10 +226,11 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         self.relocate(id, Place::Held(lane), cause);
     }
 
-    fn enter(&mut self, id: PodId, priority: i32) -> &Entry<W> {
+    fn enter(&mut self, id: PodId, priority: i32) -> &mut Entry<W> {
         self.tickets += 1;
         self.entries.entry(id).or_insert(Entry {
             place: Place::InFlight,
+            line: Line::Plain,
             priority,
             ticket: self.tickets,
             history: History { first_attempt: Time::ZERO, attempts: 0 },
@@ -280,12 +336,16 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         let old = std::mem::replace(&mut entry.place, place);
         self.timers.cancel(id);
         match &old {
-            Place::Ready(turn) => _ = self.ready.remove(turn),
+            Place::Ready(turn) => _ = self.ready.remove(&(entry.line, *turn)),
             Place::Parked(spot) => self.parked.remove(id, spot),
             _ => {}
         }
         if let Place::Ready(turn) = entry.place {
-            self.ready.insert(turn, id);
+            self.ready.insert((entry.line, turn), id);
+        }
+        let was_or_is_ready = matches!(old, Place::Ready(_)) || matches!(entry.place, Place::Ready(_));
+        if was_or_is_ready && matches!(entry.line, Line::Fair(..)) && self.stirred.last() != Some(&entry.line) {
+            self.stirred.push(entry.line);
         }
         if let Some(lane) = old.lane() {
             self.lengths[lane as usize] -= 1;

@@ -7,15 +7,20 @@ mod picture;
 mod summary;
 mod table;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use self::summary::Summary;
 pub(crate) use self::{
     page::{Panel, page},
     picture::Picture,
     table::{Table, printable},
 };
-use crate::model::Sym;
+use self::{picture::GangRow, summary::Summary};
+use crate::{
+    model::{Sym, Time},
+    tenancy::QueueReport,
+};
 
 #[derive(Serialize)]
 pub(crate) struct Placement {
@@ -34,6 +39,7 @@ pub(crate) struct Evicted {
     pub pod: String,
     pub node: Sym,
     pub by: String,
+    pub cause: &'static str,
 }
 
 #[derive(Serialize)]
@@ -41,8 +47,24 @@ pub(crate) struct Evicted {
 pub(crate) struct Replay {
     pub seconds: u64,
     pub mean_nodes_used: f64,
-    pub pods_that_waited: usize,
-    pub longest_wait_seconds: u64,
+    #[serde(flatten)]
+    pub waits: Waits,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub queues: BTreeMap<Sym, Waits>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Waits {
+    pods_that_waited: usize,
+    longest_wait_seconds: u64,
+}
+
+impl Waits {
+    pub fn add(&mut self, wait: Time) {
+        self.pods_that_waited += usize::from(!wait.is_zero());
+        self.longest_wait_seconds = self.longest_wait_seconds.max(wait.as_secs());
+    }
 }
 
 /// One simulation.
@@ -60,12 +82,21 @@ pub(crate) struct Run {
     pub nodes_added: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<Replay>,
-    #[serde(rename = "summary", serialize_with = "only_summary")]
+    #[serde(flatten, serialize_with = "without_nodes")]
     pub picture: Picture,
 }
 
-fn only_summary<S: serde::Serializer>(picture: &Picture, serializer: S) -> Result<S::Ok, S::Error> {
-    picture.summary.serialize(serializer)
+fn without_nodes<S: serde::Serializer>(
+    Picture { summary, queues, gangs, .. }: &Picture,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Shown<'a> {
+        summary: &'a Summary,
+        queues: &'a [QueueReport],
+        gangs: &'a [GangRow],
+    }
+    Shown { summary, queues, gangs }.serialize(serializer)
 }
 
 impl Run {

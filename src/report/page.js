@@ -80,19 +80,42 @@ function heatMap(nodes, names, size) {
   return map;
 }
 
+function folded(key, className, title, body) {
+  const details = make("details", className, make("summary", "", title), body);
+  // A refresh must not close what the reader has opened.
+  details.open = opened.has(key);
+  details.addEventListener("toggle", () => (details.open ? opened.add(key) : opened.delete(key)));
+  return details;
+}
+
 function waits(panel) {
   const list = panel.waits.slice(0, MAX_REASONS).map(({ reason, count, pods }) => {
     const more = count > pods.length ? ` and ${number(count - pods.length)} more` : "";
-    const summary = make("summary", "", make("b", "", `${number(count)} ${count === 1 ? "pod" : "pods"}: `), reason);
-    const details = make("details", "wait", summary, make("p", "pods", pods.join(", ") + more));
-    // A refresh must not close what the reader has opened.
-    const key = `${panel.title}\n${reason}`;
-    details.open = opened.has(key);
-    details.addEventListener("toggle", () => (details.open ? opened.add(key) : opened.delete(key)));
-    return details;
+    const title = [make("b", "", `${number(count)} ${count === 1 ? "pod" : "pods"}: `), reason];
+    return folded(`${panel.title}\n${reason}`, "wait", title, make("p", "pods", pods.join(", ") + more));
   });
   if (panel.waits.length > MAX_REASONS) list.push(make("p", "wait", `and ${number(panel.waits.length - MAX_REASONS)} more reasons`));
   return list.length ? [make("h3", "", "Pending"), ...list] : [];
+}
+
+function tenants({ queues, gangs }) {
+  const amounts = (all) => Object.entries(all).map(([name, quantity]) => `${name} ${quantity}`).join(", ") || "-";
+  const cells = (name, pool, has) => [name, pool, percent(has.share), ...[has.used, has.drivers, has.reserved, has.pending, has.headroom].map(amounts)];
+  const rows = (name, { pools }) => Object.entries(pools).map(([pool, has]) => cells(name, pool, has));
+  const heading = ["", "pool", "share", "used", "drivers", "reserved", "pending", "headroom"];
+  const queue = (it) => {
+    const shares = Object.entries(it.pools).map(([pool, has]) => `${percent(has.share)} of ${pool}`).join(", ");
+    const title = [it.parent ? `${it.parent} › ` : "", make("b", "", it.name), `: ${shares}`];
+    if (it.problem) title.push(make("span", "alarm", ` ${it.problem}`));
+    const members = [...it.users, ...it.applications].flatMap((member) => rows(member.name, member));
+    return folded(`queue\n${it.name}`, "queue", title, table(heading, [...rows("all", it), ...members]));
+  };
+  const waiting = gangs.filter((gang) => gang.waiting > 0).slice(0, MAX_REASONS);
+  const gang = ({ name, minMembers, placed, waiting }) => [name, String(minMembers ?? "?"), number(placed), number(waiting)];
+  return [
+    ...(queues.length ? [make("h3", "", "Queues"), ...queues.map(queue)] : []),
+    ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "waiting"], waiting.map(gang))] : []),
+  ];
 }
 
 function section(panel, nodes, size) {
@@ -116,6 +139,7 @@ function section(panel, nodes, size) {
     heatMap(nodes, summary.resources.map(({ name }) => name), size),
     workloads ? [make("h3", "", "Spread"), table(["Replicated workloads", "all on one node", "all in one zone"], [[workloads, onOneNode, inOneZone].map((count) => number(count))])] : [],
     panel.schedulers.length > 1 ? [make("h3", "", "Placed by"), table(["Scheduler", "pods", "nodes"], panel.schedulers.map(share))] : [],
+    tenants(panel),
     waits(panel),
   );
 }

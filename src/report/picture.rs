@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::summary::Summary;
 use crate::{
     cache::{Cache, NodeId},
-    model::{Pod, Sym, ZONE},
+    model::{Key, Pod, Sym, ZONE},
+    tenancy::{Ledger, QueueReport},
 };
 
 /// A node's pool is the first of these that it has.
@@ -53,11 +54,37 @@ struct Share {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct GangRow {
+    pub name: String,
+    pub min_members: Option<usize>,
+    pub placed: usize,
+    pub waiting: usize,
+}
+
+fn gangs(cache: &Cache) -> Vec<GangRow> {
+    let row = |key: &Key| {
+        let ((namespace, name), roll) = (key.name(), cache.roll(key));
+        GangRow {
+            name: format!("{namespace}/{name}"),
+            min_members: roll.min,
+            placed: roll.placed.len(),
+            waiting: roll.unplaced.len(),
+        }
+    };
+    let mut keys: Vec<_> = cache.gangs().collect();
+    keys.sort_unstable_by_key(|key| (key.name(), key.kind()));
+    keys.into_iter().map(row).filter(|row| row.placed + row.waiting > 0).collect()
+}
+
+#[derive(Serialize)]
 pub(crate) struct Picture {
     pub summary: Summary,
     nodes: Vec<Tile>,
     schedulers: Vec<Share>,
     pub(super) waits: Vec<Wait>,
+    pub(super) queues: Vec<QueueReport>,
+    pub(super) gangs: Vec<GangRow>,
 }
 
 impl Picture {
@@ -87,7 +114,8 @@ impl Picture {
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let share = |(scheduler, (pods, nodes, _)): (&Sym, _)| Share { scheduler: scheduler.clone(), pods, nodes };
         let schedulers = BTreeMap::from_iter(shares).into_iter().map(share).collect();
-        Self { summary, nodes, schedulers, waits: Vec::new() }
+        let queues = cache.ledger().map(Ledger::reports).unwrap_or_default();
+        Self { summary, nodes, schedulers, waits: Vec::new(), queues, gangs: gangs(cache) }
     }
 
     /// With the pods that `is_ours` picks waiting, for the reasons in their status.

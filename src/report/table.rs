@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Picture, Report, Run};
+use crate::model::ResourceName;
 
 const MAX_ROWS: usize = 25;
 const MAX_NAMES: usize = 5;
@@ -47,6 +48,51 @@ fn listing(f: &mut Formatter<'_>, heading: &[&str], rows: impl ExactSizeIterator
     if total > MAX_ROWS { writeln!(f, "...{}; -o json has them all", and_more(total, MAX_ROWS)) } else { Ok(()) }
 }
 
+impl Run {
+    /// The queues that have pods or a fault, and the gangs.
+    fn tenants(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut rows = Vec::new();
+        for queue in &self.picture.queues {
+            let waits = self.replay.as_ref().and_then(|replay| replay.queues.get(&queue.name));
+            let waited = waits.map_or(String::new(), |waits| {
+                format!("{} pods, up to {} s", waits.pods_that_waited, waits.longest_wait_seconds)
+            });
+            for (pool, has) in queue
+                .pools
+                .iter()
+                .filter(|(_, has)| !(has.used.is_empty() && has.pending.is_empty() && has.reserved.is_empty()))
+            {
+                let pending = has.pending.get(&ResourceName::Pods) + has.reserved.get(&ResourceName::Pods);
+                let share = format!("{:.0}%", 100.0 * has.share);
+                rows.push(vec![
+                    queue.name.to_string(),
+                    pool.to_string(),
+                    share,
+                    has.used.to_string(),
+                    pending.to_string(),
+                    waited.clone(),
+                ]);
+            }
+        }
+        let heading = ["QUEUE", "POOL", "SHARE", "USED", "PENDING", "WAITED"];
+        let columns = heading.len() - usize::from(self.replay.is_none());
+        listing(f, &heading[..columns], rows.into_iter())?;
+        for (queue, fault) in self.picture.queues.iter().filter_map(|queue| Some((&queue.name, queue.fault.as_ref()?)))
+        {
+            writeln!(f, "{}", printable(&format!("The queue {queue} is not ready: {}.", fault.message)))?;
+        }
+        let gangs = self.picture.gangs.iter().map(|gang| {
+            vec![
+                gang.name.clone(),
+                gang.min_members.map_or("?".into(), |min| min.to_string()),
+                gang.placed.to_string(),
+                gang.waiting.to_string(),
+            ]
+        });
+        listing(f, &["GANG", "NEEDS", "PLACED", "WAITING"], gangs)
+    }
+}
+
 impl Report {
     fn overview(&self) -> Table {
         let runs = self.runs.iter().map(|run| (&run.picture, Some(run)));
@@ -77,8 +123,8 @@ impl Report {
         row("Pods placed", &|_, run| count(run?.placements.len()));
         row("Pods pending", &|picture, _| count(picture.waits.iter().map(|wait| wait.count).sum()));
         row("Pods evicted", &|_, run| count(Some(run?.evictions.len()).filter(|count| *count > 0)?));
-        row("Pods that waited", &|_, run| count(run?.replay.as_ref()?.pods_that_waited));
-        row("Longest wait, in seconds", &|_, run| Some(run?.replay.as_ref()?.longest_wait_seconds.to_string()));
+        row("Pods that waited", &|_, run| count(run?.replay.as_ref()?.waits.pods_that_waited));
+        row("Longest wait, in seconds", &|_, run| Some(run?.replay.as_ref()?.waits.longest_wait_seconds.to_string()));
         for name in self.runs[0].picture.summary.resources.iter().map(|usage| &usage.name) {
             let usage = |picture: &Picture| {
                 picture.summary.resources.iter().find(|u| u.name == *name).map(|u| (u.utilisation, u.stranded))
@@ -106,6 +152,7 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.overview())?;
         if let [run] = &self.runs[..] {
+            run.tenants(f)?;
             listing(
                 f,
                 &["POD", "NODE"],

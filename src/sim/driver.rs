@@ -9,7 +9,7 @@ use super::volumes;
 use crate::{
     cache::Cache,
     config::Config,
-    engine::{Call, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
+    engine::{Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
     model::{Key, Kind, Object, Pod, PodStatus, Sym, Time, Uid},
     placement::Profile,
 };
@@ -21,6 +21,7 @@ pub(super) struct Eviction {
     pub victim: Arc<Pod>,
     pub node: Sym,
     pub by: Arc<Pod>,
+    pub cause: Cause,
 }
 
 pub(super) struct Simulation {
@@ -42,6 +43,7 @@ impl Simulation {
         config.settings.client.qps = None;
         config.settings.extenders.clear();
         let mut engine = Engine::new(config, seed);
+        engine.withhold_statuses();
         engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
         Kind::ALL.into_iter().for_each(|kind| engine.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         Self {
@@ -129,15 +131,16 @@ impl Simulation {
             Call::Status { pod, condition, nominated } => {
                 self.version += 1;
                 let resource_version = format!("simulated {}", self.version).into();
-                let status = PodStatus { resource_version, condition: Some(condition), nominated, generation: 0 };
+                let known = pod.status.clone().unwrap_or_default();
+                let status = PodStatus { resource_version, condition: Some(condition), nominated, ..*known };
                 self.apply(Object::Pod(Pod { status: Some(Box::new(status)), ..(*pod).clone() }));
             }
-            Call::Evict { victim, preemptor, step: EvictStep::Delete } => {
+            Call::Evict { victim, preemptor, step: EvictStep::Delete, cause } => {
                 let cache = self.cache();
                 let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));
                 let node = node.map(|id| cache.nodes()[id].node.name.clone()).unwrap_or_default();
                 self.delete(Key::Pod(victim.uid.clone()));
-                self.evictions.push(Eviction { victim, node, by: preemptor });
+                self.evictions.push(Eviction { victim, node, by: preemptor, cause });
             }
             Call::Storage { claim, write, .. } => {
                 let (storage, nodes) = (self.cache().storage(), self.cache().nodes());

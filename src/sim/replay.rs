@@ -1,12 +1,14 @@
 //! Pods come and go at the times that a trace gives.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
 use super::{load::Resident, trial::Trial};
 use crate::{
-    model::{Key, Pod, Time, Uid},
-    report::{Picture, Replay},
+    model::{Key, Pod, Sym, Time, Uid},
+    report::{Picture, Replay, Waits},
 };
 
 enum Happening {
@@ -27,7 +29,7 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
         let from = since_start(from.unwrap_or(0));
         // A pod that goes in the second that it came still gets its try.
         let to = to.map(|to| since_start(to).max(from + Time::from_millis(1)));
-        waits.insert(pod.uid.clone(), (from, to));
+        waits.insert(pod.uid.clone(), (from, to, pod.clone()));
         happenings.extend(to.map(|to| (to, Happening::Deletion(pod.uid.clone()))));
         happenings.push((from, Happening::Creation(Box::new(pod))));
     }
@@ -55,15 +57,18 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
 
     // A wait ends with the pod's bind, or else with its life.
     for (pod, _, at) in &trial.sim.binds {
-        waits.entry(pod.uid.clone()).and_modify(|(_, to)| *to = Some(*at));
+        waits.entry(pod.uid.clone()).and_modify(|(_, to, _)| *to = Some(*at));
     }
-    let waits = waits.into_values().map(|(from, to)| to.unwrap_or(end).saturating_sub(from));
-    let waits: Vec<_> = waits.filter(|wait| !wait.is_zero()).collect();
-    let replay = Replay {
-        seconds: end.as_secs(),
-        mean_nodes_used: if end.is_zero() { peak.summary.nodes_used as f64 } else { node_seconds / end.as_secs_f64() },
-        pods_that_waited: waits.len(),
-        longest_wait_seconds: waits.iter().max().map_or(0, Time::as_secs),
-    };
+    let (mut all, mut queues) = (Waits::default(), BTreeMap::<Sym, Waits>::new());
+    for (from, to, pod) in waits.into_values() {
+        let queue = trial
+            .sim
+            .cache()
+            .ledger()
+            .map(|ledger| queues.entry(ledger.name(ledger.queue_of(&pod)).clone()).or_default());
+        queue.into_iter().chain([&mut all]).for_each(|waits| waits.add(to.unwrap_or(end).saturating_sub(from)));
+    }
+    let mean_nodes_used = if end.is_zero() { peak.summary.nodes_used as f64 } else { node_seconds / end.as_secs_f64() };
+    let replay = Replay { seconds: end.as_secs(), mean_nodes_used, waits: all, queues };
     Ok((replay, peak))
 }

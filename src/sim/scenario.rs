@@ -43,7 +43,9 @@ impl World {
         }
         let earlier: HashSet<_> = self.pods[..position].iter().map(|resident| &resident.pod.uid).collect();
         let is_ahead = |other: &Pod| {
-            other.shape.is_daemon() || (other.priority(), earlier.contains(&other.uid)) > (pod.priority(), false)
+            let is_mate = pod.gang().is_some() && other.gang() == pod.gang();
+            other.shape.is_daemon()
+                || (!is_mate && (other.priority(), earlier.contains(&other.uid)) > (pod.priority(), false))
         };
         let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
 
@@ -81,14 +83,16 @@ impl World {
     }
 
     /// The cluster as it stands.
-    pub fn cache(&self) -> Cache {
+    pub fn cache(&self, profiles: &[Profile]) -> Cache {
         let mut cache = Cache::default();
+        cache.set_pool_label(Profile::pool_label(profiles));
         for object in
             self.objects.iter().cloned().chain(self.pods.iter().map(|resident| Object::Pod(resident.pod.clone())))
         {
             cache.restore(object);
             cache.take_changes();
         }
+        cache.settle();
         cache
     }
 }
@@ -215,6 +219,7 @@ impl Scenario {
                     pod: eviction.victim.to_string(),
                     node: eviction.node.clone(),
                     by: eviction.by.to_string(),
+                    cause: eviction.cause.as_str(),
                 })
                 .collect(),
             nodes_freed: before.freed_in(&picture),

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
 
 use crate::model::{Kind, Labels, Name, Owner, OwnerKind, Quantity, Requirement, ResourceName, Selector, Sym, Uid};
@@ -14,6 +15,7 @@ pub(super) struct Metadata {
     uid: String,
     pub resource_version: String,
     pub generation: i64,
+    creation_timestamp: Option<Time>,
     pub labels: Labels,
     pub deletion_timestamp: Option<IgnoredAny>,
     pub deletion_grace_period_seconds: i64,
@@ -32,6 +34,10 @@ pub(super) struct Annotations {
     pub selected_node: Option<Sym>,
     #[serde(rename = "storage.alpha.kubernetes.io/migrated-plugins")]
     pub migrated_plugins: Option<String>,
+    #[serde(rename = "berth.dev/min-members")]
+    pub min_members: Option<String>,
+    #[serde(rename = "scheduling.k8s.io/group-name")]
+    pub group_name: Option<Sym>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +57,16 @@ impl Metadata {
 
     pub fn name(&self) -> Name {
         (self.namespace.clone(), self.name.as_str().into())
+    }
+
+    /// In seconds of Unix time.
+    pub fn created(&self) -> u32 {
+        self.creation_timestamp.as_ref().and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0)
+    }
+
+    /// Its kind and name.
+    pub fn any_controller(&self) -> Option<(&str, &str)> {
+        self.owner_references.iter().find(|owner| owner.controller).map(|owner| (&*owner.kind, &*owner.name))
     }
 
     pub fn controller_uid(&self) -> Option<Uid> {

@@ -9,12 +9,15 @@ mod meta;
 mod node;
 mod pod;
 mod pod_demand;
+mod pod_group;
 mod pod_rules;
 pub(crate) mod protobuf;
+mod queue;
 mod requests;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod workloads;
 
 use serde::Deserialize;
@@ -22,7 +25,8 @@ use serde::Deserialize;
 use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     defaults::{add_daemon_tolerations, default_pod_spec},
-    requests::{Notice, Reference, Requests, found},
+    queue::QueueSpecJson,
+    requests::{Endpoint, Notice, Reference, Requests, found},
 };
 use crate::{
     engine::Input,
@@ -60,10 +64,22 @@ impl Collection {
             Kind::CsiDriver => (STORAGE, "CSIDriver", "csidrivers"),
             Kind::CsiStorageCapacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
             Kind::VolumeAttachment => (STORAGE, "VolumeAttachment", "volumeattachments"),
+            Kind::Queue => ("/apis/berth.dev/v1alpha1", "Queue", "queues"),
+            Kind::PluginsPodGroup => ("/apis/scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
+            Kind::VolcanoPodGroup => ("/apis/scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
+            // Any version that is served will do.
+            Kind::NativePodGroup => ("/apis/scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"),
         };
         // A pod that finishes then arrives as a deletion.
         let field_selector = (kind == Kind::Pod).then_some("status.phase!=Succeeded,status.phase!=Failed");
         Self { api, kind: name, plural, field_selector }
+    }
+
+    /// As `kubectl get` takes it, with the group for a kind that others share a name with.
+    pub fn title(kind: Kind) -> String {
+        let collection = Self::of(kind);
+        let group = collection.api_version().split_once('/').filter(|_| kind.is_optional());
+        group.map_or(collection.plural.into(), |(group, _)| format!("{}.{group}", collection.plural))
     }
 
     pub fn api_version(&self) -> &'static str {
@@ -142,6 +158,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Defect> 
 }
 
 fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
+    let applied = |(object, metadata)| (Input::Apply(object), metadata);
     Ok(match kind {
         Kind::Pod => parse::<pod::PodJson>(json)?.into_input(),
         Kind::Node => parse::<node::NodeJson>(json)?.into_input(),
@@ -160,6 +177,8 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
         }
         Kind::DaemonSet => parse::<workloads::DaemonSetJson>(json)?.into_input()?,
         Kind::PodDisruptionBudget => parse::<workloads::BudgetJson>(json)?.into_input(),
+        Kind::Queue => applied(parse::<queue::QueueJson>(json)?.into_object()?),
+        _ if kind.is_optional() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
         _ => match parse::<storage::StorageJson>(json)?.compile(kind) {
             (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
             (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
@@ -181,7 +200,8 @@ pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
 pub(crate) fn kind_of(api_version: &str, kind: &str) -> Option<Kind> {
     Kind::ALL.into_iter().find(|known| {
         let collection = Collection::of(*known);
-        collection.kind == kind && collection.api_version() == api_version
+        let is_any_version = *known == Kind::NativePodGroup && api_version.starts_with("scheduling.k8s.io/");
+        collection.kind == kind && (collection.api_version() == api_version || is_any_version)
     })
 }
 
@@ -197,6 +217,8 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
     let input = match kind {
         Kind::Pod => Input::Apply(Object::Pod(pod::unreadable(&metadata, spec, &error.path, json))),
         Kind::Node => Input::Apply(Object::Node(node::unreadable(&metadata))),
+        Kind::Queue => Input::Apply(queue::unreadable(&metadata, &error, json)),
+        _ if kind.is_optional() => Input::Apply(pod_group::unreadable(kind, &metadata, &error)),
         _ => Input::Delete(metadata.key(kind)),
     };
     let name = [&*metadata.namespace, &metadata.name].join("/");

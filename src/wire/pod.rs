@@ -8,10 +8,14 @@ use super::{
     pod_demand,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
     storage::MountJson,
+    ties,
 };
 use crate::{
     engine::Input,
-    model::{Condition, HostPort, Key, Labels, Object, Pod, PodStatus, Selector, Shape, Shared, Sym, Tolerations},
+    model::{
+        Condition, HostPort, Key, Labels, Object, Pod, PodStatus, Selector, Shape, Shared, Sym, Ties, Tolerations,
+        Whole,
+    },
 };
 
 #[derive(Deserialize)]
@@ -40,7 +44,13 @@ pub(super) struct Spec {
     volumes: Vec<MountJson>,
     preemption_policy: String,
     resource_claims: Vec<IgnoredAny>,
-    scheduling_group: Option<IgnoredAny>,
+    scheduling_group: Option<SchedulingGroup>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<Sym>,
 }
 
 #[derive(Default, Deserialize)]
@@ -129,8 +139,8 @@ impl Spec {
     fn unsupported(&self) -> Option<String> {
         if !self.resource_claims.is_empty() {
             Some("berth does not place pods with a resource claim (spec.resourceClaims)".into())
-        } else if self.scheduling_group.is_some() {
-            Some("berth does not place pods in a scheduling group (spec.schedulingGroup)".into())
+        } else if self.scheduling_group.as_ref().is_some_and(|group| group.pod_group_name.is_none()) {
+            Some("berth knows no scheduling group but a PodGroup (spec.schedulingGroup.podGroupName)".into())
         } else {
             let operator = self.tolerations.iter().find_map(TolerationJson::unknown_operator)?;
             Some(format!("berth does not implement the toleration operator {operator:?}"))
@@ -150,16 +160,18 @@ impl PodJson {
         if matches!(&*status.phase, "Succeeded" | "Failed") {
             return (Input::Delete(Key::Pod(metadata.uid())), metadata);
         }
+        let (ties, defect) =
+            ties::read(&metadata, spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref()));
         let mut shape = Shape {
             demand: Shared::new(pod_demand::demand(&spec, &status)),
             ports: Shared::new(spec.ports()),
             affinity: spec.affinity.take_pod_terms(&metadata.namespace),
-            ..base_shape(&metadata, &spec.scheduler_name, spec.priority)
+            ..base_shape(&metadata, &spec.scheduler_name, spec.priority, ties)
         };
         if spec.node_name.is_empty() {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
-            shape.unsupported = spec.unsupported().map(|why| why.as_str().into());
+            shape.unsupported = spec.unsupported().or(defect).map(|why| why.as_str().into());
             shape.never_preempts = spec.preemption_policy == "Never";
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);
@@ -169,6 +181,7 @@ impl PodJson {
         }
         let mut pod = Pod {
             mounts: Shared::new(spec.volumes.iter().filter_map(|volume| volume.compile(&metadata)).collect()),
+            running: status.phase == "Running",
             started: status.start_time.and_then(|time| time.0.as_second().try_into().ok()),
             ..record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions)
         };
@@ -179,9 +192,9 @@ impl PodJson {
     }
 }
 
-fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32) -> Shape {
+fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32, ties: Ties) -> Shape {
     let (namespace, scheduler) = (metadata.namespace.clone(), scheduler.clone());
-    Shape { namespace, scheduler, priority, owner: metadata.controller(), ..Shape::default() }
+    Shape { namespace, scheduler, priority, owner: metadata.controller(), ties: Shared::new(ties), ..Shape::blank() }
 }
 
 fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions: &[ConditionJson]) -> Pod {
@@ -190,6 +203,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         Box::new(PodStatus {
             resource_version: metadata.resource_version.as_str().into(),
             generation: metadata.generation,
+            created: metadata.created(),
             condition: unscheduled.map(|c| Condition { reason: (*c.reason).into(), message: (*c.message).into() }),
             nominated: None,
         })
@@ -204,7 +218,10 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         grace: metadata.deletion_grace_period_seconds.clamp(0, u32::MAX.into()) as u32,
         gated,
         status,
-        ..Pod::default()
+        mounts: Shared::default(),
+        started: None,
+        running: false,
+        whole: Whole::default(),
     }
 }
 
@@ -222,7 +239,7 @@ pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &
     let shape = Shape {
         unreadable: true,
         unsupported: Some(format!("berth does not understand the pod's {path}").as_str().into()),
-        ..base_shape(metadata, &spec.scheduler_name, 0)
+        ..base_shape(metadata, &spec.scheduler_name, 0, ties::read(metadata, None).0)
     };
     let conditions = serde_json::from_str::<Conditions>(json).unwrap_or_default().status.conditions;
     record(metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &conditions)

@@ -1,5 +1,8 @@
 //! The engine's calls as HTTP requests.
 
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
 use jiff::Timestamp;
 use kube::{
     api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
@@ -8,10 +11,10 @@ use kube::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Slim, pod::Routing, storage::SELECTED_NODE};
+use super::{Collection, Slim, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
-    engine::{Call, Event, EvictStep, Happening, Reply, StorageWrite},
-    model::{Condition, Name, Pod, Sym, Time},
+    engine::{Bulletin, Call, Cause, Event, EvictStep, Happening, Reply, StorageWrite},
+    model::{Condition, Key, Kind, Name, Pod, Sym, Time},
 };
 
 type Built = Result<http::Request<Vec<u8>>, Error>;
@@ -82,9 +85,20 @@ fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
     serde_json::to_vec(body).map_err(Error::SerializeBody)
 }
 
+/// Where an optional kind is served.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    /// The path of its API group and version.
+    pub api: String,
+    /// Volcano's PodGroup has no such subresource.
+    pub has_status: bool,
+}
+
 /// Makes requests on behalf of one process.
+#[derive(Default)]
 pub(crate) struct Requests {
     pub hostname: String,
+    pub endpoints: Mutex<HashMap<Kind, Endpoint>>,
 }
 
 fn pods_of(pod: &Pod) -> Request {
@@ -115,10 +129,32 @@ impl Requests {
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
             Call::Storage { claim, version, write, .. } => storage(claim, version, write),
-            Call::Evict { victim, preemptor, step } => evict(victim, preemptor, *step, wall),
+            Call::Evict { victim, preemptor, step, cause: Cause::Priority } => preempt(victim, preemptor, *step, wall),
+            Call::Evict { victim, step, .. } => evict(victim, *step),
+            Call::Publish { key, bulletin } => self.publish(key, bulletin, wall),
             Call::Consult { .. } | Call::Vet { .. } => Err(Error::Validation("this call is for an extender".into())),
             Call::Event(event) => self.pod_event(event, wall.checked_sub(now.saturating_sub(event.at)).unwrap_or(wall)),
         }
+    }
+
+    fn publish(&self, key: &Key, bulletin: &Bulletin, now: Timestamp) -> Built {
+        let endpoint = self.endpoints.lock().unwrap_or_else(PoisonError::into_inner).get(&key.kind()).cloned();
+        let Endpoint { api, has_status } = endpoint.ok_or_else(|| Error::Validation("its API is not served".into()))?;
+        let ((namespace, name), plural) = (key.name(), Collection::of(key.kind()).plural);
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        let (format, patch) = match bulletin {
+            // A merge would leave the pools and resources that are no longer there.
+            Bulletin::Queue { report, generation, ready_since } => {
+                let status = queue::status(report, *generation, ready_since.as_ref(), now);
+                ("application/json-patch+json", json!([{"op": "add", "path": "/status", "value": status}]))
+            }
+            Bulletin::Group(status) => {
+                ("application/merge-patch+json", json!({"status": pod_group::status(key.kind(), &api, status, now)}))
+            }
+        };
+        let request =
+            http::Request::patch(format!("{api}{scope}/{plural}/{name}{}", if has_status { "/status" } else { "" }));
+        request.header(http::header::CONTENT_TYPE, format).body(encode(&patch)?).map_err(Error::BuildRequest)
     }
 
     fn pod_event(&self, Event { pod, what, .. }: &Event, at: Timestamp) -> Built {
@@ -137,8 +173,26 @@ impl Requests {
                 let controller = &by.shape.scheduler;
                 Notice { controller, warning: false, reason: "Preempted", action: "Preempting", note: &text }
             }
+            Happening::Reclaimed { by } => {
+                text = format!("Evicted for pod {}, whose queue is owed the room", by.uid.0);
+                Notice {
+                    controller: &by.shape.scheduler,
+                    warning: false,
+                    reason: "Reclaimed",
+                    action: "Preempting",
+                    note: &text,
+                }
+            }
+            Happening::Released => {
+                let note = "Evicted because the rest of its gang could not be placed in time";
+                Notice { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
+            }
         };
-        let related = if let Happening::Preempted { by, .. } = what { Some(reference(by)) } else { None };
+        let related = if let Happening::Preempted { by, .. } | Happening::Reclaimed { by } = what {
+            Some(reference(by))
+        } else {
+            None
+        };
         self.event(&reference(pod), related.as_ref(), &notice, at)
     }
 
@@ -210,7 +264,18 @@ fn storage((namespace, claim): &Name, version: &str, write: &StorageWrite) -> Bu
     Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))
 }
 
-fn evict(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Built {
+fn evict(victim: &Pod, step: EvictStep) -> Built {
+    let body = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": victim.name, "namespace": victim.namespace()},
+        "deleteOptions": {"preconditions": {"uid": &*victim.uid.0}},
+    });
+    let params = PostParams { dry_run: step == EvictStep::Rehearse, ..PostParams::default() };
+    pods_of(victim).create_subresource("eviction", &victim.name, &params, encode(&body)?)
+}
+
+fn preempt(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Built {
     let uid = victim.uid.0.to_string();
     if step != EvictStep::Mark {
         let preconditions = Some(Preconditions { uid: Some(uid), resource_version: None });

@@ -49,8 +49,8 @@ fn fields<'de, T: Deserialize<'de>>() -> BTreeSet<&'static str> {
 #[test]
 fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
     let handled = "affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority \
-        resources schedulerName schedulingGates tolerations topologySpreadConstraints volumes";
-    let refused = "resourceClaims schedulingGroup";
+        resources schedulerName schedulingGates schedulingGroup tolerations topologySpreadConstraints volumes";
+    let refused = "resourceClaims";
     // Admission turns these into fields that are handled.
     let translated = "hostNetwork priorityClassName runtimeClassName";
     let irrelevant = "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
@@ -66,7 +66,7 @@ fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
 fn what_berth_lacks_is_named() {
     for (spec, named) in [
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
-        (json!({"schedulingGroup": {"podGroupName": "g"}}), "spec.schedulingGroup"),
+        (json!({"schedulingGroup": {"other": "g"}}), "spec.schedulingGroup"),
         (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), "\"Gt\""),
     ] {
         let why = record(pod("p").spec(spec)).shape.unsupported.clone();
@@ -141,4 +141,47 @@ fn the_word_about_an_undecodable_pod_quotes_no_secret() {
     let pod: Value = pod("p").spec(json!({"containers": [{"env": env}], "priority": "high"})).into();
     let defect = super::decode(Kind::Pod, &pod.to_string()).unwrap().defect.unwrap();
     assert!(defect.starts_with("default/p: ") && !defect.contains("hunter2"), "{defect}");
+}
+
+#[test]
+fn the_crd_has_the_fields_that_berth_reads() {
+    let crd = berth_e2e::tenancy::queue_crd();
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    let names = |schema: &Value| Vec::from_iter(schema.as_object().unwrap().keys().cloned());
+    assert_eq!(names(spec), Vec::from_iter(fields::<super::QueueSpecJson>()));
+    assert_eq!(
+        names(&spec["pools"]["additionalProperties"]["properties"]),
+        Vec::from_iter(fields::<super::queue::PoolJson>())
+    );
+}
+
+#[test]
+fn drivers_and_applications_are_known_by_the_labels_of_their_operators() {
+    let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": true}]}});
+    for (labels, application, is_driver) in [
+        (&[("spark-app-selector", "s"), ("spark-role", "driver")][..], "Spark/s", true),
+        (&[("spark-app-selector", "s"), ("spark-role", "executor")], "Spark/s", false),
+        (&[("ray.io/cluster", "r"), ("ray.io/node-type", "head")], "Ray/r", true),
+        (
+            &[("training.kubeflow.org/job-name", "k"), ("training.kubeflow.org/job-role", "launcher")],
+            "Kubeflow/k",
+            true,
+        ),
+        (
+            &[
+                ("ray.io/cluster", "r"),
+                ("scheduling.x-k8s.io/pod-group", "g"),
+                ("training.kubeflow.org/job-role", "master"),
+            ],
+            "Gang/g",
+            true,
+        ),
+        (&[("berth.dev/driver", "true")], "Job/j", true),
+    ] {
+        let ties = record(labels.iter().fold(pod("p").with(owner.clone()), |pod, (key, value)| pod.label(key, value)))
+            .shape
+            .ties
+            .clone();
+        assert_eq!((ties.application.as_deref(), ties.is_driver), (Some(application), is_driver));
+    }
 }

@@ -136,6 +136,8 @@ fn the_service_account_can_do_no_more_than_schedule() {
         "delete persistentvolumeclaims default/data",
         "create pods/exec default/web",
         "get pods/log default/web",
+        "patch queues.berth.dev",
+        "create queues.berth.dev",
         "patch nodes",
         "patch nodes/status",
         "delete nodes",

@@ -3,12 +3,16 @@
 mod binds;
 mod churn;
 mod extenders;
+mod gangs;
 mod neighbours;
 mod permits;
 mod placing;
 mod preemption;
 mod queueing;
+mod queues;
+mod reclaim;
 mod reports;
 mod rig;
 mod server;
+mod tenants;
 mod volumes;

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use berth_e2e::{
-    Outcome, Waiting,
+    Outcome, Pod, Waiting,
     config::{PACK, SPREAD, packing, spreading, with_profiles},
     pod,
     random::Edit,
+    text,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::server;
 use crate::{
@@ -25,6 +26,11 @@ pub fn built_in() -> Value {
 
 pub fn failure(code: impl Into<Option<u16>>) -> Reply {
     Reply::Failed { code: code.into(), message: "it failed".into() }
+}
+
+/// Pods named `PREFIX0`, `PREFIX1` and so on.
+pub fn copies(count: usize, prefix: &str, make: impl Fn(Pod) -> Pod) -> Vec<Pod> {
+    (0..count).map(|index| make(pod(&format!("{prefix}{index}")))).collect()
 }
 
 pub fn is_bind(call: &Call) -> bool {
@@ -50,6 +56,13 @@ impl Rig {
     /// A synced leader with the built-in profiles.
     pub fn new() -> Self {
         Self::with(fixtures::config(&built_in()))
+    }
+
+    /// The same with no limit on the rate of requests.
+    pub fn unthrottled() -> Self {
+        let mut config = built_in();
+        config["clientConnection"]["qps"] = (-1).into();
+        Self::with(fixtures::config(&config))
     }
 
     pub fn with(config: Config<Profile>) -> Self {
@@ -196,6 +209,20 @@ impl Rig {
             Outcome::Waiting(Waiting { reason: given, message }) if given == reason && message.contains(why) => {}
             other => panic!("{name} should wait as {reason} with {why:?}: {other:?}"),
         }
+    }
+
+    /// How many of the pods whose names start with `prefix` are bound.
+    pub fn bound(&self, prefix: &str) -> usize {
+        let is_bound = |object: &&Value| {
+            text(&object["metadata"]["name"]).starts_with(prefix) && object["spec"]["nodeName"].is_string()
+        };
+        self.store.all().filter(is_bound).count()
+    }
+
+    /// The ledger's word on a queue.
+    pub fn report(&self, queue: &str) -> Value {
+        let reports = self.engine.cache().ledger().expect("a queue").reports();
+        json!(reports.into_iter().find(|report| &*report.name == queue).expect("that queue"))
     }
 
     pub fn nomination(&self, name: &str) -> Option<&str> {

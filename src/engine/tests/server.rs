@@ -16,7 +16,7 @@ fn identity(pod: &Pod) -> Value {
 
 pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
     let target = match call {
-        Call::Event(_) => return (Reply::Done, None),
+        Call::Event(_) | Call::Publish { .. } => return (Reply::Done, None),
         Call::Vet { plans, .. } => return (Reply::Vetted(plans.clone()), None),
         Call::Consult { nodes, .. } => {
             let passed = nodes.iter().map(|(name, _)| (name.clone(), 0)).collect();

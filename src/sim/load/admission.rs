@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{Draft, Resident, World};
 use crate::{
     model::{Kind, Labels, Object, Sym},
-    wire::{self, Collection, Defect},
+    wire::{self, Defect},
 };
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -83,10 +83,7 @@ impl Policies {
 
     /// Anything but a pod. `None` for an object that has no record.
     pub fn admit_other(&mut self, draft: &Draft, mut object: Value) -> Result<Option<Object>> {
-        let kind = object["kind"].as_str().unwrap_or(&draft.kind);
-        let Some(kind) = Kind::ALL.into_iter().find(|known| Collection::of(*known).kind == kind) else {
-            return Ok(None);
-        };
+        let Some(kind) = draft.followed else { return Ok(None) };
         // It is checked first, so that what follows can count on its structure.
         let as_given = draft.decode(kind, &object)?;
         let mut default = |field: [&str; 2], value: Value| {
@@ -99,6 +96,10 @@ impl Policies {
             Kind::Node => {
                 let node: Node = self.typed(draft, &draft.json, "")?;
                 default(["status", "allocatable"], json!(node.status.and_then(|status| status.capacity)));
+            }
+            Kind::Queue => {
+                let spec = draft.value()?.get("spec").map_or("{}".into(), Value::to_string);
+                return self.typed::<wire::QueueSpecJson>(draft, &spec, "spec.").map(|_| as_given);
             }
             Kind::PersistentVolume => default(["status", "phase"], "Available".into()),
             Kind::PersistentVolumeClaim => default(["spec", "storageClassName"], json!(self.default_storage_class)),

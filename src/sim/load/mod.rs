@@ -30,7 +30,7 @@ use self::{
 use crate::{
     engine::Input,
     model::{DEFAULT_SCHEDULER, Kind, Object, Pod, Sym},
-    wire::{self, Defect},
+    wire::{self, Collection, Defect},
 };
 
 const MAX_PODS: usize = 2_000_000;
@@ -101,6 +101,8 @@ struct OwnerReference {
 struct Draft {
     origin: Origin,
     kind: Sym,
+    /// The same, if the scheduler follows it.
+    followed: Option<Kind>,
     namespace: Sym,
     name: Sym,
     json: String,
@@ -201,13 +203,13 @@ impl Loader {
 
     /// Takes an item of one of the API server's lists. The cluster's controllers are left to make their own pods.
     pub fn take_listed(&mut self, kind: Kind, json: &str) -> Result<()> {
-        let collection = wire::Collection::of(kind);
+        let collection = Collection::of(kind);
         if matches!(kind, Kind::Pod | Kind::StorageClass) {
             return self.take_other((collection.api_version(), collection.kind), json);
         }
         let Header { metadata: Identity { namespace, name, .. }, .. } = serde_json::from_str(json)?;
         let object = if let Input::Apply(object) = wire::decode(kind, json)?.input { Some(object) } else { None };
-        self.file((collection.kind.into(), namespace, name), Entry::Object(object), "the cluster")
+        self.file((Collection::title(kind).as_str().into(), namespace, name), Entry::Object(object), "the cluster")
     }
 
     pub fn take_config_map(&mut self, json: &str) -> Result<()> {
@@ -251,13 +253,26 @@ impl Loader {
             true if metadata.namespace.is_empty() => self.namespace.clone(),
             true => metadata.namespace.clone(),
         };
-        let key = (kind.clone(), namespace.clone(), name.clone());
+        let key = (
+            followed.map_or(kind.clone(), |kind| Collection::title(kind).as_str().into()),
+            namespace.clone(),
+            name.clone(),
+        );
         let controller =
             metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| (owner.kind, owner.name));
         let created = lifetime[0].or_else(|| metadata.creation_timestamp?.0.as_second().try_into().ok());
         let is_real = metadata.uid.is_some() && namespace == metadata.namespace;
-        let draft =
-            Draft { origin, kind, namespace, name, json, controller, is_real, lifetime: [created, lifetime[1]] };
+        let draft = Draft {
+            origin,
+            kind,
+            followed,
+            namespace,
+            name,
+            json,
+            controller,
+            is_real,
+            lifetime: [created, lifetime[1]],
+        };
         let source = draft.origin.0.clone();
         // What a cluster has admitted needs no defaults, and there may be too much of it to keep as text.
         let entry = match followed.filter(|kind| is_real && !is_draft && *kind != Kind::StorageClass) {
@@ -289,26 +304,21 @@ impl Loader {
     }
 
     fn skip(&mut self, (api_version, kind): (&str, &str), origin: &Origin) -> Result<()> {
-        let followed = Kind::ALL.map(|known| wire::Collection::of(known).kind);
+        let followed = Kind::ALL.map(|known| Collection::of(known).kind);
         let mut known = WORKLOADS.iter().chain(&POLICIES).map(|(_, kind)| *kind).chain(followed);
         let label = match known.find(|known| known.eq_ignore_ascii_case(kind.trim())) {
             _ if kind.is_empty() && origin.0.incidental => format!("with no kind in {}", origin.0.name),
             _ if kind.is_empty() => bail!("{origin}: this is no Kubernetes object: it has no kind"),
             // Other projects reuse these names, in groups of their own.
             Some(known)
-                if !api_version
-                    .split('/')
-                    .next()
-                    .is_some_and(|group| group.contains('.') && !group.ends_with("k8s.io")) =>
+                if !api_version.split('/').next().is_some_and(|group| {
+                    group.contains('.') && !group.ends_with(".k8s.io") && group != "berth.dev"
+                }) =>
             {
                 let expected =
                     WORKLOADS.iter().chain(&POLICIES).find(|(_, name)| *name == known).map(|(version, _)| *version);
                 let expected = expected.or_else(|| {
-                    Kind::ALL
-                        .map(wire::Collection::of)
-                        .iter()
-                        .find(|c| c.kind == known)
-                        .map(wire::Collection::api_version)
+                    Kind::ALL.map(Collection::of).iter().find(|c| c.kind == known).map(Collection::api_version)
                 });
                 bail!(
                     "{origin}: expected apiVersion {:?} and kind {known:?}, not {api_version:?} and {kind:?}",

@@ -87,6 +87,16 @@ impl Transcoder {
             if matches!(kind, Type::Text | Type::Time) && payload.bytes.is_empty() {
                 return Ok(());
             }
+            let kind = match kind {
+                Type::Picked(keys) => {
+                    let [key, _] = pair(payload.bytes)?;
+                    if !keys.iter().any(|wanted| wanted.as_bytes() == key.bytes) {
+                        return Ok(());
+                    }
+                    Type::Map(&Type::Text)
+                }
+                kind => kind,
+            };
             self.0.extend(open.take_if(|(last, _)| *last != number).map(|(_, bracket)| bracket));
             if let Type::Flattened(schema) = kind {
                 return self.fields(schema, payload.bytes);
@@ -113,6 +123,12 @@ impl Transcoder {
     /// For a list or a map, one entry.
     fn value(&mut self, kind: Type, payload: Payload) -> Result<()> {
         match kind {
+            // Nearly all of it is names, which need no escapes.
+            Type::Text
+                if payload.bytes.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) =>
+            {
+                [&b"\""[..], payload.bytes, b"\""].into_iter().for_each(|part| self.0.extend_from_slice(part));
+            }
             Type::Text => serde_json::to_writer(&mut self.0, &String::from_utf8_lossy(payload.bytes))?,
             Type::Int => serde_json::to_writer(&mut self.0, &payload.int)?,
             Type::Bool => serde_json::to_writer(&mut self.0, &(payload.int != 0))?,
@@ -127,7 +143,7 @@ impl Transcoder {
                 self.fields(schema, payload.bytes)?;
                 self.0.push(b'}');
             }
-            Type::Flattened(_) => bail!("a flattened message is no value"),
+            Type::Flattened(_) | Type::Picked(_) => bail!("this is a type of field, not of value"),
             Type::List(item) => self.value(*item, payload)?,
             Type::Map(item) => {
                 let [key, value] = pair(payload.bytes)?;

@@ -1,6 +1,6 @@
 //! The fields of pods and nodes that the slim types read, by their numbers in Kubernetes' `generated.proto` files.
 
-use Type::{Bool, Flattened, Int, List, Map, Message, Quantity, Text, Time};
+use Type::{Bool, Flattened, Int, List, Map, Message, Picked, Quantity, Text, Time};
 
 /// Each field's number, its name in JSON, and its type.
 pub(crate) type Schema = &'static [(u32, &'static str, Type)];
@@ -17,6 +17,8 @@ pub(crate) enum Type {
     Flattened(Schema),
     List(&'static Type),
     Map(&'static Type),
+    /// A map of texts, of which only these keys are read.
+    Picked(&'static [&'static str]),
 }
 
 const TEXTS: Type = List(&Text);
@@ -35,16 +37,26 @@ const OWNER: Type = Message(&[
     (6, "controller", Bool),
 ]);
 
+const ANNOTATIONS: Type = Picked(&[
+    "berth.dev/min-members",
+    "pv.kubernetes.io/bind-completed",
+    "scheduling.k8s.io/group-name",
+    "storage.alpha.kubernetes.io/migrated-plugins",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+]);
+
 const METADATA: Type = Message(&[
     (1, "name", Text),
     (3, "namespace", Text),
     (5, "uid", Text),
     (6, "resourceVersion", Text),
     (7, "generation", Int),
+    (8, "creationTimestamp", Time),
     (9, "deletionTimestamp", Time),
     (10, "deletionGracePeriodSeconds", Int),
     (11, "labels", LABELS),
-    (12, "annotations", LABELS),
+    (12, "annotations", ANNOTATIONS),
     (13, "ownerReferences", List(&OWNER)),
 ]);
 

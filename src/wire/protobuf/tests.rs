@@ -44,6 +44,9 @@ impl<'de> Deserializer<'de> for Probe {
             Type::Message(schema) | Type::Flattened(schema) => {
                 visitor.visit_map(MapDeserializer::new(probes(schema).into_iter()))
             }
+            Type::Picked(keys) => {
+                visitor.visit_map(MapDeserializer::new(keys.iter().map(|key| (*key, Probe(Type::Text)))))
+            }
             Type::List(item) => visitor.visit_seq(SeqDeserializer::new([Probe(*item)].into_iter())),
             Type::Map(item) => visitor.visit_map(MapDeserializer::new([("cpu", Probe(*item))].into_iter())),
         }
@@ -55,9 +58,12 @@ impl<'de> Deserializer<'de> for Probe {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if let Type::Message(schema) = self.0
-            && let Some(lost) = fields.iter().find(|field| probes(schema).iter().all(|(known, _)| known != *field))
-        {
+        let known = match self.0 {
+            Type::Message(schema) => probes(schema).iter().map(|(name, _)| *name).collect(),
+            Type::Picked(keys) => keys.to_vec(),
+            _ => Vec::new(),
+        };
+        if let Some(lost) = fields.iter().find(|field| !known.contains(field)) {
             return Err(de::Error::custom(format!("the schema lacks {name}'s {lost}")));
         }
         self.deserialize_any(visitor)

@@ -2,7 +2,7 @@
 
 mod rollout;
 
-use std::hash::BuildHasher;
+use std::{collections::BTreeMap, hash::BuildHasher};
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
@@ -54,7 +54,8 @@ struct Template {
 #[serde(default)]
 struct TemplateMetadata {
     name: String,
-    labels: std::collections::BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -285,7 +286,8 @@ impl Maker<'_> {
             "DaemonSet" => wire::add_daemon_tolerations(&mut spec),
             _ => {}
         }
-        Ok(json!({"metadata": {"namespace": namespace, "labels": labels, "ownerReferences": [owner]}, "spec": spec}))
+        let metadata = json!({"namespace": namespace, "labels": labels, "annotations": metadata.annotations, "ownerReferences": [owner]});
+        Ok(json!({"metadata": metadata, "spec": spec}))
     }
 
     /// Gives a StatefulSet's pod its own labels and claims.

@@ -1,0 +1,98 @@
+//! The guide to sharing a pool, run as it is written; and queues and gangs in `simulate` and `explain`.
+
+use berth_e2e::tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue};
+use berth_e2e::{Cluster, Output, berth, eventually, node, pod, repository, upstream};
+use serde_json::{Value, json};
+
+/// A table's rows without their padding, and without an age at the end.
+fn rows(text: &str) -> Vec<String> {
+    let is_age = |word: &&str| word.strip_suffix('s').is_some_and(|age| age.starts_with(|c: char| c.is_ascii_digit()));
+    text.lines().map(|line| Vec::from_iter(line.split_whitespace().filter(|word| !is_age(word))).join(" ")).collect()
+}
+
+#[test]
+fn the_guide_does_what_it_shows() {
+    let cluster = Cluster::start();
+    cluster.create_all(2, |index| node(&format!("gpu-{}", index + 1)).gpus(8));
+    let run = |line: &str| {
+        let (program, args) = line.split_once(' ').unwrap();
+        let mut command = if program == "berth" { berth([""; 0]) } else { cluster.tool(program) };
+        Output::of(command.env("KUBECONFIG", cluster.kubeconfig()).current_dir(repository()).args(args.split(' ')))
+            .success()
+    };
+    run("helm install berth charts/berth --namespace berth-system --create-namespace");
+    let _controllers = upstream::controllers(&cluster, "job");
+    let scheduler = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth")).start();
+
+    let guide = std::fs::read_to_string(repository().join("docs/teams.md")).unwrap();
+    let blocks = |language: &'static str| guide.split("```").filter_map(move |block| block.strip_prefix(language));
+    let steps: Vec<_> = blocks("console\n").flat_map(|block| block.split("$ ").skip(1)).collect();
+    assert_eq!(steps.len(), 7);
+    for (command, shown) in steps.into_iter().map(|step| step.split_once('\n').unwrap()) {
+        eventually(command, || {
+            let printed = rows(&run(command));
+            if rows(shown).iter().all(|row| printed.contains(row)) { Ok(()) } else { Err(printed) }
+        });
+    }
+    let files = ["queues", "training"]
+        .map(|name| std::fs::read_to_string(repository().join(format!("examples/teams/{name}.yaml"))).unwrap());
+    blocks("yaml\n").for_each(|excerpt| assert!(files.concat().contains(excerpt), "{excerpt}"));
+    assert_eq!(scheduler.metric("berth_evictions_total"), 8);
+    assert!(!scheduler.log().to_lowercase().contains("forbidden"));
+}
+
+fn offline(args: &[&str], objects: &[Value]) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!({"items": objects}).to_string()).unwrap();
+    Output::of(berth(args).arg("-f").arg(file.path()))
+}
+
+fn simulated(args: &[&str], objects: &[Value]) -> Value {
+    serde_json::from_str(&offline(&[&["simulate", "-o", "json"], args].concat(), objects).success()).unwrap()
+}
+
+#[test]
+fn groups_of_one_name_in_three_apis_are_three_gangs() {
+    let mut objects = vec![node("n").cpu(5).into()];
+    for (prefix, api) in [("a", PLUGINS), ("b", VOLCANO), ("c", NATIVE)] {
+        objects.push(pod_group(api, "g", 2));
+        objects.extend((0..2).map(|index| pod(&format!("{prefix}{index}")).cpu(1).group(api, "g").into()));
+    }
+    let result = simulated(&[], &objects);
+    let gang = |placed, waiting| json!({"name": "default/g", "minMembers": 2, "placed": placed, "waiting": waiting});
+    assert_eq!(result["gangs"], json!([gang(2, 0), gang(2, 0), gang(0, 2)]));
+    let explained = offline(&["explain", "c1"], &objects).success();
+    assert!(explained.contains(r#"the gang "g" needs 2 more placed together, and only 1 can be"#), "{explained}");
+}
+
+#[test]
+fn a_reclaim_is_foreseen_and_a_replay_gives_each_queues_waits() {
+    let at = |pod: berth_e2e::Pod, second: u32| {
+        pod.cpu(1).with(json!({"metadata": {"creationTimestamp": format!("2030-01-01T00:00:{second:02}Z")}}))
+    };
+    let mut objects: Vec<Value> = vec![node("n").cpu(2).into(), queue("a").into(), queue("b").into()];
+    objects.extend([pod("b0").on("n"), pod("b1").on("n")].map(|pod| at(pod.queue("b"), 0).into()));
+    objects.push(at(pod("a0").queue("a"), 0).into());
+    assert!(offline(&["explain", "a0"], &objects).success().contains("by evicting default/b0"));
+
+    objects.extend([at(pod("a1").queue("a"), 10).into(), at(pod("last").queue("b"), 40).into()]);
+    let result = simulated(&["--replay"], &objects);
+    assert_eq!(
+        result["evictions"],
+        json!([{"pod": "default/b0", "node": "n", "by": "default/a0", "cause": "reclaim"}])
+    );
+    assert_eq!(result["replay"]["queues"]["a"], json!({"podsThatWaited": 1, "longestWaitSeconds": 30}));
+    assert_eq!(result["queues"][0]["pools"]["default"]["share"], 0.5);
+}
+
+#[test]
+fn a_mistake_in_a_queues_manifest_is_named() {
+    for (queue, said) in [
+        (queue("q").max("gpu", 1), r#""gpu" is not a resource"#),
+        (queue("q").spec(json!({"weight": 0})), "spec.weight: must be from 1 to 1000000, not 0"),
+        (queue("q").spec(json!({"wieght": 2})), "spec.wieght: unknown field"),
+    ] {
+        let output = offline(&["simulate"], &[node("n").into(), queue.into()]);
+        assert!(output.stderr.contains(said), "{}", output.stderr);
+    }
+}

@@ -1,0 +1,75 @@
+//! Which pods are in each gang, and how many it needs.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::{Cache, PodId};
+use crate::model::{Key, Pod, PodGroup};
+
+#[derive(Default)]
+struct Gang {
+    members: BTreeSet<PodId>,
+    group: Option<PodGroup>,
+}
+
+/// A gang is kept while it has a member or a PodGroup.
+#[derive(Default)]
+pub(super) struct Gangs(HashMap<Key, Gang>);
+
+impl Gangs {
+    fn edit(&mut self, key: &Key, edit: impl FnOnce(&mut Gang)) {
+        let gang = self.0.entry(key.clone()).or_default();
+        edit(gang);
+        if gang.members.is_empty() && gang.group.is_none() {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn replace_group(&mut self, key: &Key, group: Option<PodGroup>) {
+        self.edit(key, |gang| gang.group = group);
+    }
+
+    /// Follows one record of a pod being replaced by another.
+    pub fn replace_member(&mut self, id: PodId, old: Option<&Pod>, new: Option<&Pod>) {
+        let (old, new) = (old.and_then(Pod::gang), new.and_then(Pod::gang));
+        if old != new {
+            old.into_iter().for_each(|key| self.edit(key, |gang| _ = gang.members.remove(&id)));
+            new.into_iter().for_each(|key| self.edit(key, |gang| _ = gang.members.insert(id)));
+        }
+    }
+}
+
+/// A gang's members, but for those that are on their way out.
+#[derive(Default)]
+pub(crate) struct Roll {
+    /// `None` if nothing says how many it needs.
+    pub min: Option<usize>,
+    /// Bound or assumed.
+    pub placed: Vec<PodId>,
+    pub unplaced: Vec<PodId>,
+}
+
+impl Cache {
+    /// In no particular order.
+    pub fn gangs(&self) -> impl Iterator<Item = &Key> {
+        self.gangs.0.keys()
+    }
+
+    pub fn has_gang(&self, key: &Key) -> bool {
+        self.gangs.0.contains_key(key)
+    }
+
+    pub fn pod_group(&self, key: &Key) -> Option<&PodGroup> {
+        self.gangs.0.get(key)?.group.as_ref()
+    }
+
+    pub fn roll(&self, key: &Key) -> Roll {
+        let Some(Gang { members, group }) = self.gangs.0.get(key) else { return Roll::default() };
+        let annotated = || members.iter().filter_map(|id| self.pod(*id).shape.ties.min_members).max();
+        let min = group.as_ref().map(|group| group.min_members).or_else(annotated).map(|min| min as usize);
+        let staying = members.iter().copied().filter(|id| !self.is_leaving(*id));
+        let (placed, unplaced) = staying.partition(|id| self.node_of(*id).is_some());
+        Roll { min, placed, unplaced }
+    }
+}

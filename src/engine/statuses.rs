@@ -1,0 +1,148 @@
+//! The statuses of Queues and PodGroups: what they should say, and a steady trickle of writes to make them.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+
+use super::{Bulletin, Call, Engine, GroupPhase, GroupStatus, Reply};
+use crate::{
+    model::{Key, Kind, Time, Uid},
+    tenancy::QueueId,
+};
+
+const ROUND: Duration = Duration::from_secs(2);
+const QUEUES_PER_ROUND: usize = 20;
+const GROUPS_PER_ROUND: usize = 40;
+
+/// Volcano's own scheduler, if it runs, marks a new PodGroup well within this time.
+const LEFT_TO_VOLCANO: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Statuses {
+    pub are_withheld: bool,
+    /// What was last sent for each object, with its UID.
+    sent: HashMap<Key, (Uid, Bulletin)>,
+    groups: BTreeSet<Key>,
+    /// What is left of the pass over the queues that began at the ledger's `revision`.
+    queues: VecDeque<QueueId>,
+    revision: u64,
+    next_round: Time,
+}
+
+impl Statuses {
+    pub fn touch(&mut self, gang: &Key) {
+        if !self.are_withheld {
+            self.groups.insert(gang.clone());
+        }
+    }
+
+    /// For a new ledger.
+    pub fn start_over(&mut self) {
+        (self.queues, self.revision) = (VecDeque::new(), 0);
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.sent.remove(key);
+    }
+
+    pub fn answered(&mut self, key: &Key, reply: &Reply) {
+        if !matches!(reply, Reply::Done | Reply::Failed { code: Some(404), .. }) {
+            self.forget(key);
+            if key.kind() == Kind::Queue { self.revision = 0 } else { self.touch(key) }
+        }
+    }
+}
+
+impl Engine {
+    /// When the next round of writes is due, if there may be any.
+    pub(super) fn next_round(&self, now: Time) -> Option<Time> {
+        let Statuses { are_withheld, groups, queues, revision, next_round, .. } = &self.statuses;
+        let has_news = !groups.is_empty()
+            || self.cache.ledger().is_some_and(|ledger| ledger.revision() != *revision || !queues.is_empty());
+        let may_write =
+            !are_withheld && self.leads(now) && self.feeds.all_current() && !self.stopping && !self.reports.has_posts();
+        (has_news && may_write).then_some(*next_round)
+    }
+
+    pub(super) fn publish_statuses(&mut self, now: Time) {
+        if self.next_round(now).is_none_or(|at| at > now) {
+            return;
+        }
+        self.statuses.next_round = now + ROUND;
+        if let Some(ledger) = self
+            .cache
+            .ledger()
+            .filter(|ledger| self.statuses.queues.is_empty() && ledger.revision() != self.statuses.revision)
+        {
+            (self.statuses.queues, self.statuses.revision) = (ledger.queues().into(), ledger.revision());
+        }
+        let mut written = 0;
+        while written < QUEUES_PER_ROUND
+            && let Some((queue, ledger)) = self.statuses.queues.pop_front().zip(self.cache.ledger())
+        {
+            let Some((spec, shown)) = self.cache.queue_object(ledger.name(queue)) else { continue };
+            let report = Box::new(ledger.report(queue));
+            let ready_since =
+                shown.ready.clone().filter(|(ready, _)| *ready == report.fault.is_none()).map(|(_, since)| since);
+            let bulletin = Bulletin::Queue { report, generation: shown.generation, ready_since };
+            written += usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), bulletin));
+        }
+        written = 0;
+        for key in std::mem::take(&mut self.statuses.groups) {
+            if written == GROUPS_PER_ROUND {
+                self.statuses.touch(&key);
+            } else if let Some((uid, status)) = self.group_status(&key, now) {
+                written += usize::from(self.post(key, uid, Bulletin::Group(status)));
+            }
+        }
+    }
+
+    /// Returns whether it was news.
+    fn post(&mut self, key: Key, uid: Uid, bulletin: Bulletin) -> bool {
+        let is_news =
+            self.statuses.sent.get(&key).is_none_or(|(sent_to, sent)| *sent_to != uid || !sent.says_as_much(&bulletin));
+        if is_news {
+            self.statuses.sent.insert(key.clone(), (uid, bulletin.clone()));
+            self.reports.post(Call::Publish { key, bulletin });
+        }
+        is_news
+    }
+
+    fn group_status(&mut self, key: &Key, now: Time) -> Option<(Uid, GroupStatus)> {
+        let (group, state, roll) = (self.cache.pod_group(key)?, self.gangs.states.get(key)?, self.cache.roll(key));
+        let (running, min) =
+            (roll.placed.iter().filter(|id| self.cache.pod(**id).running).count(), group.min_members as usize);
+        let is_empty = roll.placed.is_empty() && roll.unplaced.is_empty();
+        // Operators make no pods for one of Volcano's groups until a scheduler has taken it on.
+        let awaits_admission = key.kind() == Kind::VolcanoPodGroup && group.is_untouched && is_empty;
+        if awaits_admission && now < state.first_seen + LEFT_TO_VOLCANO {
+            self.statuses.touch(key);
+            return None;
+        }
+        let phase = match () {
+            () if !(state.is_ours || awaits_admission) => return None,
+            () if state.has_ended => GroupPhase::Ended,
+            () if !state.has_run => GroupPhase::Waiting,
+            () if running >= min || (running > 0 && roll.placed.len() < min) => GroupPhase::Running,
+            () => GroupPhase::Bound,
+        };
+        let why = state.last_word.clone().filter(|_| phase == GroupPhase::Waiting && !is_empty);
+        Some((group.uid.clone(), GroupStatus { phase, running, why }))
+    }
+}
+
+impl Bulletin {
+    /// The time in a queue's condition is only an echo of what was written.
+    fn says_as_much(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Queue { report, generation, .. }, Self::Queue { report: same, generation: of, .. }) => {
+                (report, generation) == (same, of)
+            }
+            (Self::Group(own), Self::Group(other)) => own == other,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! All or nothing.
+
+use std::time::Duration;
+
+use berth_e2e::{
+    Pod, node, pod,
+    storage::with,
+    tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue},
+};
+use serde_json::json;
+
+use super::rig::{Rig, built_in, copies, failure, is_bind};
+use crate::{
+    cache::{Cache, NodeId},
+    engine::{Bulletin, Call, FeedEvent, GroupPhase, Input},
+    fixtures,
+    model::{self, Kind},
+    plugin::Verdict,
+    plugins::Permit,
+};
+
+fn nodes(count: usize, cpus: usize) -> Rig {
+    let mut rig = Rig::unthrottled();
+    rig.create_all((0..count).map(|index| node(&format!("n{index}")).cpu(cpus)));
+    rig
+}
+
+fn gang(size: usize, cpus: usize) -> Vec<Pod> {
+    copies(size, "g", |pod| pod.cpu(cpus).gang("g", size))
+}
+
+#[test]
+fn each_form_waits_for_its_group_and_then_for_its_members() {
+    for api in [PLUGINS, VOLCANO, NATIVE, "scheduling.k8s.io/v1alpha2"] {
+        let mut rig = nodes(1, 8);
+        rig.create_all(copies(2, "g", |pod| pod.cpu(1).group(api, "g")));
+        rig.wait(2.0);
+        rig.assert_waits("g0", "WaitingForGang", r#"the gang "g" has no PodGroup"#);
+        rig.create(pod_group(api, "g", 3));
+        rig.wait(2.0);
+        rig.assert_waits("g1", "WaitingForGang", "needs 3 members");
+        rig.create(pod("g2").cpu(1).group(api, "g"));
+        rig.create(pod("g-surplus").cpu(1).group(api, "g"));
+        assert_eq!(rig.bound("g"), 4, "{api}");
+    }
+}
+
+#[test]
+fn members_that_come_one_by_one_cost_no_status_writes() {
+    let mut rig = nodes(1, 8);
+    gang(8, 1).into_iter().for_each(|member| rig.create(member));
+    assert_eq!((rig.bound("g"), rig.times(|call| matches!(call, Call::Status { .. })).len()), (8, 0));
+}
+
+#[test]
+fn a_gang_that_does_not_fit_holds_nothing_and_every_member_says_so() {
+    let mut rig = nodes(2, 4);
+    rig.create_all(gang(3, 3));
+    for member in ["g0", "g1", "g2"] {
+        rig.assert_waits(member, "Unschedulable", "needs 3 more placed together, and only 2 can be");
+    }
+    rig.create_all(copies(2, "lone", |pod| pod.cpu(4)));
+    assert_eq!(rig.bound("lone"), 2);
+    rig.delete(pod("g2"));
+    rig.wait(2.0);
+    rig.assert_waits("g0", "WaitingForGang", "fewer are ready");
+}
+
+#[test]
+fn the_minimum_starts_and_the_surplus_follows_as_room_allows() {
+    let mut rig = nodes(1, 4);
+    rig.create_all(copies(6, "g", |pod| pod.cpu(1).gang("g", 3)));
+    assert_eq!(rig.bound("g"), 4);
+}
+
+#[test]
+fn unlike_members_are_fitted_together_and_one_may_need_another_beside_it() {
+    let mut rig = nodes(2, 6);
+    rig.create_all(
+        [2, 2, 3, 2, 3].iter().enumerate().map(|(index, cpus)| pod(&format!("g{index}")).cpu(cpus).gang("g", 5)),
+    );
+    assert_eq!(rig.bound("g"), 5);
+
+    let mut rig = nodes(2, 6);
+    rig.create_all(
+        [pod("g-large").cpu(2).beside("small", &json!({})), pod("g-small").cpu(1).label("app", "small")]
+            .map(|pod| pod.gang("g", 2)),
+    );
+    assert_eq!(rig.node_of("g-large"), rig.node_of("g-small"));
+}
+
+#[test]
+fn what_a_group_asks_beyond_a_size_is_met_or_named() {
+    let mut rig = nodes(1, 4);
+    let group = |spec| with(pod_group(VOLCANO, "g", 1), json!({"spec": spec}));
+    rig.create(group(json!({"networkTopology": {"mode": "hard"}})));
+    rig.create(pod("g0").cpu(1).group(VOLCANO, "g"));
+    rig.assert_waits("g0", "Unsupported", "spec.networkTopology");
+    rig.create(group(json!({"minMember": -1})));
+    rig.assert_waits("g0", "Unsupported", "spec.minMember");
+    rig.create(group(json!({"minResources": {"cpu": "6", "count/pods": "3"}})));
+    rig.assert_waits("g0", "Unschedulable", "its minResources has 6 cpu, and there is room for 4");
+    rig.create(node("more").cpu(2));
+    assert_eq!(rig.bound("g"), 1);
+
+    rig.create(
+        pod("odd").with(json!({"metadata": {"annotations": {"berth.dev/min-members": "two"}}})).group(PLUGINS, "h"),
+    );
+    rig.assert_waits("odd", "Unsupported", r#"must be a whole number above 0, not "two""#);
+}
+
+#[test]
+fn groups_that_cannot_be_read_hold_up_only_their_own_pods() {
+    let mut rig = nodes(1, 4);
+    rig.send(Input::Feed(Kind::PluginsPodGroup, FeedEvent::Interrupted));
+    rig.create_all([gang(2, 1), vec![pod("lone")]].concat());
+    rig.wait(2.0);
+    assert_eq!((rig.bound("g"), rig.bound("lone")), (0, 1));
+    rig.send(Input::Feed(Kind::PluginsPodGroup, FeedEvent::Watching));
+    assert_eq!(rig.bound("g"), 2);
+}
+
+#[test]
+fn a_gang_over_its_queues_limit_is_not_called_unschedulable() {
+    let mut rig = nodes(1, 2);
+    rig.create(queue("a").max("cpu", 3));
+    rig.create_all(gang(4, 1));
+    rig.assert_waits(
+        "g3",
+        "QueueLimit",
+        "limited to 3 cpu in the pool \"default\"; 0 are taken, and 4 more are needed",
+    );
+}
+
+#[test]
+fn a_gang_preempts_for_all_its_members_or_for_none() {
+    for (size, evicted) in [(3, 3), (4, 0)] {
+        let mut rig = nodes(4, 2);
+        let slow = json!({"terminationGracePeriodSeconds": 30});
+        rig.create_all((0..4).map(|index| {
+            pod(&format!("low{index}"))
+                .cpu(2)
+                .priority(if index == 3 { 1000 } else { 0 })
+                .on(&format!("n{index}"))
+                .spec(slow.clone())
+        }));
+        rig.create_all(gang(size, 2).into_iter().map(|pod| pod.priority(100)));
+        assert_eq!(rig.victims().len(), evicted);
+        for index in 0..evicted {
+            assert_eq!(rig.bound("g"), 0);
+            rig.delete(pod(&format!("low{index}")));
+            rig.create(pod(&format!("heir{index}")).cpu(2));
+        }
+        assert_eq!((rig.bound("g"), rig.bound("heir"), rig.victims().len()), (evicted, 0, evicted));
+    }
+}
+
+/// Small pods end one a minute, and others wait to take each gap. Returns the minute in which the gang started.
+fn minutes_starved(rig: &mut Rig) -> Option<usize> {
+    (0..30).find(|minute| {
+        rig.wait(60.0);
+        let oldest = rig.binds().into_iter().filter(|bind| bind.starts_with("small")).nth(*minute).unwrap();
+        rig.delete(pod(oldest.split(' ').next().unwrap()));
+        rig.bound("g") > 0
+    })
+}
+
+#[test]
+fn room_is_kept_for_a_starving_gang_only_if_it_could_ever_fit() {
+    for (size, expected) in [(4, Some(11)), (5, None)] {
+        let mut rig = nodes(4, 2);
+        rig.create_all(copies(60, "small", |pod| pod.cpu(1)));
+        rig.create_all(gang(size, 2));
+        assert_eq!(minutes_starved(&mut rig), expected);
+        assert_eq!((rig.victims().len(), rig.nomination("g0")), (0, None));
+    }
+}
+
+#[test]
+fn the_oldest_starving_gang_has_the_room_and_hands_it_on() {
+    let mut rig = nodes(2, 2);
+    rig.create_all(copies(4, "small", |pod| pod.cpu(1)));
+    rig.create_all(copies(2, "z-old", |pod| pod.cpu(2).gang("z-old", 2)));
+    rig.wait(10.0);
+    rig.create_all(copies(2, "a-young", |pod| pod.cpu(2).gang("a-young", 2)));
+    rig.wait(400.0);
+    rig.assert_waits("z-old0", "Unschedulable", "is being kept for the gang");
+    rig.create_all(copies(4, "late", |pod| pod.cpu(1)));
+    (0..4).for_each(|index| rig.delete(pod(&format!("small{index}"))));
+    assert_eq!([rig.bound("z-old"), rig.bound("a-young"), rig.bound("late")], [2, 0, 0]);
+    (0..2).for_each(|index| rig.delete(pod(&format!("z-old{index}"))));
+    assert_eq!([rig.bound("a-young"), rig.bound("late")], [2, 0]);
+}
+
+#[test]
+fn a_gang_that_is_partly_bound_is_repaired_before_any_other_work() {
+    let mut rig = nodes(1, 4);
+    let mut members = gang(3, 1);
+    members[0] = members[0].clone().on("n0");
+    let blockers = copies(3, "blocker", |pod| pod.cpu(1).on("n0"));
+    rig.create_all([copies(4, "rival", |pod| pod.cpu(1)), blockers, members].concat());
+    (0..2).for_each(|index| rig.delete(pod(&format!("blocker{index}"))));
+    assert_eq!((rig.bound("g"), rig.bound("rival")), (3, 0));
+}
+
+#[test]
+fn a_start_that_was_cut_off_is_released_in_time_but_a_gang_that_ran_never_is() {
+    let mut rig = nodes(1, 3);
+    let mut members = gang(3, 1);
+    members[0] = members[0].clone().on("n0");
+    rig.create_all([vec![pod("squatter").cpu(1).on("n0")], members].concat());
+    rig.wait(59.0);
+    assert!(rig.victims().is_empty());
+    rig.wait(2.0);
+    assert_eq!(rig.victims(), ["g0"]);
+
+    let mut rig = nodes(1, 3);
+    rig.create_all(gang(3, 1));
+    rig.delete(pod("g2"));
+    rig.create_all([pod("squatter").cpu(1).on("n0"), pod("g-heir").cpu(1).gang("g", 3)]);
+    rig.wait(3600.0);
+    assert!(rig.victims().is_empty());
+    // With another member gone for good, as by its success, the heir starts after a while.
+    rig.delete(pod("g1"));
+    rig.wait(61.0);
+    assert_eq!(rig.bound("g"), 2);
+}
+
+#[test]
+fn a_refused_bind_is_made_good_and_one_that_is_always_refused_releases_the_gang() {
+    for (refusals, bound) in [(1, 3), (20, 0)] {
+        let mut rig = nodes(1, 3);
+        rig.holds = |call| matches!(call, Call::Bind { pod, .. } if &*pod.name == "g2");
+        rig.create_all(gang(3, 1));
+        for _ in 0..refusals {
+            if !rig.held.is_empty() {
+                rig.answer(failure(403));
+            }
+            rig.wait(10.0);
+        }
+        rig.release();
+        assert_eq!(rig.bound("g"), bound);
+    }
+}
+
+/// Holds the pod `g1` for 30 seconds, or until a node named `key` exists.
+struct Doorman;
+
+impl Permit for Doorman {
+    fn permit(&mut self, pod: &model::Pod, _: NodeId, cache: &Cache) -> Verdict {
+        if &*pod.name == "g1" && cache.nodes().id(&"key".into()).is_none() {
+            Verdict::Wait(Duration::from_secs(30))
+        } else {
+            Verdict::Allow
+        }
+    }
+}
+
+#[test]
+fn no_bind_goes_out_until_every_member_has_its_permit() {
+    let mut config = fixtures::config(&built_in());
+    config.profiles[0].permits.push(Box::new(Doorman));
+    let mut rig = Rig::with(config);
+    rig.create(node("a").cpu(3));
+    rig.create_all([gang(3, 1), vec![pod("rival").cpu(3)]].concat());
+    rig.assert_waits("g0", "WaitingForGang", "wait for a permit");
+    rig.wait(31.0);
+    assert_eq!(rig.binds(), ["rival a"]);
+    rig.delete(pod("rival"));
+    assert_eq!(rig.times(is_bind).len(), 1);
+    rig.create(node("key").cpu(0));
+    assert_eq!(rig.bound("g"), 3);
+}
+
+#[test]
+fn a_groups_status_follows_its_pods_and_a_strangers_is_left_alone() {
+    let mut rig = nodes(1, 1);
+    rig.create_all([pod_group(VOLCANO, "g", 2), pod_group(PLUGINS, "unused", 2)]);
+    rig.create(with(
+        pod_group(VOLCANO, "volcanos", 2),
+        json!({"status": {"phase": "Pending", "conditions": [{"type": "Unschedulable"}]}}),
+    ));
+    let mut step = |act: &dyn Fn(&mut Rig), expected: (GroupPhase, usize, &str)| {
+        act(&mut rig);
+        rig.wait(5.0);
+        let status = rig.calls.iter().rev().find_map(|(_, call)| match call {
+            Call::Publish { key, bulletin: Bulletin::Group(status) } => Some((key.name().1, status)),
+            _ => None,
+        });
+        let (name, status) = status.unwrap();
+        assert_eq!(
+            (name, (status.phase, status.running, status.why.as_ref().map_or("", |why| &why.reason))),
+            ("g", expected)
+        );
+    };
+    step(&|_| {}, (GroupPhase::Waiting, 0, ""));
+    step(
+        &|rig| rig.create_all(copies(2, "g", |pod| pod.cpu(1).group(VOLCANO, "g"))),
+        (GroupPhase::Waiting, 0, "Unschedulable"),
+    );
+    step(&|rig| rig.create(node("more")), (GroupPhase::Bound, 0, ""));
+    step(
+        &|rig| ["g0", "g1"].into_iter().for_each(|name| rig.patch(pod(name), json!({"status": {"phase": "Running"}}))),
+        (GroupPhase::Running, 2, ""),
+    );
+    step(&|rig| ["g0", "g1"].into_iter().for_each(|name| rig.delete(pod(name))), (GroupPhase::Ended, 0, ""));
+    assert_eq!(rig.times(|call| matches!(call, Call::Publish { .. })).len(), 5);
+}

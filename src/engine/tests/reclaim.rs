@@ -1,0 +1,173 @@
+//! Taking room back from other queues.
+
+use berth_e2e::{
+    Pod, budget, node, pod,
+    storage::with,
+    tenancy::{Queue, queue},
+};
+use serde_json::json;
+
+use super::rig::{Rig, copies, failure};
+use crate::engine::{Call, Cause, EvictStep};
+
+/// One full node, with these queues.
+fn full(cpus: usize, queues: impl IntoIterator<Item = Queue>, residents: Vec<Pod>) -> Rig {
+    let mut rig = Rig::unthrottled();
+    rig.create_all(queues);
+    rig.create(node("n").cpu(cpus));
+    rig.create_all(residents.into_iter().map(|pod| pod.on("n")));
+    rig
+}
+
+fn units(count: usize, queue: &str) -> Vec<Pod> {
+    copies(count, queue, |pod| pod.queue(queue).cpu(1))
+}
+
+#[test]
+fn no_more_pods_go_than_are_needed_and_through_the_eviction_api() {
+    for asked in [1, 3] {
+        let mut rig = full(11, [queue("a"), queue("b")], units(11, "b"));
+        rig.create(pod("a").queue("a").cpu(asked));
+        assert_eq!((rig.bound("a"), rig.victims().len()), (1, asked));
+        assert!(rig.times(|call| matches!(call, Call::Evict { cause, step, .. } if *cause != Cause::Reclaim || *step == EvictStep::Mark)).is_empty());
+    }
+    let mut rig = full(11, [queue("a"), queue("b")], [units(8, "b"), vec![pod("large").queue("b").cpu(3)]].concat());
+    rig.create(pod("a").queue("a").cpu(3));
+    assert_eq!(rig.victims(), ["large"]);
+}
+
+#[test]
+fn a_tie_favours_what_runs_and_pods_that_are_slow_to_end_count_as_gone() {
+    let slow = units(11, "b").into_iter().map(|pod| pod.spec(json!({"terminationGracePeriodSeconds": 900})));
+    let mut rig = full(11, [queue("a"), queue("b")], slow.collect());
+    rig.create_all(units(11, "a"));
+    rig.wait(400.0);
+    let victims = Vec::from_iter(rig.victims().into_iter().map(String::from));
+    assert_eq!(victims.len(), 5);
+    // Their heirs are of a higher priority, and still do not get the room.
+    for victim in victims {
+        rig.create(
+            pod(&format!("heir-{victim}")).queue("b").cpu(1).priority(1000).spec(json!({"preemptionPolicy": "Never"})),
+        );
+        rig.delete(pod(&victim));
+    }
+    rig.wait(400.0);
+    assert_eq!((rig.bound("a"), rig.victims().len()), (5, 5));
+}
+
+#[test]
+fn nobody_is_pushed_below_a_guarantee_or_a_share_whatever_the_priority() {
+    let mut rig = full(10, [queue("a"), queue("b").guaranteed("cpu", 8)], units(10, "b"));
+    rig.create_all(units(10, "a").into_iter().map(|pod| pod.priority(1000)));
+    rig.create_all(copies(3, "system", |pod| {
+        pod.queue("a").cpu(1).priority(2_000_000_000).spec(json!({"nodeSelector": {"kubernetes.io/hostname": "n"}}))
+    }));
+    rig.wait(60.0);
+    assert_eq!((rig.bound("b"), rig.bound("system")), (8, 2));
+
+    // Only the pods of the queue that is at its share are on a node that will do.
+    let mut rig = full(4, [queue("a"), queue("b"), queue("c")], units(4, "c"));
+    rig.create(node("other").cpu(8).taint("other", "NoSchedule"));
+    rig.create_all(units(8, "b").into_iter().map(|pod| pod.on("other")));
+    rig.create(pod("a").queue("a").cpu(1));
+    rig.assert_waits("a", "Unschedulable", "nor pods of queues over their share");
+    assert!(rig.victims().is_empty());
+}
+
+#[test]
+fn a_guarantee_is_taken_back_past_the_fair_share_and_not_lost_again() {
+    let mut rig = full(10, [queue("a").guaranteed("cpu", 8), queue("b")], units(10, "b"));
+    rig.create_all(units(10, "a"));
+    rig.create_all(copies(8, "b-heir", |pod| pod.queue("b").cpu(1)));
+    rig.wait(600.0);
+    assert_eq!((rig.bound("a"), rig.bound("b"), rig.victims().len()), (8, 2, 8));
+}
+
+#[test]
+fn within_a_branch_the_leaf_that_is_furthest_ahead_loses() {
+    let queues = [queue("a"), queue("b"), queue("few").parent("b"), queue("many").parent("b")];
+    let mut rig = full(12, queues, [units(2, "few"), units(10, "many")].concat());
+    rig.create_all(units(12, "a"));
+    rig.wait(60.0);
+    assert_eq!([rig.bound("a"), rig.bound("few"), rig.bound("many")], [6, 2, 4]);
+}
+
+#[test]
+fn priority_still_preempts_within_a_queue() {
+    let mut rig = full(2, [queue("a"), queue("b")], [units(1, "a"), units(1, "b")].concat());
+    rig.create(pod("urgent").queue("a").cpu(1).priority(100));
+    assert_eq!((rig.victims(), rig.bound("urgent")), (vec!["a0"], 1));
+    assert_eq!(
+        rig.times(|call| matches!(call, Call::Evict { cause: Cause::Priority, step: EvictStep::Mark, .. })).len(),
+        1
+    );
+}
+
+#[test]
+fn a_gang_gives_up_its_surplus_or_goes_whole() {
+    let gang = |name: &str, count, min| copies(count, name, |pod| pod.queue("b").cpu(1).gang(name, min));
+    let mut rig = full(8, [queue("a"), queue("b")], gang("elastic", 8, 6));
+    rig.create_all(units(4, "a"));
+    rig.wait(60.0);
+    assert_eq!((rig.bound("a"), rig.bound("elastic")), (2, 6));
+
+    let mut rig = full(6, [queue("a"), queue("b")], [gang("large", 5, 5), gang("small", 1, 3)].concat());
+    rig.create(node("other").cpu(2).taint("other", "NoSchedule"));
+    rig.create_all(gang("small", 3, 3).into_iter().skip(1).map(|pod| pod.on("other")));
+    rig.create(pod("a").queue("a").cpu(1));
+    assert_eq!((rig.victims(), rig.bound("a")), (vec!["small0", "small1", "small2"], 1));
+}
+
+#[test]
+fn a_gang_reclaims_for_all_its_members_or_for_none() {
+    for (size, evicted) in [(4, 4), (5, 0)] {
+        let mut rig = full(8, [queue("a"), queue("b")], units(8, "b"));
+        rig.create_all(copies(size, "a", |pod| pod.queue("a").cpu(1).gang("g", size)));
+        rig.wait(60.0);
+        assert_eq!((rig.victims().len(), rig.bound("a")), (evicted, evicted));
+    }
+}
+
+#[test]
+fn a_budget_is_never_broken_and_a_refusal_costs_no_other_pod() {
+    let guarded = units(3, "b").into_iter().map(|pod| pod.label("app", "db"));
+    let mut rig = full(4, [queue("a"), queue("b")], guarded.chain([pod("free").queue("b").cpu(1)]).collect());
+    rig.create(with(budget("db", 3), json!({"status": {"disruptionsAllowed": 0}})));
+    rig.create(pod("two").queue("a").cpu(2));
+    assert!(rig.victims().is_empty());
+    rig.create(pod("one").queue("a").cpu(1));
+    assert_eq!(rig.victims(), ["free"]);
+
+    let mut rig = full(4, [queue("a"), queue("b")], units(4, "b"));
+    rig.holds = |call| matches!(call, Call::Evict { .. });
+    rig.create(pod("two").queue("a").cpu(2));
+    rig.answer(failure(429));
+    rig.release();
+    rig.assert_waits("two", "Unschedulable", "backing off");
+    assert!(rig.victims().is_empty());
+    rig.wait(15.0);
+    assert_eq!((rig.victims().len(), rig.bound("two")), (2, 1));
+}
+
+#[test]
+fn a_plan_is_dropped_when_the_claim_no_longer_holds() {
+    let mut rig = full(4, [queue("a"), queue("b")], units(4, "b"));
+    rig.holds = |call| matches!(call, Call::Evict { .. });
+    rig.create(pod("two").queue("a").cpu(2));
+    rig.create(queue("b").guaranteed("cpu", 4));
+    rig.release();
+    rig.wait(60.0);
+    assert_eq!((rig.victims().len(), rig.nomination("two")), (0, None));
+}
+
+#[test]
+fn a_parked_pod_reclaims_once_the_other_queue_has_pulled_ahead() {
+    let mut rig = full(1, [queue("a"), queue("b")], units(1, "b"));
+    rig.create(pod("a").queue("a").cpu(1));
+    rig.create(node("other").cpu(4).taint("other", "NoSchedule"));
+    rig.wait(30.0);
+    assert!(rig.victims().is_empty());
+    rig.create(pod("more").queue("b").cpu(2).on("other"));
+    rig.wait(2.0);
+    assert_eq!((rig.victims(), rig.bound("a")), (vec!["b0"], 1));
+}

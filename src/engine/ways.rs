@@ -1,0 +1,143 @@
+//! Makes way for a gang, or for a pod in a queue: by priority within the queue, and by reclaiming from others.
+
+use super::{
+    Cause, Engine,
+    evictions::{Proof, SeatProof},
+};
+use crate::{
+    cache::PodId,
+    model::Time,
+    placement::{Diagnosis, FilterSet, Party, Planner, Seat, Seating, Unit},
+};
+
+pub(super) enum Way {
+    /// The members will fit here once some pods have gone.
+    Promised(Vec<Seat>),
+    /// Room has been freed, and the members have their turn back.
+    TryAgain,
+    None,
+}
+
+impl Engine {
+    /// Goes on with the party's plan, or starts one. If there is none, `why` says so.
+    pub(super) fn seek_way(&mut self, party: &Party, why: &mut Diagnosis, work: &mut usize, now: Time) -> Way {
+        if party.members.iter().any(|id| self.keep_eviction(*id)) {
+            let seat = |id: &PodId| Some((*id, self.cache.nodes().id(self.cache.nomination(*id)?)?));
+            return Way::Promised(party.members.iter().filter_map(seat).collect());
+        }
+        let profile = &self.profiles[&self.cache.pod(party.members[0]).shape.scheduler];
+        if !profile.preempts() || why.rejected_by == FilterSet::default() {
+            return Way::None;
+        }
+        let has_queues = profile.queues.is_some() && self.cache.ledger().is_some();
+        let mut planner =
+            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let seating = planner
+            .make_way(party, &mut self.cache)
+            .filter(|seating| seating.clear_by.is_some() || !seating.victims.is_empty());
+        *work += planner.work;
+        self.effects.push(super::Effect::Note(super::Note::PreemptionTried));
+        let Some(Seating { seats, victims, clear_by }) = seating else {
+            why.add_preemption(if has_queues {
+                "neither pods of lower priority in its queue, nor pods of queues over their share, can make room"
+            } else {
+                "no pods of lower priority can make room for all of it"
+            });
+            if has_queues {
+                why.rejected_by.insert(FilterSet::SHARES);
+            }
+            return Way::None;
+        };
+        if !victims.is_empty() && party.members.iter().any(|id| self.backs_off(*id, why, now)) {
+            return Way::None;
+        }
+        clear_by.into_iter().for_each(|by| why.retry_by(by));
+
+        let mut doomed: Vec<_> = victims.iter().flat_map(|unit| &unit.pods).copied().collect();
+        doomed.iter().for_each(|victim| self.withdraw_if_safe(*victim));
+        // A pod whose bind has not gone out has only to give its place back.
+        if doomed.iter().filter(|victim| self.recall(**victim, now)).count() > 0 {
+            self.promise(party, &seats, &[]);
+            party.members.iter().for_each(|id| self.queue.resume(*id));
+            return Way::TryAgain;
+        }
+        // The members could start, and end the plan, as soon as those on their own nodes have gone.
+        doomed.sort_by_key(|victim| seats.iter().any(|(_, node)| self.cache.node_of(*victim) == Some(*node)));
+        let (leader, uid) = (self.cache.pod(seats[0].0), |id: &PodId| self.cache.pod(*id).uid.clone());
+        let cause = |id: PodId| {
+            if has_queues && !self.cache.share_a_queue(leader, self.cache.pod(id)) {
+                Cause::Reclaim
+            } else {
+                Cause::Priority
+            }
+        };
+        let doomed: Vec<_> = doomed.into_iter().map(|id| (id, cause(id))).collect();
+        let proof = SeatProof {
+            seats: seats.iter().map(|(id, node)| (uid(id), self.cache.nodes()[*node].node.name.clone())).collect(),
+            units: victims
+                .iter()
+                .map(|Unit { pods, whole }| Unit { pods: pods.iter().map(uid).collect(), whole: whole.clone() })
+                .collect(),
+            as_of: None,
+        };
+        self.start_eviction(seats[0].0, &proof.seats[0].1.clone(), &doomed, Proof::Seats(proof), now);
+        Way::Promised(seats)
+    }
+
+    /// Whether a plan that is under way still lets each pod in, needs every victim, and is allowed.
+    pub(super) fn holds(&mut self, proof: &SeatProof, has_begun: bool) -> Option<()> {
+        let cache = &self.cache;
+        let seat = |(uid, name): &(_, _)| {
+            let id =
+                cache.pod_id(uid).filter(|id| cache.node_of(*id).is_none() && self.wants_placing(cache.pod(*id)))?;
+            Some((id, cache.nodes().id(name).filter(|node| cache.nodes().get(*node).is_some())?))
+        };
+        let seats: Vec<_> = proof.seats.iter().map(seat).collect::<Option<_>>()?;
+        let staying = |Unit { pods, whole }: &Unit<_>| {
+            let pods: Vec<_> =
+                pods.iter().filter_map(|uid| cache.pod_id(uid)).filter(|id| !cache.pod(*id).terminating).collect();
+            (!pods.is_empty()).then(|| Unit { pods, whole: whole.clone() })
+        };
+        let units: Vec<_> = proof.units.iter().filter_map(staying).collect();
+        let party = Party { members: seats.iter().map(|(id, _)| *id).collect(), need: seats.len() };
+        let mut planner =
+            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let needed = planner.prove(&party, seats, units.clone(), &mut self.cache)?.victims;
+        // What is left of a gang that is being taken whole is of no use to anyone.
+        units.iter().all(|unit| needed.contains(unit) || (has_begun && unit.whole.is_some())).then_some(())
+    }
+
+    /// Nominates the members that have a seat, firmly or loosely, and no others.
+    fn promise(&mut self, party: &Party, promised: &[Seat], kept: &[Seat]) {
+        let nodes: foldhash::HashMap<_, _> = promised.iter().chain(kept).copied().collect();
+        for &id in &party.members {
+            let node = nodes.get(&id).map(|node| self.cache.nodes()[*node].node.name.clone());
+            self.cache.nominate(id, node.as_ref());
+            self.cache.loosen(id, node.is_some() && promised.is_empty());
+        }
+    }
+
+    pub(super) fn turn_down_party(
+        &mut self,
+        party: &Party,
+        why: &Diagnosis,
+        promised: &[Seat],
+        kept: &[Seat],
+        now: Time,
+    ) {
+        self.promise(party, promised, kept);
+        for &id in &party.members {
+            self.turn_down(id, why, self.cache.nomination(id).cloned().as_ref(), now);
+            self.review_eviction(id);
+        }
+    }
+
+    /// Has the bound members of a gang that could not be completed evicted.
+    pub(super) fn release_gang(&mut self, leader: PodId, placed: &[PodId], why: &mut Diagnosis, now: Time) {
+        self.cancel_plan(leader);
+        if !self.evictions.has(leader) && !self.backs_off(leader, why, now) {
+            let doomed: Vec<_> = placed.iter().map(|id| (*id, Cause::Release)).collect();
+            self.start_eviction(leader, &"".into(), &doomed, Proof::Release, now);
+        }
+    }
+}

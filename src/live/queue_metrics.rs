@@ -1,0 +1,86 @@
+//! The ledger as metrics. A scrape reads the last snapshot, and never waits for the engine.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prometheus::{
+    GaugeVec, Opts, Result,
+    core::{Collector, Desc},
+    proto::MetricFamily,
+};
+
+use crate::{
+    model::ResourceName,
+    tenancy::{Holdings, QueueReport},
+};
+
+#[derive(Clone)]
+pub(super) struct QueueMetrics {
+    descriptions: Vec<Desc>,
+    latest: Arc<Mutex<Arc<Vec<QueueReport>>>>,
+}
+
+fn gauges() -> Result<[GaugeVec; 5]> {
+    let gauge = |name: &str, labels: &[&str], help: &str| GaugeVec::new(Opts::new(name, help), labels);
+    let amounts = |name, own: &[&str], whose: &str| {
+        let help = format!(
+            "What {whose} has in a pool, in cores, bytes or units: used, drivers, reserved, pending or headroom."
+        );
+        gauge(name, &[own, &["pool", "resource", "state"]].concat(), &help)
+    };
+    Ok([
+        amounts("berth_queue_resources", &["queue"], "a queue")?,
+        amounts("berth_queue_user_resources", &["queue", "user"], "a namespace of a queue")?,
+        amounts("berth_queue_application_resources", &["queue", "application"], "an application")?,
+        gauge("berth_queue_share", &["queue", "pool"], "A queue's dominant share of a pool, from 0 to 1.")?,
+        gauge("berth_queue_ready", &["queue"], "0 while something is wrong with a queue.")?,
+    ])
+}
+
+fn set(gauges: &GaugeVec, owner: &[&str], pool: &str, holdings: &Holdings) {
+    for (state, amounts) in holdings.columns() {
+        for (name, amount) in amounts.iter() {
+            let unit = if *name == ResourceName::Cpu { 1000.0 } else { 1.0 };
+            gauges.with_label_values(&[owner, &[pool, name.as_str(), state]].concat()).set(amount as f64 / unit);
+        }
+    }
+}
+
+impl QueueMetrics {
+    pub fn new() -> Result<Self> {
+        let descriptions = gauges()?.iter().flat_map(Collector::desc).cloned().collect();
+        Ok(Self { descriptions, latest: Arc::default() })
+    }
+
+    pub fn publish(&self, reports: Vec<QueueReport>) {
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(reports);
+    }
+}
+
+impl Collector for QueueMetrics {
+    fn desc(&self) -> Vec<&Desc> {
+        self.descriptions.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let reports = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Ok(all) = gauges() else { return Vec::new() };
+        let [queues, users, applications, shares, ready] = &all;
+        for report in reports.iter() {
+            let queue = &*report.name;
+            ready.with_label_values(&[queue]).set(report.fault.is_none().into());
+            for (pool, holdings) in &report.pools {
+                set(queues, &[queue], pool, holdings);
+                shares.with_label_values(&[queue, pool]).set(holdings.share);
+            }
+            for (gauges, members) in [(users, &report.users), (applications, &report.applications)] {
+                for member in members {
+                    member
+                        .pools
+                        .iter()
+                        .for_each(|(pool, holdings)| set(gauges, &[queue, &member.name], pool, holdings));
+                }
+            }
+        }
+        all.iter().flat_map(Collector::collect).collect()
+    }
+}

@@ -1,0 +1,248 @@
+//! What each queue, user and application holds and waits for in each pool. It is derived from the pods alone.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, hash_map::Entry},
+};
+
+use foldhash::HashMap;
+
+use super::{
+    Amounts,
+    claim::Standings,
+    pools::{ALL, PoolId, Pools},
+    tree::{QueueId, ROOT, Tree},
+};
+use crate::{
+    cache::{NodeId, PodId},
+    model::{Node, Pod, QueueSpec, Shape, Shared, Sym},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Pending,
+    /// It has been promised a node.
+    Reserved,
+    Used,
+    /// It still uses its room, but is terminating or being evicted.
+    Leaving,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Usage {
+    pub used: Amounts,
+    /// These two are parts of `used`.
+    pub drivers: Amounts,
+    pub leaving: Amounts,
+    pub reserved: Amounts,
+    pub reserved_drivers: Amounts,
+    pub pending: Amounts,
+}
+
+static UNUSED: Usage = Usage {
+    used: Amounts::NONE,
+    drivers: Amounts::NONE,
+    leaving: Amounts::NONE,
+    reserved: Amounts::NONE,
+    reserved_drivers: Amounts::NONE,
+    pending: Amounts::NONE,
+};
+
+/// The usage of a queue, a user or an application, by pool.
+#[derive(Default)]
+pub(super) struct Account(Vec<(PoolId, Usage)>);
+
+impl Account {
+    pub fn get(&self, pool: PoolId) -> &Usage {
+        self.0.iter().find(|(own, _)| *own == pool).map_or(&UNUSED, |(_, usage)| usage)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(|(_, usage)| *usage == UNUSED)
+    }
+
+    fn charge(&mut self, pool: PoolId, Booking { stage, shape, .. }: &Booking, sign: i32) {
+        let index = self.0.iter().position(|(own, _)| *own == pool).unwrap_or_else(|| {
+            self.0.push((pool, Usage::default()));
+            self.0.len() - 1
+        });
+        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending } = &mut self.0[index].1;
+        let (whole, driving) = match stage {
+            Stage::Pending => (pending, None),
+            Stage::Reserved => (reserved, Some(reserved_drivers)),
+            Stage::Used | Stage::Leaving => (used, Some(drivers)),
+        };
+        let columns =
+            [Some(whole), driving.filter(|_| shape.ties.is_driver), Some(leaving).filter(|_| *stage == Stage::Leaving)];
+        columns.into_iter().flatten().for_each(|column| column.charge(&shape.demand, sign));
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Booking {
+    pub queue: QueueId,
+    pub pool: PoolId,
+    pub stage: Stage,
+    pub shape: Shared<Shape>,
+}
+
+/// All that is kept for one queue. Its account includes its descendants'.
+#[derive(Default)]
+pub(super) struct Book {
+    pub account: Account,
+    /// By namespace. An inner queue keeps them only if it limits them.
+    pub users: HashMap<Sym, Account>,
+    /// By namespace and name.
+    pub applications: HashMap<(Sym, Sym), Account>,
+    pub guaranteed: Vec<(PoolId, Amounts)>,
+    /// The ledger's revision when the account last changed.
+    pub revision: u64,
+}
+
+pub(crate) struct Ledger {
+    pub(super) tree: Tree,
+    pub pools: Pools,
+    /// By queue.
+    pub(super) books: Vec<Book>,
+    pub(super) bookings: HashMap<PodId, Booking>,
+    /// Whether sums over the whole cluster are kept too.
+    sums_pools: bool,
+    pub(super) revision: u64,
+    pub(super) standings: RefCell<Standings>,
+}
+
+fn charge_within<K: Eq + std::hash::Hash>(accounts: &mut HashMap<K, Account>, key: K, booking: &Booking, sign: i32) {
+    let mut entry = match accounts.entry(key) {
+        Entry::Occupied(entry) => entry,
+        vacant @ Entry::Vacant(_) => vacant.insert_entry(Account::default()),
+    };
+    entry.get_mut().charge(booking.pool, booking, sign);
+    if sign < 0 && entry.get().is_empty() {
+        entry.remove();
+    }
+}
+
+impl Ledger {
+    /// With no pod booked.
+    pub fn new<'a>(
+        specs: &BTreeMap<Sym, QueueSpec>,
+        label: &Sym,
+        nodes: impl Iterator<Item = (NodeId, &'a Node)>,
+    ) -> Self {
+        let (tree, mut pools) = (Tree::new(specs), Pools::new(label.clone()));
+        let mut books = Vec::new();
+        for branch in &tree.branches {
+            let (mut guaranteed, mut everywhere) = (Vec::new(), Amounts::NONE);
+            for quota in &branch.spec.pools {
+                let (pool, mut amounts) = (pools.open(&quota.pool), Amounts::NONE);
+                for (name, amount) in quota.guaranteed.iter().filter(|_| branch.fault.is_none()) {
+                    [&mut amounts, &mut everywhere].into_iter().for_each(|sum| sum.add(name, (*amount).into()));
+                }
+                guaranteed.push((pool, amounts));
+            }
+            guaranteed.push((ALL, everywhere));
+            guaranteed.retain(|(_, amounts)| !amounts.is_empty());
+            books.push(Book { guaranteed, ..Book::default() });
+        }
+        nodes.for_each(|(id, node)| _ = pools.assign(id, Some(node)));
+        let sums_pools = pools.are_several();
+        Self {
+            tree,
+            pools,
+            books,
+            bookings: HashMap::default(),
+            sums_pools,
+            revision: 1,
+            standings: RefCell::default(),
+        }
+    }
+
+    /// Follows a node's change or removal. Returns false if the ledger has to be made anew.
+    pub fn follow_node(&mut self, id: NodeId, node: Option<&Node>) -> bool {
+        self.revision += 1;
+        !self.pools.assign(id, node)
+    }
+
+    /// Books a pod at a stage and on a node, or nowhere, in place of whatever it was booked as.
+    pub fn book(&mut self, id: PodId, new: Option<(&Pod, Stage, Option<NodeId>)>) {
+        let new = new.and_then(|(pod, stage, node)| {
+            let (queue, is_welcome) = self.tree.join(pod);
+            let pool = match node {
+                Some(node) => self.pools.of(node)?,
+                None => is_welcome.then(|| self.pools.asked_by(pod).0)?,
+            };
+            Some(Booking { queue, pool, stage, shape: pod.shape.clone() })
+        });
+        if self.bookings.get(&id) == new.as_ref() {
+            return;
+        }
+        self.revision += 1;
+        // The new one comes first, so that an account that has only this pod is not closed and opened again.
+        new.iter().for_each(|new| self.charge(new, 1));
+        let old = match new {
+            Some(new) => self.bookings.insert(id, new),
+            None => self.bookings.remove(&id),
+        };
+        old.iter().for_each(|old| self.charge(old, -1));
+    }
+
+    fn charge(&mut self, booking: &Booking, sign: i32) {
+        let Shape { namespace, ties, .. } = &*booking.shape;
+        for queue in self.tree.chain(booking.queue).chain([ROOT]) {
+            let book = &mut self.books[queue];
+            book.revision = self.revision;
+            book.account.charge(booking.pool, booking, sign);
+            if self.sums_pools {
+                book.account.charge(ALL, booking, sign);
+            }
+            if queue == booking.queue || self.tree[queue].spec.max_user_percent.is_some() {
+                charge_within(&mut book.users, namespace.clone(), booking, sign);
+            }
+        }
+        if let Some(name) = &ties.application {
+            charge_within(
+                &mut self.books[booking.queue].applications,
+                (namespace.clone(), name.clone()),
+                booking,
+                sign,
+            );
+        }
+    }
+
+    pub(super) fn usage(&self, queue: QueueId, pool: PoolId) -> &Usage {
+        self.books[queue].account.get(pool)
+    }
+
+    pub(super) fn guaranteed(&self, queue: QueueId, pool: PoolId) -> Option<&Amounts> {
+        self.books[queue].guaranteed.iter().find(|(own, _)| *own == pool).map(|(_, amounts)| amounts)
+    }
+
+    pub fn queue_of(&self, pod: &Pod) -> QueueId {
+        self.tree.join(pod).0
+    }
+
+    pub fn name(&self, queue: QueueId) -> &Sym {
+        &self.tree[queue].spec.name
+    }
+
+    /// The queue and the pool in which a waiting pod takes its turn.
+    pub fn line_of(&self, pod: &Pod) -> (QueueId, PoolId) {
+        (self.queue_of(pod), self.pools.asked_by(pod).1)
+    }
+
+    /// The pool that a waiting pod is booked under, and whether no other could take it.
+    pub fn pool_asked_by(&self, pod: &Pod) -> (PoolId, bool) {
+        let (pool, line) = self.pools.asked_by(pod);
+        (pool, line != ALL)
+    }
+
+    /// Why a pod may not start in any pool.
+    pub fn refusal(&self, pod: &Pod) -> Option<String> {
+        self.tree.refusal(pod)
+    }
+
+    /// Rises with every change.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+}

@@ -1,0 +1,127 @@
+//! The limits of queues, of their users and of their drivers, and the headroom that they leave.
+
+use super::{
+    Amounts, Ledger, Stage,
+    pools::PoolId,
+    tree::{QueueId, ROOT},
+};
+use crate::{
+    cache::PodId,
+    model::{Pod, ResourceName, Sym},
+};
+
+/// Pods of one queue and namespace that want to start together, each with its id if it has one.
+pub(crate) type Ask<'a> = &'a [(Option<PodId>, &'a Pod)];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Subject {
+    Queue,
+    User,
+    Drivers,
+}
+
+struct Ceiling<'a> {
+    queue: QueueId,
+    subject: Subject,
+    name: &'a ResourceName,
+    limit: i128,
+    /// Used or reserved.
+    taken: i128,
+}
+
+impl Ledger {
+    /// Gives `take` every limit on a queue and above it.
+    fn ceilings<'a>(&'a self, leaf: QueueId, pool: PoolId, user: Option<&Sym>, mut take: impl FnMut(Ceiling<'a>)) {
+        let (pool_name, totals) = (&self.pools[pool].name, &self.pools[pool].total);
+        let own_max = |queue: QueueId| {
+            let quotas = self.tree[queue].spec.pools.iter().filter(|quota| quota.pool == *pool_name);
+            quotas.flat_map(|quota| &quota.max)
+        };
+        for queue in self.tree.chain(leaf) {
+            let (spec, usage) = (&self.tree[queue].spec, self.usage(queue, pool));
+            for (name, max) in own_max(queue) {
+                let taken = usage.used.get(name) + usage.reserved.get(name);
+                take(Ceiling { queue, subject: Subject::Queue, name, limit: (*max).into(), taken });
+            }
+            let users = user.and(spec.max_user_percent).map(|percent| {
+                let usage = user.and_then(|user| self.books[queue].users.get(user)).map(|account| account.get(pool));
+                (Subject::User, percent, usage.map(|usage| [&usage.used, &usage.reserved]))
+            });
+            let drivers = spec
+                .max_driver_percent
+                .map(|percent| (Subject::Drivers, percent, Some([&usage.drivers, &usage.reserved_drivers])));
+            for (subject, percent, columns) in users.into_iter().chain(drivers) {
+                let capped = self.tree.chain(queue).flat_map(own_max).map(|(name, _)| name);
+                for name in capped.chain(totals.shared().map(|(name, _)| name)) {
+                    let whole = self.tree.max(queue, pool_name, name).map_or(totals.get(name), |(max, _)| max.into());
+                    let taken = columns.iter().flatten().map(|column| column.get(name)).sum();
+                    take(Ceiling { queue, subject, name, limit: whole * i128::from(percent) / 100, taken });
+                }
+            }
+        }
+    }
+
+    pub fn is_limited(&self, pod: &Pod) -> bool {
+        self.tree[self.queue_of(pod)].is_limited
+    }
+
+    /// The first limit that the pods would pass if they started in a pool, with its numbers.
+    pub fn obstacle(&self, ask: Ask, pool: PoolId) -> Option<String> {
+        let &(_, first) = ask.first().filter(|(_, pod)| self.is_limited(pod))?;
+        let is_reserved = |id: Option<PodId>| {
+            let booking = id.and_then(|id| self.bookings.get(&id));
+            booking.is_some_and(|booking| (booking.stage, booking.pool) == (Stage::Reserved, pool))
+        };
+        let mut found = None;
+        self.ceilings(
+            self.queue_of(first),
+            pool,
+            Some(first.namespace()),
+            |Ceiling { queue, subject, name, limit, taken }| {
+                let subjects = || ask.iter().filter(|(_, pod)| subject != Subject::Drivers || pod.shape.ties.is_driver);
+                let need = |(_, pod): &(_, &Pod)| i128::from(pod.shape.demand.takes(name));
+                let wanted: i128 = subjects().map(need).sum();
+                let taken = taken - subjects().filter(|(id, _)| is_reserved(*id)).map(need).sum::<i128>();
+                if found.is_some() || wanted == 0 || taken + wanted <= limit {
+                    return;
+                }
+                let (usage, pods) = (self.usage(queue, pool), &ResourceName::Pods);
+                let own = subjects().filter(|(id, _)| is_reserved(*id)).count() as i128;
+                if subject == Subject::Drivers
+                    && subjects().count() == 1
+                    && usage.drivers.get(pods) + usage.reserved_drivers.get(pods) == own
+                {
+                    return;
+                }
+                let (queue, pool) = (self.name(queue), &self.pools[pool].name);
+                let whom = match subject {
+                    Subject::Queue => format!("the queue {queue:?} is limited to"),
+                    Subject::User => {
+                        format!("maxUserPercent of the queue {queue:?} limits the namespace {:?} to", first.namespace())
+                    }
+                    Subject::Drivers => format!("maxDriverPercent of the queue {queue:?} limits its drivers to"),
+                };
+                let [limit, taken, wanted] =
+                    [limit, taken, wanted].map(|amount| name.show(amount.min(i64::MAX.into()) as i64));
+                found = Some(format!(
+                    "{whom} {limit} {name} in the pool {pool:?}; {taken} are taken, and {wanted} more are needed"
+                ));
+            },
+        );
+        found
+    }
+
+    /// How much more a queue, or one user of it, could start in a pool with no eviction.
+    pub(super) fn headroom(&self, queue: QueueId, pool: PoolId, user: Option<&Sym>) -> Amounts {
+        let (all, mut room) = (self.usage(ROOT, pool), Amounts::NONE);
+        for (name, total) in self.pools[pool].total.iter() {
+            room.set(name, (total - all.used.get(name) - all.reserved.get(name)).max(0));
+        }
+        self.ceilings(queue, pool, user, |Ceiling { subject, name, limit, taken, .. }| {
+            if subject != Subject::Drivers {
+                room.set(name, (limit - taken).clamp(0, room.get(name)));
+            }
+        });
+        room
+    }
+}

@@ -1,0 +1,25 @@
+//! Queues: their tree, what each uses of each pool, its limits, whose turn it is, and who may take room from whom.
+//!
+//! The cache keeps the [`Ledger`] in step with its pods and nodes.
+
+mod amounts;
+mod claim;
+mod ledger;
+mod limits;
+mod order;
+mod pools;
+mod report;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub(crate) use self::{
+    amounts::Amounts,
+    claim::{Claim, Loss},
+    ledger::{Ledger, Stage},
+    limits::Ask,
+    order::Order,
+    pools::{DEFAULT_POOL_LABEL, PoolId},
+    report::{Holdings, QueueReport},
+    tree::QueueId,
+};

@@ -1,0 +1,131 @@
+//! Whose turn it is: hierarchical dominant resource fairness (Bhattacharya et al., 2013), after guarantees.
+//!
+//! A queue with no pod ready to be tried is *blocked*. An inner queue's shares are its unblocked children's, each scaled
+//! down to the lowest among them, and its blocked children's as they are. Resources that are used up are left out.
+
+use std::cmp::Ordering;
+
+use super::{
+    Ledger,
+    amounts::{Rank, dominant},
+    pools::PoolId,
+    tree::{QueueId, ROOT},
+};
+
+#[derive(Clone, Default)]
+struct Entry {
+    /// The revision of the queue's book that the rest was worked out from; 0 if it has to be again.
+    revision: u64,
+    /// How many leaves at or below it have a pod ready.
+    ready: u32,
+    shares: Vec<f64>,
+    /// Of the shares over the weight.
+    rank: Rank,
+    /// How much of its guarantee it has, if it is short of that and wants more.
+    fulfilled: Option<f64>,
+    /// The child whose turn it is.
+    next: QueueId,
+}
+
+impl Entry {
+    fn compare(&self, other: &Self) -> Ordering {
+        let [own, others] = [self, other].map(|entry| entry.fulfilled.unwrap_or(1.0));
+        own.total_cmp(&others).then_with(|| self.rank.compare(&other.rank))
+    }
+}
+
+#[derive(Default)]
+struct PoolOrder {
+    /// By queue.
+    entries: Vec<Entry>,
+    totals_revision: u64,
+    saturated: Vec<bool>,
+}
+
+/// It holds for one ledger.
+#[derive(Default)]
+pub(crate) struct Order(Vec<PoolOrder>);
+
+impl Order {
+    /// Says whether a leaf has a pod ready to be tried in a pool.
+    pub fn set_ready(&mut self, (leaf, pool): (QueueId, PoolId), is_ready: bool, ledger: &Ledger) {
+        self.0.resize_with(self.0.len().max(pool + 1), PoolOrder::default);
+        let entries = &mut self.0[pool].entries;
+        entries.resize_with(ledger.books.len(), Entry::default);
+        if (entries[leaf].ready > 0) != is_ready {
+            for queue in ledger.tree.chain(leaf).chain([ROOT]) {
+                let entry = &mut entries[queue];
+                (entry.ready, entry.revision) = (if is_ready { entry.ready + 1 } else { entry.ready - 1 }, 0);
+            }
+        }
+    }
+
+    /// For each pool that has a pod ready, the leaf whose turn it is.
+    pub fn next(&mut self, ledger: &Ledger) -> impl Iterator<Item = (QueueId, PoolId)> {
+        let waiting =
+            self.0.iter_mut().enumerate().filter(|(_, order)| order.entries.first().is_some_and(|root| root.ready > 0));
+        waiting.map(move |(pool, order)| (order.next(pool, ledger), pool))
+    }
+}
+
+impl PoolOrder {
+    fn next(&mut self, pool: PoolId, ledger: &Ledger) -> QueueId {
+        let saturated = || ledger.usage(ROOT, pool).used.shares_of(&ledger.pools[pool].total).map(|share| share >= 1.0);
+        if self.totals_revision != ledger.pools.revision || !saturated().eq(self.saturated.iter().copied()) {
+            (self.totals_revision, self.saturated) = (ledger.pools.revision, saturated().collect());
+            self.entries.iter_mut().for_each(|entry| entry.revision = 0);
+        }
+        self.refresh(ROOT, pool, ledger);
+        let mut queue = ROOT;
+        while !ledger.tree[queue].children.is_empty() {
+            queue = self.entries[queue].next;
+        }
+        queue
+    }
+
+    fn refresh(&mut self, queue: QueueId, pool: PoolId, ledger: &Ledger) {
+        let (revision, children) = (ledger.books[queue].revision + 1, &ledger.tree[queue].children);
+        if self.entries[queue].revision == revision {
+            return;
+        }
+        children.iter().for_each(|child| self.refresh(*child, pool, ledger));
+        let mut entry = std::mem::take(&mut self.entries[queue]);
+        let usage = ledger.usage(queue, pool);
+        let held = |name| (usage.used.get(name) - usage.leaving.get(name)) as f64;
+        entry.shares.clear();
+        if children.is_empty() {
+            entry.shares.extend(ledger.pools[pool].total.shared().map(|(name, total)| held(name) / total as f64));
+            entry.fulfilled = None;
+        } else {
+            self.gather(&mut entry, children, ledger);
+        }
+        if let Some(guaranteed) = ledger.guaranteed(queue, pool) {
+            let is_wanted = guaranteed.iter().any(|(name, _)| usage.pending.get(name) + usage.reserved.get(name) > 0);
+            let fulfilled = dominant(guaranteed.iter().map(|(name, amount)| held(name) / amount as f64));
+            entry.fulfilled = (is_wanted && fulfilled < 1.0).then_some(fulfilled);
+        }
+        entry.rank.set(entry.shares.iter().map(|share| share / ledger.tree.weight(queue)));
+        self.entries[queue] = Entry { revision, ..entry };
+    }
+
+    /// Works out an inner queue's entry from its children's.
+    fn gather(&self, entry: &mut Entry, children: &[QueueId], ledger: &Ledger) {
+        let unblocked = || children.iter().copied().filter(|child| self.entries[*child].ready > 0);
+        let next = unblocked().min_by(|a, b| self.entries[*a].compare(&self.entries[*b]));
+        (entry.next, entry.fulfilled) =
+            (next.unwrap_or(children[0]), next.and_then(|next| self.entries[next].fulfilled));
+
+        let level = |child: QueueId| dominant(self.entries[child].shares.iter().copied()) / ledger.tree.weight(child);
+        let lowest = unblocked().map(level).fold(f64::INFINITY, f64::min);
+        entry.shares.resize(self.saturated.len(), 0.0);
+        for &child in children {
+            let Entry { ready, shares, .. } = &self.entries[child];
+            let scale = if *ready > 0 && level(child) > lowest { lowest / level(child) } else { 1.0 };
+            for ((sum, share), _) in
+                entry.shares.iter_mut().zip(shares).zip(&self.saturated).filter(|(_, saturated)| !**saturated)
+            {
+                *sum += share * scale;
+            }
+        }
+    }
+}

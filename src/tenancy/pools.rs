@@ -1,0 +1,138 @@
+//! The nodes, grouped by one label, and what each group has.
+
+use foldhash::HashMap;
+
+use super::Amounts;
+use crate::{
+    cache::{NodeId, NodeSet},
+    model::{Node, Operator, Pod, Requirement, Resources, Selector, Sym},
+};
+
+pub(crate) const DEFAULT_POOL_LABEL: &str = "berth.dev/pool";
+
+pub(crate) type PoolId = usize;
+
+/// Stands for the whole cluster, where the pods that could use several pools take their turns.
+pub(super) const ALL: PoolId = 0;
+const DEFAULT: PoolId = 1;
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    pub name: Sym,
+    pub nodes: NodeSet,
+    pub total: Amounts,
+}
+
+impl Pool {
+    /// Whether it has each resource that the pod asks for.
+    pub fn offers(&self, pod: &Pod) -> bool {
+        !self.total.is_empty() && pod.shape.demand.requests.iter().all(|(name, _)| self.total.get(name) > 0)
+    }
+}
+
+pub(crate) struct Pools {
+    label: Sym,
+    all: Vec<Pool>,
+    by_name: HashMap<Sym, PoolId>,
+    members: HashMap<NodeId, (PoolId, Resources)>,
+    /// Rises when a total changes.
+    pub(super) revision: u64,
+}
+
+impl std::ops::Index<PoolId> for Pools {
+    type Output = Pool;
+
+    fn index(&self, id: PoolId) -> &Pool {
+        &self.all[id]
+    }
+}
+
+impl Pools {
+    pub(super) fn new(label: Sym) -> Self {
+        let mut pools = Self {
+            label,
+            all: vec![Pool::default()],
+            by_name: HashMap::default(),
+            members: HashMap::default(),
+            revision: 0,
+        };
+        pools.open(&"default".into());
+        pools
+    }
+
+    pub(super) fn open(&mut self, name: &Sym) -> PoolId {
+        *self.by_name.entry(name.clone()).or_insert_with(|| {
+            self.all.push(Pool { name: name.clone(), ..Pool::default() });
+            self.all.len() - 1
+        })
+    }
+
+    /// The real ones.
+    pub fn ids(&self) -> std::ops::Range<PoolId> {
+        DEFAULT..self.all.len()
+    }
+
+    pub fn of(&self, node: NodeId) -> Option<PoolId> {
+        self.members.get(&node).map(|(pool, _)| *pool)
+    }
+
+    pub(super) fn are_several(&self) -> bool {
+        self.ids().filter(|id| !self[*id].total.is_empty()).count() > 1
+    }
+
+    /// Follows a node's change or removal. Returns whether a pool gained or lost a kind of resource.
+    pub(super) fn assign(&mut self, id: NodeId, node: Option<&Node>) -> bool {
+        let new = node.map(|node| {
+            let name = node.labels.get(&self.label).filter(|name| !name.is_empty()).cloned();
+            (name.map_or(DEFAULT, |name| self.open(&name)), node.allocatable.clone())
+        });
+        if self.members.get(&id) == new.as_ref() {
+            return false;
+        }
+        self.revision += 1;
+        let old = self.members.remove(&id);
+        let kinds = |all: &[Pool]| {
+            let touched = old
+                .iter()
+                .chain(&new)
+                .flat_map(|(pool, _)| all[*pool].total.iter().map(|(name, _)| (*pool, name.clone())));
+            Vec::from_iter(touched)
+        };
+        let before = kinds(&self.all);
+        for (sign, (pool, allocatable)) in old.iter().map(|old| (-1, old)).chain(new.iter().map(|new| (1, new))) {
+            for Pool { nodes, total, .. } in self.all.get_disjoint_mut([ALL, *pool]).into_iter().flatten() {
+                nodes.set(id, sign > 0);
+                allocatable.iter().for_each(|(name, amount)| total.add(name, sign * i128::from(amount)));
+            }
+        }
+        let changed = before != kinds(&self.all);
+        self.members.extend(new.map(|new| (id, new)));
+        changed
+    }
+
+    /// The one pool that a pod's `nodeSelector`, or each term of its node affinity, names.
+    fn named_by(&self, pod: &Pod) -> Option<PoolId> {
+        let named = |selector: &Selector| {
+            selector.0.iter().find_map(|Requirement { key, operator, values }| match (operator, &values[..]) {
+                (Operator::In, [only]) if *key == self.label => self.by_name.get(only).copied(),
+                (Operator::DoesNotExist, _) if *key == self.label => Some(DEFAULT),
+                _ => None,
+            })
+        };
+        let rule = &pod.shape.node_rule;
+        named(&rule.selector).or_else(|| {
+            let mut terms = rule.terms.iter().flatten().map(|term| named(&term.labels));
+            terms.next()?.filter(|first| terms.all(|other| other == Some(*first)))
+        })
+    }
+
+    /// The pool that a waiting pod asks for, and the one whose shares decide its turn.
+    pub(super) fn asked_by(&self, pod: &Pod) -> (PoolId, PoolId) {
+        if let Some(named) = self.named_by(pod) {
+            return (named, named);
+        }
+        let offering = || self.ids().filter(|id| self[*id].offers(pod));
+        let first = offering().min_by_key(|id| (*id != DEFAULT, &self[*id].name)).unwrap_or(DEFAULT);
+        (first, if offering().count() > 1 { ALL } else { first })
+    }
+}

@@ -1,0 +1,142 @@
+//! The ledger as readers get it. The names of the serialized fields are a public format.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{
+    Amounts, Ledger,
+    amounts::dominant,
+    ledger::Account,
+    pools::PoolId,
+    tree::{Fault, QueueId},
+};
+use crate::model::Sym;
+
+/// A report names this many of a queue's users, and of its applications: those with the largest shares.
+const LISTED: usize = 20;
+
+/// What a queue, a user or an application has in one pool.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Holdings {
+    pub used: Amounts,
+    pub drivers: Amounts,
+    pub reserved: Amounts,
+    pub pending: Amounts,
+    pub headroom: Amounts,
+    /// The dominant share of the pool that `used` is, from 0 to 1.
+    pub share: f64,
+}
+
+impl Holdings {
+    pub fn columns(&self) -> [(&'static str, &Amounts); 5] {
+        [
+            ("used", &self.used),
+            ("drivers", &self.drivers),
+            ("reserved", &self.reserved),
+            ("pending", &self.pending),
+            ("headroom", &self.headroom),
+        ]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Member {
+    pub name: String,
+    pub pools: BTreeMap<Sym, Holdings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct QueueReport {
+    pub name: Sym,
+    pub parent: Option<Sym>,
+    pub weight: u32,
+    #[serde(rename = "problem", serialize_with = "only_message")]
+    pub fault: Option<Fault>,
+    pub pools: BTreeMap<Sym, Holdings>,
+    pub users: Vec<Member>,
+    pub applications: Vec<Member>,
+}
+
+#[expect(clippy::ref_option, reason = "serde passes the field so")]
+fn only_message<S: serde::Serializer>(fault: &Option<Fault>, serializer: S) -> Result<S::Ok, S::Error> {
+    fault.as_ref().map(|fault| &fault.message).serialize(serializer)
+}
+
+impl Ledger {
+    fn share(&self, account: &Account, pool: PoolId) -> f64 {
+        (dominant(account.get(pool).used.shares_of(&self.pools[pool].total)) * 1e4).round() / 1e4
+    }
+
+    /// For the pools that the account has pods in, and those that are `wanted`.
+    fn holdings(
+        &self,
+        account: &Account,
+        queue: QueueId,
+        user: Option<&Sym>,
+        wanted: impl Fn(PoolId) -> bool,
+    ) -> BTreeMap<Sym, Holdings> {
+        let each = self.pools.ids().filter_map(|pool| {
+            let usage = account.get(pool);
+            let is_idle = usage.used.is_empty() && usage.reserved.is_empty() && usage.pending.is_empty();
+            let holdings = || Holdings {
+                used: usage.used.clone(),
+                drivers: usage.drivers.clone(),
+                reserved: usage.reserved.clone(),
+                pending: usage.pending.clone(),
+                headroom: self.headroom(queue, pool, user),
+                share: self.share(account, pool),
+            };
+            (!is_idle || wanted(pool)).then(|| (self.pools[pool].name.clone(), holdings()))
+        });
+        each.collect()
+    }
+
+    /// Each is a namespace, an application's name if it is one, and an account.
+    fn members<'a>(
+        &self,
+        queue: QueueId,
+        all: impl Iterator<Item = (&'a Sym, Option<&'a Sym>, &'a Account)>,
+    ) -> Vec<Member> {
+        let largest = |account| dominant(self.pools.ids().map(|pool| self.share(account, pool)));
+        let mut all: Vec<_> = all.map(|(user, name, account)| (largest(account), user, name, account)).collect();
+        all.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then_with(|| (a.1, a.2).cmp(&(b.1, b.2))));
+        let member = |(_, user, name, account): (_, &Sym, Option<&Sym>, _)| Member {
+            name: name.map_or_else(|| user.to_string(), |name| format!("{user}/{name}")),
+            pools: self.holdings(account, queue, Some(user), |_| false),
+        };
+        all.into_iter().take(LISTED).map(member).collect()
+    }
+
+    /// The queues that have a report, parents before their children.
+    pub fn queues(&self) -> Vec<QueueId> {
+        let (mut order, mut stack) = (Vec::new(), vec![super::tree::ROOT]);
+        while let Some(queue) = stack.pop() {
+            order.push(queue);
+            stack.extend(self.tree[queue].children.iter().rev().filter(|child| !self.tree[**child].is_annex));
+        }
+        order.split_off(1)
+    }
+
+    pub fn report(&self, queue: QueueId) -> QueueReport {
+        let (branch, book) = (&self.tree[queue], &self.books[queue]);
+        let is_shown = |pool: PoolId| {
+            let pool = &self.pools[pool];
+            !pool.total.is_empty() || branch.spec.pools.iter().any(|quota| quota.pool == pool.name)
+        };
+        QueueReport {
+            name: branch.spec.name.clone(),
+            parent: branch.spec.parent.clone(),
+            weight: branch.spec.weight,
+            fault: branch.fault.clone(),
+            pools: self.holdings(&book.account, queue, None, is_shown),
+            users: self.members(queue, book.users.iter().map(|(user, account)| (user, None, account))),
+            applications: self
+                .members(queue, book.applications.iter().map(|((user, name), account)| (user, Some(name), account))),
+        }
+    }
+
+    pub fn reports(&self) -> Vec<QueueReport> {
+        self.queues().into_iter().map(|queue| self.report(queue)).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! The queues as a tree, what is wrong with any of them, and which one a pod joins.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use crate::model::{Pod, QueueSpec, ResourceName, Sym};
+
+pub(crate) type QueueId = usize;
+
+/// Above every queue. It has no name and no limit.
+pub(super) const ROOT: QueueId = 0;
+
+const DEFAULT_QUEUE: &str = "default";
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub(super) struct Branch {
+    pub spec: QueueSpec,
+    pub parent: QueueId,
+    pub children: Vec<QueueId>,
+    /// A queue with a fault has no guarantee.
+    pub fault: Option<Fault>,
+    /// Why it starts no pod. What its pods already use is still counted.
+    pub closed: Option<String>,
+    /// It only holds the pods of the namespaces that its parent lists.
+    pub is_annex: bool,
+    /// It or an ancestor has a limit of some kind.
+    pub is_limited: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub branches: Vec<Branch>,
+    /// Where a pod that names each queue goes.
+    by_name: HashMap<Sym, QueueId>,
+    by_namespace: HashMap<Sym, QueueId>,
+    default: QueueId,
+}
+
+impl std::ops::Index<QueueId> for Tree {
+    type Output = Branch;
+
+    fn index(&self, id: QueueId) -> &Branch {
+        &self.branches[id]
+    }
+}
+
+/// What keeps a queue from its place under the root.
+fn detachment(spec: &QueueSpec, specs: &BTreeMap<Sym, QueueSpec>) -> Option<Fault> {
+    let fault = |reason, message| Some(Fault { reason, message });
+    if let Some(defect) = &spec.defect {
+        return fault("InvalidSpec", defect.clone());
+    }
+    let mut current = spec;
+    for _ in 0..MAX_DEPTH {
+        let name = current.parent.as_ref()?;
+        match specs.get(name) {
+            None => return fault("MissingParent", format!("the queue {name:?} above it does not exist")),
+            Some(parent) if parent.name == spec.name => return fault("Cycle", "it is its own ancestor".into()),
+            Some(QueueSpec { defect: Some(_), .. }) => {
+                return fault("InvalidParent", format!("the queue {name:?} above it is invalid"));
+            }
+            Some(parent) => current = parent,
+        }
+    }
+    fault("InvalidParent", format!("the queues above it form a cycle, or are more than {} deep", MAX_DEPTH - 1))
+}
+
+/// For each pool and resource: what the nearest ancestor that is guaranteed some has yet to hand down, and its name.
+type Unpromised = HashMap<(Sym, ResourceName), (i64, Sym)>;
+
+impl Tree {
+    pub fn new(specs: &BTreeMap<Sym, QueueSpec>) -> Self {
+        let implicit = QueueSpec { name: DEFAULT_QUEUE.into(), weight: 1, ..QueueSpec::default() };
+        let all = specs.values().chain((!specs.contains_key(&implicit.name)).then_some(&implicit));
+        let branch = |spec: &QueueSpec| {
+            let fault = detachment(spec, specs);
+            let closed = fault.as_ref().map(|fault| format!("the queue {:?} is invalid: {}", spec.name, fault.message));
+            Branch { spec: spec.clone(), fault, closed, ..Branch::default() }
+        };
+        let mut tree =
+            Self { branches: [Branch::default()].into_iter().chain(all.map(branch)).collect(), ..Self::default() };
+        tree.by_name =
+            (tree.branches.iter().enumerate().skip(1)).map(|(id, branch)| (branch.spec.name.clone(), id)).collect();
+        let queues = 1..tree.branches.len();
+        for id in queues.clone() {
+            let parent = tree[id].spec.parent.as_ref().filter(|_| tree[id].fault.is_none());
+            let parent = parent.map_or(ROOT, |name| tree.by_name[name]);
+            tree.branches[id].parent = parent;
+            tree.branches[parent].children.push(id);
+        }
+        tree.check_guarantees(ROOT, &mut Unpromised::default());
+        queues.for_each(|id| tree.add_annex(id));
+
+        let mut leaves: Vec<_> = tree.by_name.values().copied().collect();
+        leaves.sort_by_key(|id| (tree[*id].closed.is_some(), &tree[*id].spec.name));
+        for id in leaves {
+            for namespace in &tree.branches[id].spec.namespaces {
+                tree.by_namespace.entry(namespace.clone()).or_insert(id);
+            }
+            let limits = |spec: &QueueSpec| {
+                spec.max_driver_percent.or(spec.max_user_percent).is_some()
+                    || spec.pools.iter().any(|pool| !pool.max.is_empty())
+            };
+            let is_limited = tree.chain(id).any(|id| limits(&tree[id].spec));
+            tree.branches[id].is_limited = is_limited;
+        }
+        tree.default = tree.by_name[&implicit.name];
+        tree
+    }
+
+    /// Gives an inner queue a leaf for the pods that come to it, so that only leaves have pods.
+    fn add_annex(&mut self, id: QueueId) {
+        let QueueSpec { name, namespaces, .. } = self[id].spec.clone();
+        if self[id].children.is_empty() {
+            return;
+        }
+        let closed = Some(format!("the queue {name:?} has children, and only a leaf queue takes pods"));
+        let annex = self.branches.len();
+        self.by_name.insert(name.clone(), annex);
+        let spec = QueueSpec { name, namespaces, weight: 1, ..QueueSpec::default() };
+        self.branches.push(Branch { spec, parent: id, closed, is_annex: true, ..Branch::default() });
+        self.branches[id].children.push(annex);
+    }
+
+    fn overpromise(&self, id: QueueId, unpromised: &Unpromised) -> Option<Fault> {
+        let guarantees =
+            self[id].spec.pools.iter().flat_map(|quota| quota.guaranteed.iter().map(|each| (&quota.pool, each)));
+        guarantees.into_iter().find_map(|(pool, (name, amount))| {
+            let own = format!("its guarantee of {} {name} in the pool {pool:?} is more than", name.show(*amount));
+            if let Some((left, above)) = unpromised.get(&(pool.clone(), name.clone())).filter(|(left, _)| left < amount)
+            {
+                let message = format!("{own} the {} that {above:?} has left to hand down", name.show(*left));
+                return Some(Fault { reason: "GuaranteeAboveParent", message });
+            }
+            let (max, of) = self.max(id, pool, name).filter(|(max, _)| max < amount)?;
+            let message = format!("{own} the limit of {:?}, {}", self[of].spec.name, name.show(max));
+            Some(Fault { reason: "GuaranteeAboveLimit", message })
+        })
+    }
+
+    /// The older of two siblings keeps its guarantee, so that a new queue cannot void another's.
+    fn check_guarantees(&mut self, id: QueueId, unpromised: &mut Unpromised) {
+        if self[id].fault.is_none() {
+            self.branches[id].fault = self.overpromise(id, unpromised);
+        }
+        let mut outer = Vec::new();
+        for quota in self[id].spec.pools.iter().filter(|_| self[id].fault.is_none()) {
+            for (name, amount) in &quota.guaranteed {
+                let key = (quota.pool.clone(), name.clone());
+                let above = unpromised.insert(key.clone(), (*amount, self[id].spec.name.clone()));
+                outer.push((key, above.map(|(left, name)| (left - amount, name))));
+            }
+        }
+        let mut children = self[id].children.clone();
+        children.sort_by_key(|child| self[*child].spec.created);
+        children.into_iter().for_each(|child| self.check_guarantees(child, unpromised));
+        for (key, above) in outer {
+            _ = match above {
+                Some(above) => unpromised.insert(key, above),
+                None => unpromised.remove(&key),
+            };
+        }
+    }
+
+    /// A queue and its ancestors, but for the root.
+    pub fn chain(&self, id: QueueId) -> impl Iterator<Item = QueueId> + Clone {
+        std::iter::successors(Some(id), |id| Some(self[*id].parent)).take_while(|id| *id != ROOT)
+    }
+
+    pub fn weight(&self, id: QueueId) -> f64 {
+        self[id].spec.weight.max(1).into()
+    }
+
+    /// The tightest `max` on a queue or above it, and whose it is.
+    pub fn max(&self, id: QueueId, pool: &Sym, name: &ResourceName) -> Option<(i64, QueueId)> {
+        let own = |id: QueueId| {
+            let quota = self[id].spec.pools.iter().find(|quota| quota.pool == *pool)?;
+            quota.max.iter().find(|(own, _)| own == name).map(|(_, max)| (*max, id))
+        };
+        self.chain(id).filter_map(own).min()
+    }
+
+    /// The leaf that a pod counts in, and whether that is one that it asked for.
+    pub fn join(&self, pod: &Pod) -> (QueueId, bool) {
+        let own = self.by_namespace.get(pod.namespace()).copied().unwrap_or(self.default);
+        let Some(name) = &pod.shape.ties.queue else { return (own, true) };
+        let named =
+            self.by_name.get(name).filter(|id| **id == own || self[**id].spec.namespaces.contains(pod.namespace()));
+        named.map_or((own, false), |id| (*id, true))
+    }
+
+    /// Why a pod may not start at all.
+    pub fn refusal(&self, pod: &Pod) -> Option<String> {
+        match (self.join(pod), &pod.shape.ties.queue) {
+            ((_, false), Some(name)) if self.by_name.contains_key(name) => {
+                Some(format!("the queue {name:?} does not list the namespace {:?}", pod.namespace()))
+            }
+            ((_, false), Some(name)) => Some(format!("the queue {name:?} does not exist")),
+            ((id, _), _) => self[id].closed.clone(),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A Queue as JSON, and its status. `charts/berth/crds` has the schema.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Defect, meta::Metadata};
+use crate::{
+    model::{Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym},
+    tenancy::{Amounts, QueueReport},
+};
+
+#[derive(Deserialize)]
+pub(super) struct QueueJson {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: QueueSpecJson,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct QueueSpecJson {
+    parent: Sym,
+    weight: Option<u32>,
+    namespaces: Vec<Sym>,
+    pools: BTreeMap<Sym, PoolJson>,
+    max_driver_percent: Option<u8>,
+    max_user_percent: Option<u8>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PoolJson {
+    guaranteed: BTreeMap<String, Quantity>,
+    max: BTreeMap<String, Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_transition_time: Sym,
+}
+
+fn quota(amounts: BTreeMap<String, Quantity>, path: &str) -> Result<Quota, Defect> {
+    let each = amounts.into_iter().map(|(text, quantity)| {
+        let cause = || format!("{text:?} is not a resource such as cpu, memory or nvidia.com/gpu");
+        let name = ResourceName::parse(&text).ok_or_else(|| Defect { path: path.into(), cause: cause() })?;
+        let amount = name.amount(quantity);
+        Ok((name, amount))
+    });
+    let mut quota = each.collect::<Result<Quota, _>>()?;
+    quota.sort_unstable();
+    Ok(quota)
+}
+
+fn identity(metadata: &Metadata, namespaces: Vec<Sym>, status: Status) -> (QueueSpec, QueueStatus) {
+    let (name, uid, created) = (metadata.name.as_str().into(), metadata.uid(), metadata.created());
+    let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
+    let ready = ready.map(|condition| (condition.status == "True", condition.last_transition_time));
+    (
+        QueueSpec { name, uid, created, weight: 1, namespaces, ..QueueSpec::default() },
+        QueueStatus { generation: metadata.generation, ready },
+    )
+}
+
+impl QueueJson {
+    pub fn into_object(self) -> Result<(Object, Metadata), Defect> {
+        let Self { metadata, spec, status } = self;
+        let percents = [("maxDriverPercent", spec.max_driver_percent), ("maxUserPercent", spec.max_user_percent)];
+        let ranges = percents.map(|(field, percent)| (field, percent.map(u32::from), 100));
+        for (field, value, max) in ranges.into_iter().chain([("weight", spec.weight, 1_000_000)]) {
+            if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
+                return Err(Defect {
+                    path: format!("spec.{field}"),
+                    cause: format!("must be from 1 to {max}, not {value}"),
+                });
+            }
+        }
+        let pool = |(pool, PoolJson { guaranteed, max }): (Sym, PoolJson)| {
+            let guaranteed = quota(guaranteed, &format!("spec.pools.{pool}.guaranteed"))?;
+            Ok(PoolQuota { guaranteed, max: quota(max, &format!("spec.pools.{pool}.max"))?, pool })
+        };
+        let (identity, status) = identity(&metadata, spec.namespaces, status);
+        let queue = QueueSpec {
+            parent: Some(spec.parent).filter(|name| !name.is_empty()),
+            weight: spec.weight.unwrap_or(1),
+            pools: spec.pools.into_iter().map(pool).collect::<Result<_, _>>()?,
+            max_driver_percent: spec.max_driver_percent,
+            max_user_percent: spec.max_user_percent,
+            ..identity
+        };
+        Ok((Object::Queue(Box::new(queue), status), metadata))
+    }
+}
+
+/// Stands in for a queue that can't be decoded. It keeps its namespaces, so that their pods escape no limit.
+pub(super) fn unreadable(metadata: &Metadata, defect: &Defect, json: &str) -> Object {
+    let mut whole: Value = serde_json::from_str(json).unwrap_or_default();
+    let mut part = |pointer| whole.pointer_mut(pointer).map(Value::take).unwrap_or_default();
+    let namespaces = serde_json::from_value(part("/spec/namespaces")).unwrap_or_default();
+    let (spec, status) = identity(metadata, namespaces, serde_json::from_value(part("/status")).unwrap_or_default());
+    Object::Queue(Box::new(QueueSpec { defect: Some(defect.to_string()), ..spec }), status)
+}
+
+pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<&Sym>, now: Timestamp) -> Value {
+    let (mut used, mut pending) = (Amounts::NONE, 0);
+    for holdings in report.pools.values() {
+        holdings.used.shared().for_each(|(name, amount)| used.add(name, amount));
+        pending += holdings.pending.get(&ResourceName::Pods) + holdings.reserved.get(&ResourceName::Pods);
+    }
+    let share = report.pools.values().map(|holdings| holdings.share).fold(0.0, f64::max);
+    let (is_ready, reason, message) = match &report.fault {
+        Some(fault) => ("False", fault.reason, &*fault.message),
+        None => ("True", "Valid", ""),
+    };
+    json!({
+        "observedGeneration": generation,
+        "conditions": [{
+            "type": "Ready",
+            "status": is_ready,
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": ready_since.map_or_else(|| format!("{now:.0}"), ToString::to_string),
+        }],
+        "summary": {"used": used.to_string(), "pendingPods": pending as i64, "share": format!("{:.0}%", 100.0 * share)},
+        "pools": report.pools,
+        "users": report.users,
+        "applications": report.applications,
+    })
+}
