@@ -45,7 +45,7 @@ fn placements_and_pods_stay_within_their_budgets() {
         ("anti", [26, 3_400, 330]),
         ("preferred", [44, 4_200, 330]),
         ("replicasets", [71, 8_600, 330]),
-        ("queues", [0, 0, 0]),
+        ("queues", [25, 3_400, 1_950]),
         ("unique", [39, 46_000, 330]),
     ];
     let measured = budgets.map(|(name, budget)| (name, measure(name), budget));

@@ -1,16 +1,16 @@
-# Sixteen runs that need nothing of one another.
-apiVersion: batch/v1
-kind: Job
+# Sixteen workers that need nothing of one another.
+apiVersion: apps/v1
+kind: Deployment
 metadata: {name: sweep, namespace: vision}
 spec:
-  parallelism: 16
-  # An eviction is no failure of the job's.
-  podFailurePolicy:
-    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
+  replicas: 16
+  selector:
+    matchLabels: {app: sweep}
   template:
+    metadata:
+      labels: {app: sweep}
     spec:
       schedulerName: berth-pack
-      restartPolicy: Never
       terminationGracePeriodSeconds: 0
       containers:
         - name: main

@@ -60,6 +60,11 @@ impl Cache {
         self.gangs.0.contains_key(key)
     }
 
+    /// Those on their way out count too.
+    pub fn has_members(&self, key: &Key) -> bool {
+        self.gangs.0.get(key).is_some_and(|gang| !gang.members.is_empty())
+    }
+
     pub fn pod_group(&self, key: &Key) -> Option<&PodGroup> {
         self.gangs.0.get(key)?.group.as_ref()
     }

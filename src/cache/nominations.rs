@@ -29,7 +29,11 @@ impl Cache {
 
     /// Says whether the pod's nomination is a loose one, until that changes.
     pub fn loosen(&mut self, id: PodId, is_loose: bool) {
-        _ = if is_loose { self.nominations.loose.insert(id) } else { self.nominations.loose.remove(&id) };
+        let loose = &mut self.nominations.loose;
+        let has_changed = if is_loose { loose.insert(id) } else { loose.remove(&id) };
+        if has_changed {
+            self.book(id);
+        }
     }
 
     /// The nominees of a node that `pod` has to leave room for, and `pod` too if it is one.

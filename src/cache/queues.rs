@@ -105,7 +105,11 @@ impl Cache {
                 Some(node) if self.is_leaving(id) => (Stage::Leaving, Some(node)),
                 Some(node) => (Stage::Used, Some(node)),
                 None if entry.pod.terminating || entry.pod.gated => return None,
-                None => promised().map_or((Stage::Pending, None), |node| (Stage::Reserved, Some(node))),
+                None => match promised() {
+                    None => (Stage::Pending, None),
+                    node if self.is_loosely_nominated(id) => (Stage::Awaited, node),
+                    node => (Stage::Reserved, node),
+                },
             };
             Some((&*entry.pod, stage, node))
         });

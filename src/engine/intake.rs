@@ -141,6 +141,8 @@ impl Engine {
         self.diagnoses.clear();
         self.outside_changes += 1;
         self.recall_unsent(now);
+        // A gang that still has a profile gets its reservation back when it is tried.
+        self.gangs.holder.clone().into_iter().for_each(|key| self.yield_reservation(&key));
         let waiting = self.cache.pod_ids().filter(|id| self.cache.node_of(*id).is_none());
         for id in Vec::from_iter(waiting) {
             self.admit(id, "ConfigReload", now);

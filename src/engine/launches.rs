@@ -74,11 +74,14 @@ impl Engine {
         }
         let holds_room = self.gangs.holder.as_ref() == Some(key);
         let has_started = self.cache.pod_group(key).is_some_and(|group| group.has_started);
+        let has_members = self.cache.has_members(key);
+        // An eviction may yet be called off.
+        let is_leaving = has_members && roll.placed.is_empty() && roll.unplaced.is_empty();
 
         let state = self.gangs.state(key, now);
-        let had_run = std::mem::replace(&mut state.has_run, false);
-        state.has_run = bound > 0 && (had_run || has_started || is_whole(bound));
-        state.has_ended = roll.placed.is_empty() && roll.unplaced.is_empty() && (had_run || state.has_ended);
+        let had_run = state.has_run;
+        state.has_run = (bound > 0 && (had_run || has_started || is_whole(bound))) || (had_run && is_leaving);
+        state.has_ended = !has_members && (had_run || state.has_ended);
         state.is_ours |= is_ours;
         state.short_since.take_if(|_| bound == 0 || is_whole(bound));
         state.starving_since.take_if(|_| roll.unplaced.is_empty());

@@ -29,6 +29,10 @@ impl Engine {
         if !profile.preempts() || why.rejected_by == FilterSet::default() {
             return Way::None;
         }
+        if party.members.iter().any(|id| !self.consultations.vetters(self.cache.pod(*id)).is_empty()) {
+            why.add_preemption("an extender vets it, and cannot be asked about a gang");
+            return Way::None;
+        }
         let has_queues = profile.queues.is_some() && self.cache.ledger().is_some();
         let mut planner =
             Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };

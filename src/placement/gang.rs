@@ -47,7 +47,14 @@ pub(crate) fn muster(
             &format!("the gang {name:?} needs {min} members, and fewer are ready to start"),
         ));
     }
-    if waiting.len() < need || group.is_some_and(|group| group.needs_all) {
+    let needs_all = group.is_some_and(|group| group.needs_all);
+    if needs_all && waiting.len() < roll.unplaced.len() {
+        return Err(Diagnosis::held(
+            WAITING_FOR_GANG,
+            &format!("the gang {name:?} has minTaskMember, and not all its members are ready to start"),
+        ));
+    }
+    if waiting.len() < need || needs_all {
         need = waiting.len();
     }
     // The largest go first, while there are the most gaps to choose from.
@@ -75,7 +82,7 @@ fn limit(party: &Party, cache: &Cache) -> Option<String> {
 }
 
 /// The first of the PodGroup's `minResources` that its placed members and the free room together fall short of.
-fn lacking(key: &Key, cache: &Cache) -> Option<String> {
+pub(super) fn lacking(key: &Key, cache: &Cache) -> Option<String> {
     let mut wanted = cache.pod_group(key)?.min_resources.iter().peekable();
     wanted.peek()?;
     let own: Amounts = cache.roll(key).placed.iter().map(|id| &*cache.pod(*id).shape.demand).collect();

@@ -4,10 +4,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Diagnosis, Profiles,
+    gang::lacking,
     judge::{Judge, Unit},
 };
 use crate::{
-    cache::{Cache, Draft, NodeId, NodeSet, PodId},
+    cache::{Cache, Draft, NodeId, NodeSet, PodId, Roll},
     model::{Pod, Sym, Time},
     plugins::pledges_for,
 };
@@ -182,6 +183,9 @@ impl Planner<'_> {
         let judge = Judge::new(&seated, self.profiles.of(&leader), &[], cache)?;
         let residents = nodes.iter().flat_map(|node| &cache.nodes()[node].pods).filter(|id| !doomed.contains_key(id));
         let leaving: Vec<_> = residents.filter_map(|id| Some((*id, judge.leaves_by(*id)?))).collect();
+        let is_short = |roll: Roll| roll.min.is_some_and(|min| roll.placed.len() < min.max(1));
+        let starting =
+            leader.gang().filter(|key| self.profiles.of(&leader).gangs.is_some() && is_short(cache.roll(key)));
 
         let mut draft = cache.draft();
         party.members.iter().for_each(|id| _ = draft.unnominate(*id));
@@ -212,6 +216,9 @@ impl Planner<'_> {
             } else {
                 homes.iter().for_each(|(id, _)| draft.put(*id, None));
             }
+        }
+        if starting.is_some_and(|key| lacking(key, &draft).is_some()) {
+            return None;
         }
         drop(draft);
         let is_allowed = Judge::new(&seated, self.profiles.of(&leader), &[], cache)?.allows(&victims, nodes.iter());

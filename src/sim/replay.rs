@@ -50,7 +50,8 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
         trial.settle(next.unwrap_or(Time::MAX));
         let in_use = trial.sim.cache().nodes().in_use();
         node_seconds += in_use as f64 * next.unwrap_or(now).saturating_sub(now).as_secs_f64();
-        if in_use > peak.summary.nodes_used {
+        // The picture from before the start has no ledger yet.
+        if in_use > peak.summary.nodes_used || now.is_zero() {
             peak = Picture::of(trial.sim.cache());
         }
     }

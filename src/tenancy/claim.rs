@@ -1,7 +1,8 @@
 //! Whether a queue may take room back from another.
 //!
 //! The two are compared where their branches part. The claimant must end up within its guarantee, or with no more than
-//! the victim is left with. The victim must keep its guarantee and, unless the claim is for a guarantee, its fair share.
+//! the victim is left with. The victim must keep its guarantee. Unless the claim is for a guarantee, the claimant must start
+//! below its fair share, and the victim must keep its own.
 
 use std::sync::Arc;
 
@@ -26,6 +27,8 @@ const SLACK: f64 = 1e-12;
 struct Standing {
     /// What it uses or has reserved of each resource, less what is leaving.
     shares: Vec<f64>,
+    /// The same, were all its pods started.
+    demand: Vec<f64>,
     /// Its share of the contested resource, were all its pods started that its limit allows.
     wanted: f64,
     guaranteed: f64,
@@ -58,16 +61,21 @@ impl Ledger {
         let (totals, children) = (&self.pools[pool].total, &self.tree[queue].children);
         let Some((name, total)) = totals.shared().nth(contested) else { return };
         let share = |amount: i128| amount as f64 / total as f64;
-        let mut own = Standing { shares: vec![0.0; totals.shared().count()], ..Standing::default() };
+        let nothing = vec![0.0; totals.shared().count()];
+        let mut own = Standing { shares: nothing.clone(), demand: nothing, ..Standing::default() };
         let wanted = self.held(queue, pool, name) + self.usage(queue, pool).pending.get(name);
-        if children.is_empty() && wanted > 0 {
+        // A leaf stays in while its last such pod leaves, or a plan to evict that pod would undo its own proof.
+        if children.is_empty() && wanted + self.usage(queue, pool).leaving.get(name) > 0 {
             own.shares =
                 totals.shared().map(|(name, total)| self.held(queue, pool, name) as f64 / total as f64).collect();
+            let pending = self.usage(queue, pool).pending.shares_of(totals);
+            own.demand = own.shares.iter().zip(pending).map(|(held, pending)| held + pending).collect();
             own.wanted = if self.tree[queue].closed.is_some() { own.shares[contested] } else { share(wanted) };
         }
         for &child in children {
             self.stand(child, pool, contested, all);
             own.shares.iter_mut().zip(&all[child].shares).for_each(|(sum, share)| *sum += share);
+            own.demand.iter_mut().zip(&all[child].demand).for_each(|(sum, share)| *sum += share);
             own.wanted += all[child].wanted;
             own.guaranteed += all[child].guaranteed;
         }
@@ -119,11 +127,19 @@ struct Toll {
     unbooked: Amounts,
 }
 
+impl Toll {
+    fn add(&mut self, pod: &Pod, stage: Stage) {
+        self.all.charge(&pod.shape.demand, 1);
+        self.unbooked.charge(&pod.shape.demand, (stage == Stage::Used).into());
+    }
+}
+
 impl<'a> Claim<'a> {
     /// `None` if there is no pod.
     pub fn new(ask: Ask, ledger: &'a Ledger) -> Option<Self> {
         let is_held = |id: Option<PodId>| {
-            id.and_then(|id| ledger.bookings.get(&id)).is_some_and(|booking| booking.stage != Stage::Pending)
+            id.and_then(|id| ledger.bookings.get(&id))
+                .is_some_and(|booking| !matches!(booking.stage, Stage::Pending | Stage::Awaited))
         };
         Some(Self {
             ledger,
@@ -197,18 +213,22 @@ impl<'a> Claim<'a> {
     /// Whether all of `victims` may go, for pods that are to start in `pools`.
     pub fn allows(&self, victims: &[Loss], pools: &[PoolId]) -> bool {
         let (mut tolls, mut leaves) = (HashMap::<(QueueId, PoolId), Toll>::default(), Vec::new());
+        let mut own_tolls = HashMap::<PoolId, Toll>::default();
         for (id, pod) in victims {
-            let Some(booking) = self.ledger.bookings.get(id).filter(|booking| booking.queue != self.queue) else {
+            let Some(booking) = self.ledger.bookings.get(id) else { continue };
+            if booking.queue == self.queue {
+                own_tolls.entry(booking.pool).or_default().add(pod, booking.stage);
                 continue;
-            };
+            }
             if !leaves.contains(&(booking.queue, booking.pool)) {
                 leaves.push((booking.queue, booking.pool));
             }
             for queue in self.ledger.tree.chain(booking.queue) {
-                let toll = tolls.entry((queue, booking.pool)).or_default();
-                toll.all.charge(&pod.shape.demand, 1);
-                toll.unbooked.charge(&pod.shape.demand, (booking.stage == Stage::Used).into());
+                tolls.entry((queue, booking.pool)).or_default().add(pod, booking.stage);
             }
+        }
+        if !own_tolls.iter().all(|(pool, toll)| self.may_displace(*pool, toll)) {
+            return false;
         }
         leaves.into_iter().all(|(leaf, pool)| {
             let (Some((own, rival)), tree) = (self.rivals(leaf), &self.ledger.tree) else { return false };
@@ -222,12 +242,42 @@ impl<'a> Claim<'a> {
         })
     }
 
+    /// A pod that a guarantee does not cover may not displace pods of its queue that it does. They would take their room
+    /// back from another queue, which would take it back from the pod, and so on for ever.
+    fn may_displace(&self, pool: PoolId, toll: &Toll) -> bool {
+        let is_covered = |queue| {
+            let mut guaranteed = self.ledger.guaranteed(queue, pool).into_iter().flat_map(Amounts::iter);
+            guaranteed.any(|(name, _)| self.asked.get(name) > 0)
+        };
+        let mut queues = self.ledger.tree.chain(self.queue);
+        self.is_critical || queues.all(|queue| is_covered(queue) || self.keeps_guarantee(queue, pool, toll))
+    }
+
     /// A queue may lose pods while it stays at its guarantee of one of the resources that they hold.
     fn keeps_guarantee(&self, queue: QueueId, pool: PoolId, toll: &Toll) -> bool {
         let guaranteed = self.ledger.guaranteed(queue, pool).into_iter().flat_map(Amounts::iter);
         let mut touched = guaranteed.filter(|(name, _)| toll.all.get(name) > 0).peekable();
         touched.peek().is_none()
             || touched.any(|(name, amount)| self.ledger.held(queue, pool, name) - toll.unbooked.get(name) >= amount)
+    }
+
+    /// Whether some of a resource would be left over, were the siblings of `own` all brought to its level.
+    /// If not, what it took would only be taken from it in turn.
+    fn is_short(&self, own: QueueId, pool: PoolId, contested: usize, standings: &[Standing]) -> bool {
+        let (tree, totals) = (&self.ledger.tree, &self.ledger.pools[pool].total);
+        let share = |amounts: &Amounts| amounts.shares_of(totals).nth(contested).unwrap_or(0.0);
+        let level = self.level(own, pool, standings, &self.extra, &self.asked);
+        let due = |other: QueueId| {
+            let Standing { shares, demand, wanted, guaranteed } = &standings[other];
+            let target = level * tree.weight(other);
+            let mix = if dominant(shares.iter().copied()) > target { shares } else { demand };
+            let scale = target / dominant(mix.iter().copied()).max(SLACK);
+            (mix[contested] * scale).max(*guaranteed).min(*wanted)
+        };
+        let parent = tree[own].parent;
+        let dues: f64 = tree[parent].children.iter().copied().filter(|other| *other != own).map(due).sum();
+        let held = |queue: QueueId| standings[queue].shares[contested];
+        dues + held(own) + share(&self.extra) - share(&self.asked) + SLACK < held(parent) + 1.0 - held(ROOT)
     }
 
     fn is_fair<'t>(
@@ -243,7 +293,7 @@ impl<'a> Claim<'a> {
         // How much more a queue's siblings would take, were they all brought to its level.
         let shortfall = |queue: QueueId, level: f64| {
             let each = tree[tree[queue].parent].children.iter().filter(|other| **other != queue).map(|&other| {
-                let Standing { shares, wanted, guaranteed } = &standings[other];
+                let Standing { shares, wanted, guaranteed, .. } = &standings[other];
                 let due = (level * tree.weight(other)).max(*guaranteed);
                 if other == own {
                     due - (shares[contested] + share(&self.extra) - share(&self.asked))
@@ -259,6 +309,7 @@ impl<'a> Claim<'a> {
             shortfall(queue, self.level(queue, pool, &standings, &toll(queue).all, &toll(queue).unbooked)) >= 0.0
         };
         self.level(own, pool, &standings, &self.extra, &Amounts::NONE) <= left + SLACK
+            && self.is_short(own, pool, contested, &standings)
             && shortfall(rival, left) >= share(&toll(rival).all)
             && tree.chain(leaf).take_while(|queue| *queue != rival).all(is_ahead)
     }

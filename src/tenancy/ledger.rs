@@ -21,6 +21,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     Pending,
+    /// What comes free on a node is kept for it. That gives its queue nothing yet, so it counts as pending.
+    Awaited,
     /// It has been promised a node.
     Reserved,
     Used,
@@ -37,6 +39,8 @@ pub(super) struct Usage {
     pub reserved: Amounts,
     pub reserved_drivers: Amounts,
     pub pending: Amounts,
+    /// A part of `pending`.
+    pub awaited: Amounts,
 }
 
 static UNUSED: Usage = Usage {
@@ -46,6 +50,7 @@ static UNUSED: Usage = Usage {
     reserved: Amounts::NONE,
     reserved_drivers: Amounts::NONE,
     pending: Amounts::NONE,
+    awaited: Amounts::NONE,
 };
 
 /// The usage of a queue, a user or an application, by pool.
@@ -66,14 +71,15 @@ impl Account {
             self.0.push((pool, Usage::default()));
             self.0.len() - 1
         });
-        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending } = &mut self.0[index].1;
-        let (whole, driving) = match stage {
-            Stage::Pending => (pending, None),
-            Stage::Reserved => (reserved, Some(reserved_drivers)),
-            Stage::Used | Stage::Leaving => (used, Some(drivers)),
+        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending, awaited } = &mut self.0[index].1;
+        let (whole, driving, part) = match stage {
+            Stage::Pending => (pending, None, None),
+            Stage::Awaited => (pending, None, Some(awaited)),
+            Stage::Reserved => (reserved, Some(reserved_drivers), None),
+            Stage::Used => (used, Some(drivers), None),
+            Stage::Leaving => (used, Some(drivers), Some(leaving)),
         };
-        let columns =
-            [Some(whole), driving.filter(|_| shape.ties.is_driver), Some(leaving).filter(|_| *stage == Stage::Leaving)];
+        let columns = [Some(whole), driving.filter(|_| shape.ties.is_driver), part];
         columns.into_iter().flatten().for_each(|column| column.charge(&shape.demand, sign));
     }
 }

@@ -115,7 +115,7 @@ impl Ledger {
     pub(super) fn headroom(&self, queue: QueueId, pool: PoolId, user: Option<&Sym>) -> Amounts {
         let (all, mut room) = (self.usage(ROOT, pool), Amounts::NONE);
         for (name, total) in self.pools[pool].total.iter() {
-            room.set(name, (total - all.used.get(name) - all.reserved.get(name)).max(0));
+            room.set(name, (total - all.used.get(name) - all.reserved.get(name) - all.awaited.get(name)).max(0));
         }
         self.ceilings(queue, pool, user, |Ceiling { subject, name, limit, taken, .. }| {
             if subject != Subject::Drivers {

@@ -79,11 +79,16 @@ impl Ledger {
         let each = self.pools.ids().filter_map(|pool| {
             let usage = account.get(pool);
             let is_idle = usage.used.is_empty() && usage.reserved.is_empty() && usage.pending.is_empty();
+            let with_awaited = |column: &Amounts, sign: i128| {
+                let mut sum = column.clone();
+                usage.awaited.iter().for_each(|(name, amount)| sum.add(name, sign * amount));
+                sum
+            };
             let holdings = || Holdings {
                 used: usage.used.clone(),
                 drivers: usage.drivers.clone(),
-                reserved: usage.reserved.clone(),
-                pending: usage.pending.clone(),
+                reserved: with_awaited(&usage.reserved, 1),
+                pending: with_awaited(&usage.pending, -1),
                 headroom: self.headroom(queue, pool, user),
                 share: self.share(account, pool),
             };

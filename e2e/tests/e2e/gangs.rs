@@ -24,7 +24,7 @@ fn of_two_interleaved_gangs_one_runs_whole_and_the_other_holds_nothing() {
     for (index, gang) in (0..10).flat_map(|index| ["a", "b"].map(|gang| (index, gang))) {
         cluster.create(pod(&format!("{gang}{index}")).gpus(1).gang(gang, 10));
     }
-    cluster.place(pod("lone").gpus(6));
+    (0..6).for_each(|index| drop(cluster.place(pod(&format!("lone{index}")).gpus(1))));
     for index in 0..10 {
         cluster.await_bound(&format!("a{index}"));
         let waiting = cluster.await_waiting(&format!("b{index}"), "needs 10 more placed together");

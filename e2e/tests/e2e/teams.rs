@@ -21,7 +21,7 @@ fn the_guide_does_what_it_shows() {
             .success()
     };
     run("helm install berth charts/berth --namespace berth-system --create-namespace");
-    let _controllers = upstream::controllers(&cluster, "job");
+    let _controllers = upstream::controllers(&cluster, "job,deployment,replicaset");
     let scheduler = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth")).start();
 
     let guide = std::fs::read_to_string(repository().join("docs/teams.md")).unwrap();

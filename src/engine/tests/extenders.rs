@@ -166,3 +166,13 @@ fn a_nominee_whose_extender_keeps_failing_gives_up_the_room() {
         rig.wait(10.0);
     }
 }
+
+#[test]
+fn a_gang_evicts_nobody_behind_its_back() {
+    let mut rig = extended(json!({"preemptVerb": "preempt"}));
+    rig.delete(node("b"));
+    rig.create(pod("low").cpu(4).on("a"));
+    rig.create_all(["g0", "g1"].map(|name| managed(name).cpu(1).priority(9).gang("g", 2)));
+    rig.assert_waits("g0", "Unschedulable", "an extender vets it");
+    assert!(rig.victims().is_empty());
+}

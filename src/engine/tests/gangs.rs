@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use berth_e2e::{
-    Pod, node, pod,
+    Pod,
+    config::{SPREAD, spreading, with_profiles},
+    node, pod,
     storage::with,
     tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue},
 };
@@ -281,7 +283,9 @@ fn a_groups_status_follows_its_pods_and_a_strangers_is_left_alone() {
         json!({"status": {"phase": "Pending", "conditions": [{"type": "Unschedulable"}]}}),
     ));
     let mut step = |act: &dyn Fn(&mut Rig), expected: (GroupPhase, usize, &str)| {
+        rig.stall_watches();
         act(&mut rig);
+        rig.resume_watches();
         rig.wait(5.0);
         let status = rig.calls.iter().rev().find_map(|(_, call)| match call {
             Call::Publish { key, bulletin: Bulletin::Group(status) } => Some((key.name().1, status)),
@@ -305,4 +309,69 @@ fn a_groups_status_follows_its_pods_and_a_strangers_is_left_alone() {
     );
     step(&|rig| ["g0", "g1"].into_iter().for_each(|name| rig.delete(pod(name))), (GroupPhase::Ended, 0, ""));
     assert_eq!(rig.times(|call| matches!(call, Call::Publish { .. })).len(), 5);
+}
+
+#[test]
+fn nobody_is_evicted_for_a_gang_whose_min_resources_would_still_not_be_met() {
+    let mut rig = nodes(1, 4);
+    rig.create_all(copies(4, "low", |pod| pod.cpu(1).on("n0")));
+    rig.create(with(pod_group(VOLCANO, "g", 1), json!({"spec": {"minResources": {"cpu": "3"}}})));
+    rig.create(pod("g0").cpu(1).priority(9).group(VOLCANO, "g"));
+    rig.wait(30.0);
+    assert_eq!((rig.bound("g"), rig.victims().len()), (0, 0));
+}
+
+#[test]
+fn with_min_task_member_a_gated_member_holds_the_rest() {
+    let mut rig = nodes(1, 4);
+    rig.create(with(pod_group(VOLCANO, "g", 2), json!({"spec": {"minTaskMember": {"master": 1, "worker": 1}}})));
+    let master = pod("g-master").group(VOLCANO, "g").spec(json!({"schedulingGates": [{"name": "a.example/b"}]}));
+    rig.create_all([copies(2, "g", |pod| pod.group(VOLCANO, "g")), vec![master]].concat());
+    rig.wait(2.0);
+    rig.assert_waits("g0", "WaitingForGang", "not all its members are ready");
+    rig.patch(pod("g-master"), json!({"spec": {"schedulingGates": null}}));
+    assert_eq!(rig.bound("g"), 3);
+}
+
+#[test]
+fn room_that_is_only_being_waited_for_counts_against_no_limit_and_in_no_share() {
+    let mut rig = nodes(1, 8);
+    rig.create_all([queue("a").guaranteed("cpu", 4).max("cpu", 8), queue("b").guaranteed("cpu", 2), queue("c")]);
+    rig.create_all(["a", "c"].map(|name| copies(4, name, |pod| pod.queue(name).cpu(1).on("n0"))).concat());
+    rig.create_all(gang(2, 2).into_iter().map(|pod| pod.queue("a")));
+    rig.wait(310.0);
+    assert_eq!(rig.report("a")["pools"]["default"]["reserved"]["cpu"], "4");
+    rig.create(pod("b").queue("b").cpu(1));
+    assert_eq!((rig.bound("b"), rig.victims()), (1, vec!["c0"]));
+    rig.delete(pod("c1"));
+    rig.create(pod("urgent").queue("a").cpu(1).priority(9));
+    assert_eq!((rig.bound("urgent"), rig.victims().len()), (1, 1));
+}
+
+#[test]
+fn a_gang_whose_profile_is_removed_lets_the_next_one_have_room_kept() {
+    let mut rig = nodes(1, 4);
+    rig.create(pod("resident").cpu(3).on("n0"));
+    rig.create_all(gang(2, 2).into_iter().map(|pod| pod.scheduler("berth-pack")));
+    rig.wait(10.0);
+    rig.create_all(copies(2, "h", |pod| pod.cpu(2).gang("h", 2)));
+    rig.wait(310.0);
+    rig.assert_waits("g0", "Unschedulable", "is being kept");
+    rig.send(Input::Configure(Box::new(fixtures::config(&with_profiles(&[spreading(SPREAD)])))));
+    rig.wait(10.0);
+    rig.assert_waits("h0", "Unschedulable", "is being kept");
+}
+
+#[test]
+fn a_group_has_not_ended_while_its_pods_are_still_on_their_way_out() {
+    let mut rig = nodes(1, 4);
+    rig.create(pod_group(PLUGINS, "g", 2));
+    rig.create_all(copies(2, "g", |pod| pod.cpu(2).group(PLUGINS, "g")));
+    rig.holds = |call| matches!(call, Call::Evict { .. });
+    rig.create_all(copies(2, "boss", |pod| pod.cpu(2).priority(9).gang("boss", 2)));
+    assert!(!rig.held.is_empty());
+    rig.patch(pod("g0"), json!({"status": {"phase": "Running"}}));
+    rig.wait(5.0);
+    let ended = |call: &Call| matches!(call, Call::Publish { bulletin: Bulletin::Group(it), .. } if it.phase == GroupPhase::Ended);
+    assert!(rig.times(ended).is_empty());
 }

@@ -171,3 +171,15 @@ fn a_parked_pod_reclaims_once_the_other_queue_has_pulled_ahead() {
     rig.wait(2.0);
     assert_eq!((rig.victims(), rig.bound("a")), (vec!["b0"], 1));
 }
+
+#[test]
+fn priority_does_not_turn_a_guarantee_of_gpus_into_a_claim_on_cpus() {
+    let mut rig = Rig::unthrottled();
+    rig.create_all([queue("a").guaranteed("nvidia.com/gpu", 2), queue("b")]);
+    rig.create(node("n").cpu(4).gpus(4));
+    rig.create_all([copies(2, "a", |pod| pod.queue("a").cpu(1).gpus(1)), units(2, "b")].concat());
+    rig.create(pod("plain").queue("a").cpu(1).priority(9));
+    assert_eq!((rig.bound("plain"), rig.victims().len()), (0, 0));
+    rig.create(pod("with-gpu").queue("a").cpu(1).gpus(1).priority(9));
+    assert_eq!(rig.bound("with-gpu"), 1);
+}

@@ -132,7 +132,7 @@ impl Rig {
     }
 
     fn run(&mut self) {
-        for _ in 0..100_000 {
+        for _ in 0..20_000 {
             let tried = self.engine.step(self.now, &mut |_, _| {});
             let effects: Vec<_> = self.engine.effects().collect();
             if !tried && effects.is_empty() {

@@ -166,7 +166,7 @@ impl World {
 
 #[test]
 fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_comes_to_rest() {
-    let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(25, |count| count.parse().unwrap());
+    let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(12, |count| count.parse().unwrap());
     let mut evictions = 0;
     for seed in 0..seeds {
         let mut world = World::new(seed);

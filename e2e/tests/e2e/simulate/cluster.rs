@@ -90,7 +90,10 @@ fn from_cluster_only_reads_uses_the_installed_config_and_applies_files_on_top() 
     let flags = ["simulate", "-o", "json", "--from-cluster", "--kubeconfig", proxy.kubeconfig().to_str().unwrap()];
 
     let result = parsed(on_file(&flags, "new.json", new.to_string()));
-    assert_eq!(result["evictions"], json!([{"pod": "default/old", "node": "a", "by": "default/new"}]));
+    assert_eq!(
+        result["evictions"],
+        json!([{"pod": "default/old", "node": "a", "by": "default/new", "cause": "priority"}])
+    );
     assert!(result["notes"].to_string().contains("may not list csinodes"), "{}", result["notes"]);
     assert!(proxy.calls(Call::is_write).is_empty());
 
