@@ -39,20 +39,26 @@ impl Cache {
     /// The nominees of a node that `pod` has to leave room for, and `pod` too if it is one.
     ///
     /// Priority counts within a queue. Between queues, only a guarantee outranks a nomination, and only a loose one.
+    /// Room that was freed for `pod` is never kept for a loose one.
     pub fn nominees_not_behind<'a>(&'a self, pod: &'a Pod, node: NodeId) -> impl Iterator<Item = &'a Pod> {
         let is_guaranteed = move || {
             self.ledger()
                 .is_some_and(|ledger| ledger.pools.of(node).is_some_and(|pool| ledger.is_guaranteed(pod, pool)))
         };
+        let name = &self.nodes[node].node.name;
+        let is_promised =
+            move || self.nominees(name).any(|id| self.pod(id).uid == pod.uid && !self.is_loosely_nominated(id));
         let holds = move |id: &PodId| {
             let nominee = self.pod(*id);
-            if pod.is_critical() || self.share_a_queue(nominee, pod) {
+            if self.is_loosely_nominated(*id) && is_promised() {
+                false
+            } else if pod.is_critical() || self.share_a_queue(nominee, pod) {
                 nominee.priority() >= pod.priority()
             } else {
                 !(self.is_loosely_nominated(*id) && is_guaranteed())
             }
         };
-        self.nominees(&self.nodes[node].node.name).filter(holds).map(|id| &**self.pod(id))
+        self.nominees(name).filter(holds).map(|id| &**self.pod(id))
     }
 
     /// The nominees of a node that `pod` has to leave room for.

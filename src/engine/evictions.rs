@@ -64,8 +64,6 @@ struct Eviction {
     retries: u32,
     /// Whether any deletion has been sent.
     begun: bool,
-    /// `Engine::outside_changes` when the plan was made.
-    made_as_of: u64,
 }
 
 #[derive(Default)]
@@ -146,7 +144,6 @@ impl Engine {
             sent: Vec::new(),
             retries: RETRIES,
             begun: false,
-            made_as_of: self.outside_changes,
         };
         self.evictions.by_pod.insert(id, eviction);
         self.evictions.timers.set(id, now + TIME_LIMIT + TIME_PER_VICTIM * victims.len() as u32);
@@ -230,11 +227,8 @@ impl Engine {
 
     pub(super) fn next_eviction_call(&mut self, now: Time) -> Option<Call> {
         let id = self.due_preemptor()?;
-        let eviction = self.evictions.by_pod.get(&id)?;
-        // With no news since it was made, the next try would only make the same plan.
-        let would_recur = matches!(eviction.proof, Proof::Seats(_)) && eviction.made_as_of == self.outside_changes;
         if !self.keep_eviction(id) {
-            self.abort_eviction(id, would_recur.then(|| "its last plan did not hold".into()), now);
+            self.abort_eviction(id, None, now);
             return None;
         }
         let (preemptor, eviction) = (self.cache.pod(id).clone(), self.evictions.by_pod.get_mut(&id)?);

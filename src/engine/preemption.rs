@@ -16,9 +16,15 @@ const PLANS_TO_VET: usize = 100;
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const MAX_PAUSE: Duration = Duration::from_mins(10);
 
+/// How many plans in a row a pod may make that come to nothing, before it has to pause.
+const FRUITLESS_PLANS: u32 = 5;
+
 /// A pod's preemptions so far. It would need no second one had it got the room of the first.
+#[derive(Default)]
 pub(super) struct Rounds {
     count: u32,
+    /// The plans that it has made since its last pause began.
+    plans: u32,
     next_at: Time,
     why: String,
 }
@@ -26,9 +32,18 @@ pub(super) struct Rounds {
 impl Engine {
     /// Puts off the pod's next preemption. `why` is shown while it waits for that.
     pub(super) fn pause_preemption(&mut self, id: PodId, why: String, new_round: bool, now: Time) {
-        let count = self.rounds.get(&id).map_or(1, |rounds| rounds.count.saturating_add(new_round.into()));
+        let count = self.rounds.get(&id).map_or(0, |rounds| rounds.count).saturating_add(new_round.into()).max(1);
         let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(count - 1)).min(MAX_PAUSE);
-        self.rounds.insert(id, Rounds { count, next_at: now + pause, why });
+        self.rounds.insert(id, Rounds { count, plans: 0, next_at: now + pause, why });
+    }
+
+    /// Plans that count on one another's victims can undo each other in turn, and this is what ends that.
+    pub(super) fn count_plan(&mut self, id: PodId, now: Time) {
+        let rounds = self.rounds.entry(id).or_default();
+        rounds.plans += 1;
+        if rounds.plans == FRUITLESS_PLANS {
+            self.pause_preemption(id, "its last plans were overtaken by events".into(), true, now);
+        }
     }
 
     /// Whether the pod has to wait before it may evict again. If so, the diagnosis says that.

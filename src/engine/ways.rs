@@ -84,6 +84,9 @@ impl Engine {
                 .collect(),
             as_of: None,
         };
+        if !doomed.is_empty() {
+            self.count_plan(seats[0].0, now);
+        }
         self.start_eviction(seats[0].0, &proof.seats[0].1.clone(), &doomed, Proof::Seats(proof), now);
         Way::Promised(seats)
     }

@@ -305,10 +305,25 @@ impl<'a> Claim<'a> {
         };
         let left = self.level(rival, pool, &standings, &Amounts::NONE, &toll(rival).unbooked);
         // Below the rival, a loss falls only on a queue that starts with at least its share.
-        let is_ahead = |queue| {
-            shortfall(queue, self.level(queue, pool, &standings, &toll(queue).all, &toll(queue).unbooked)) >= 0.0
+        let before = |queue| self.level(queue, pool, &standings, &toll(queue).all, &toll(queue).unbooked);
+        let is_ahead = |queue| shortfall(queue, before(queue)) >= 0.0;
+        // A shared ancestor that the claim carried past a sibling that waits would lose pods to that one next.
+        let overtakes = |queue: QueueId| {
+            let after = self.level(queue, pool, &standings, &self.extra, &toll(queue).unbooked);
+            let mut net = toll(queue).all.clone();
+            self.extra.iter().for_each(|(name, amount)| net.add(name, amount));
+            let mut gone = toll(queue).unbooked.clone();
+            self.asked.iter().for_each(|(name, amount)| gone.add(name, amount));
+            let start = self.level(queue, pool, &standings, &net, &gone);
+            tree[tree[queue].parent].children.iter().filter(|other| **other != queue).any(|&other| {
+                let level = self.level(other, pool, &standings, &Amounts::NONE, &Amounts::NONE) + SLACK;
+                standings[other].wanted > standings[other].shares[contested] + SLACK && (start..after).contains(&level)
+            })
         };
-        self.level(own, pool, &standings, &self.extra, &Amounts::NONE) <= left + SLACK
+        // A move that changes neither dominant share could otherwise be made back again.
+        self.level(own, pool, &standings, &self.extra, &self.asked) + SLACK < before(rival)
+            && self.level(own, pool, &standings, &self.extra, &Amounts::NONE) <= left + SLACK
+            && !tree.chain(own).skip(1).any(overtakes)
             && self.is_short(own, pool, contested, &standings)
             && shortfall(rival, left) >= share(&toll(rival).all)
             && tree.chain(leaf).take_while(|queue| *queue != rival).all(is_ahead)

@@ -11,6 +11,8 @@ use crate::engine::{Call, EvictStep};
 const LEAVES: [&str; 5] = ["a", "b", "c", "d", "e"];
 const PARENTS: [(&str, &str); 5] = [("a", "left"), ("b", "left"), ("c", "right"), ("d", "inner"), ("inner", "right")];
 const POOLS: [&str; 2] = ["default", "fast"];
+/// Worlds where evictions would go round in a circle, each but for another rule.
+const HARD_SEEDS: [u64; 5] = [25, 53, 172, 400, 429];
 const RESOURCES: [&str; 2] = ["cpu", "nvidia.com/gpu"];
 
 /// By queue, pool and resource. The pool is empty for pods that wait.
@@ -168,7 +170,7 @@ impl World {
 fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_comes_to_rest() {
     let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(12, |count| count.parse().unwrap());
     let mut evictions = 0;
-    for seed in 0..seeds {
+    for seed in (0..seeds).chain(HARD_SEEDS) {
         let mut world = World::new(seed);
         for _ in 0..60 {
             world.check(seed, World::edit);
