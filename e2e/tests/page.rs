@@ -139,7 +139,7 @@ fn the_live_page_draws_the_cluster() {
 fn queues_show_with_their_users_and_applications() {
     let found = probe(
         Path::new("examples/teams"),
-        "const queue = all('section:last-child .queue')[1];
+        "const queue = all('section:last-child .queue').find((it) => it.querySelector('b').textContent === 'speech');
         return [queue.firstChild.textContent, [...queue.querySelectorAll('tr')].slice(1).map((row) => row.cells[0].textContent + ': ' + row.cells[3].textContent)];",
     );
     let rows = ["all", "speech", "speech/Gang/training"].map(|name| format!("{name}: nvidia.com/gpu 8, pods 4"));
