@@ -175,9 +175,8 @@ impl<'a> Claim<'a> {
             let standings = self.ledger.standings(pool, contested);
             tree.chain(self.queue).any(|own| {
                 let level = self.level(own, pool, &standings, &self.extra, &Amounts::NONE);
-                let mut siblings = tree[tree[own].parent].children.iter().filter(|other| **other != own);
-                siblings.any(|other| {
-                    dominant(standings[*other].shares.iter().copied()) / tree.weight(*other) + SLACK >= level
+                tree.siblings(own).any(|other| {
+                    dominant(standings[other].shares.iter().copied()) / tree.weight(other) + SLACK >= level
                 })
             })
         };
@@ -274,10 +273,9 @@ impl<'a> Claim<'a> {
             let scale = target / dominant(mix.iter().copied()).max(SLACK);
             (mix[contested] * scale).max(*guaranteed).min(*wanted)
         };
-        let parent = tree[own].parent;
-        let dues: f64 = tree[parent].children.iter().copied().filter(|other| *other != own).map(due).sum();
+        let dues: f64 = tree.siblings(own).map(due).sum();
         let held = |queue: QueueId| standings[queue].shares[contested];
-        dues + held(own) + share(&self.extra) - share(&self.asked) + SLACK < held(parent) + 1.0 - held(ROOT)
+        dues + held(own) + share(&self.extra) - share(&self.asked) + SLACK < held(tree[own].parent) + 1.0 - held(ROOT)
     }
 
     fn is_fair<'t>(
@@ -292,7 +290,7 @@ impl<'a> Claim<'a> {
         let share = |amounts: &Amounts| amounts.shares_of(&self.ledger.pools[pool].total).nth(contested).unwrap_or(0.0);
         // How much more a queue's siblings would take, were they all brought to its level.
         let shortfall = |queue: QueueId, level: f64| {
-            let each = tree[tree[queue].parent].children.iter().filter(|other| **other != queue).map(|&other| {
+            let each = tree.siblings(queue).map(|other| {
                 let Standing { shares, wanted, guaranteed, .. } = &standings[other];
                 let due = (level * tree.weight(other)).max(*guaranteed);
                 if other == own {
@@ -304,8 +302,8 @@ impl<'a> Claim<'a> {
             each.sum::<f64>() + SLACK
         };
         let left = self.level(rival, pool, &standings, &Amounts::NONE, &toll(rival).unbooked);
-        // Below the rival, a loss falls only on a queue that starts with at least its share.
         let before = |queue| self.level(queue, pool, &standings, &toll(queue).all, &toll(queue).unbooked);
+        // Below the rival, a loss falls only on a queue that starts with at least its share.
         let is_ahead = |queue| shortfall(queue, before(queue)) >= 0.0;
         // A shared ancestor that the claim carried past a sibling that waits would lose pods to that one next.
         let overtakes = |queue: QueueId| {
@@ -315,7 +313,7 @@ impl<'a> Claim<'a> {
             let mut gone = toll(queue).unbooked.clone();
             self.asked.iter().for_each(|(name, amount)| gone.add(name, amount));
             let start = self.level(queue, pool, &standings, &net, &gone);
-            tree[tree[queue].parent].children.iter().filter(|other| **other != queue).any(|&other| {
+            tree.siblings(queue).any(|other| {
                 let level = self.level(other, pool, &standings, &Amounts::NONE, &Amounts::NONE) + SLACK;
                 standings[other].wanted > standings[other].shares[contested] + SLACK && (start..after).contains(&level)
             })

@@ -175,6 +175,10 @@ impl Tree {
         std::iter::successors(Some(id), |id| Some(self[*id].parent)).take_while(|id| *id != ROOT)
     }
 
+    pub fn siblings(&self, id: QueueId) -> impl Iterator<Item = QueueId> {
+        self[self[id].parent].children.iter().copied().filter(move |other| *other != id)
+    }
+
     pub fn weight(&self, id: QueueId) -> f64 {
         self[id].spec.weight.max(1).into()
     }
