@@ -19,6 +19,10 @@ spec:
         - {name: Share, type: string, jsonPath: .status.summary.share}
         - {name: Used, type: string, jsonPath: .status.summary.used}
         - {name: Pending, type: integer, jsonPath: .status.summary.pendingPods}
+        - {name: Price, type: string, jsonPath: .status.summary.price}
+        - {name: Bought, type: string, jsonPath: .status.summary.bought}
+        - {name: Balance, type: string, jsonPath: .status.account.balance}
+        - {name: Spent, type: string, jsonPath: .status.account.spent}
         - {name: Namespaces, type: string, jsonPath: .spec.namespaces, priority: 1}
         - {name: Problem, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
@@ -87,9 +91,71 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 100
+                market:
+                  description: Sells its capacity to its children, whose Bids then take the place of their weights.
+                  type: object
+                  properties:
+                    interval:
+                      description: The time that a rate is for, and how often buyers are billed.
+                      type: string
+                      default: 20s
+                      maxLength: 20
+                      x-kubernetes-validations:
+                        - rule: duration(self) >= duration('100ms') && duration(self) <= duration('24h')
+                          message: must be a duration from 100ms to 24h
+                    grace:
+                      description: How long a buyer waits before it evicts the pods of those that it has outbid.
+                      type: string
+                      default: 10s
+                      maxLength: 20
+                      x-kubernetes-validations:
+                        - rule: duration(self) >= duration('0s') && duration(self) <= duration('24h')
+                          message: must be a duration from 0s to 24h
+                    slot:
+                      description: The unit that is sold, by resource.
+                      type: object
+                      default: {cpu: "1", memory: 4Gi}
+                      minProperties: 1
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        minimum: 1
+                        maxLength: 40
+                        pattern: '^\+?([0-9]*[1-9][0-9]*(\.[0-9]*)?|[0-9]*\.[0-9]*[1-9][0-9]*)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$'
+                budget:
+                  description: All the credit that it has ever been granted, to spend in its parent's market. Quote a decimal.
+                  x-kubernetes-int-or-string: true
+                  minimum: 0
+                  maximum: 999999999999
+                  pattern: '^[0-9]{1,12}(\.[0-9]{1,6})?$'
             status:
               type: object
+              default: {}
               properties:
+                billing:
+                  description: The record of what a buyer has paid. Nothing else holds it, so back it up with the object.
+                  type: object
+                  properties:
+                    spent: {type: string, pattern: '^[0-9]{1,12}(\.[0-9]{1,6})?$'}
+                    billedUntil: {type: string, format: date-time}
+                market:
+                  description: For a seller.
+                  type: object
+                  properties:
+                    price: {type: string}
+                    slots: {type: number}
+                account:
+                  description: For a buyer.
+                  type: object
+                  properties:
+                    state: {type: string}
+                    rate: {type: string}
+                    price: {type: string}
+                    share: {type: number}
+                    slotsUsed: {type: number}
+                    slotsBought: {type: number}
+                    charge: {type: string}
+                    balance: {type: string}
+                    spent: {type: string}
                 observedGeneration: {type: integer, format: int64}
                 conditions:
                   type: array
@@ -108,6 +174,8 @@ spec:
                     used: {type: string}
                     pendingPods: {type: integer}
                     share: {type: string}
+                    price: {type: string}
+                    bought: {type: string}
                 pools: &pools
                   description: By the name of a node pool.
                   type: object

@@ -1,4 +1,4 @@
-//! Queues and PodGroups, and the CRDs that they need.
+//! Queues, Bids and PodGroups, and the CRDs that they need.
 
 use http::Method;
 use serde_json::{Value, json};
@@ -49,6 +49,21 @@ impl Queue {
     }
 }
 
+/// A seller of slots of one CPU.
+pub fn market(name: &str, interval: &str, grace: &str) -> Queue {
+    queue(name).namespaces(&[]).spec(json!({"market": {"interval": interval, "grace": grace, "slot": {"cpu": "1"}}}))
+}
+
+/// A buyer in the queue `market`.
+pub fn buyer(name: &str, budget: &str) -> Queue {
+    queue(name).parent("market").spec(json!({"budget": budget}))
+}
+
+/// It has the name of its queue.
+pub fn bid(namespace: &str, queue: &str, rate: &str) -> Value {
+    with(object("berth.dev/v1alpha1", "Bid", namespace, queue), json!({"spec": {"queue": queue, "rate": rate}}))
+}
+
 impl From<Queue> for Value {
     fn from(queue: Queue) -> Self {
         queue.0
@@ -85,9 +100,9 @@ pub fn pod_group(api_version: &str, name: &str, min_members: usize) -> Value {
     with(object(api_version, "PodGroup", "default", name), json!({"spec": spec}))
 }
 
-/// The chart's.
-pub fn queue_crd() -> Value {
-    let yaml = std::fs::read_to_string(repository().join("charts/berth/crds/queues.yaml"));
+/// The chart's, for `queues` or `bids`.
+pub fn crd(plural: &str) -> Value {
+    let yaml = std::fs::read_to_string(repository().join(format!("charts/berth/crds/{plural}.yaml")));
     serde_saphyr::from_str(&yaml.expect("reading the CRD")).expect("YAML")
 }
 

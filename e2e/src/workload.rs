@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::config::{spreading, unthrottled};
 use crate::realistic::{dress_node, dress_pod, plain_node, sized};
-use crate::tenancy::{queue, queue_crd};
+use crate::tenancy::{crd, queue};
 use crate::{Cluster, Node, Pod, in_parallel, pod, repository, text};
 
 /// The profile that every scheduler is given.
@@ -155,7 +155,7 @@ impl Workload {
         }
         cluster.create_all(self.nodes, |index| self.node(index));
         if self.queues > 0 {
-            cluster.install(queue_crd());
+            cluster.install(crd("queues"));
         }
         let others = self.others(later);
         cluster.create_all(others.len(), |index| others[index].clone());

@@ -26,6 +26,8 @@ pub(crate) enum Change {
     Storage,
     /// The ledger was made anew, after a change to the queues or the pools.
     Queues,
+    /// The buyers of a market have other shares.
+    Shares,
 }
 
 impl Change {

@@ -3,6 +3,7 @@
 //! Every pod with a node is charged to it, whoever placed it, and so is every pod that berth has assumed.
 
 mod anchor;
+mod bids;
 mod census;
 mod change;
 mod column;
@@ -30,6 +31,7 @@ use slab::Slab;
 
 use self::{
     anchor::{Anchor, AnchorIndex},
+    bids::Bids,
     counts::Counts,
     daemons::Daemons,
     disruption::Disruption,
@@ -86,6 +88,7 @@ pub(crate) struct Cache {
     nominations: Nominations,
     gangs: Gangs,
     queues: Queues,
+    bids: Bids,
     /// How many placed pods have each priority.
     priorities: BTreeMap<i32, i32>,
     changes: Vec<Change>,
@@ -169,7 +172,8 @@ impl Cache {
             Kind::DaemonSet => self.daemons.templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
             Kind::PodDisruptionBudget => self.disruption.budget_keys().collect(),
             Kind::Queue => self.queues.keys().collect(),
-            _ if kind.is_optional() => {
+            Kind::Bid => self.bids().keys().map(|name| Key::namespaced(kind, name)).collect(),
+            _ if kind.is_pod_group() => {
                 self.gangs().filter(|key| key.kind() == kind && self.pod_group(key).is_some()).cloned().collect()
             }
             _ => self.groups.keys().chain(self.storage.keys()).filter(|key| key.kind() == kind).cloned().collect(),
@@ -200,6 +204,7 @@ impl Cache {
             Object::Budget(name, budget) => self.replace_budget(name, Some(budget)),
             Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
             Object::Queue(spec, status) => self.replace_queue(&spec.name.clone(), Some((*spec, status))),
+            Object::Bid(name, bid) => self.replace_bid(name, Some(bid)),
             Object::PodGroup(_, group) => self.gangs.replace_group(&key, Some(group)),
         }
     }
@@ -245,7 +250,10 @@ impl Cache {
                 }
             }
             Key::Named { kind: Kind::Queue, name, .. } => self.replace_queue(name, None),
-            Key::Named { kind, .. } if kind.is_optional() => self.gangs.replace_group(key, None),
+            Key::Named { kind: Kind::Bid, namespace, name } => {
+                self.replace_bid((namespace.clone(), name.clone()), None);
+            }
+            Key::Named { kind, .. } if kind.is_pod_group() => self.gangs.replace_group(key, None),
             Key::Named { namespace, .. } => {
                 self.storage.replace(key, None, &mut self.changes);
                 if self.groups.remove(key) {

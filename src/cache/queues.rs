@@ -13,9 +13,9 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Queues {
     specs: BTreeMap<Sym, QueueSpec>,
-    statuses: HashMap<Sym, QueueStatus>,
+    pub statuses: HashMap<Sym, QueueStatus>,
     pool_label: Option<Sym>,
-    ledger: Option<Ledger>,
+    pub ledger: Option<Ledger>,
     /// The ledger is gone until it is made anew, which is put off so that many edits cost one recount.
     is_stale: bool,
 }
@@ -40,6 +40,10 @@ impl Cache {
         self.queues.specs.get(name).zip(self.queues.statuses.get(name))
     }
 
+    pub fn has_market(&self) -> bool {
+        self.queues.specs.values().any(|spec| spec.market.is_some())
+    }
+
     /// Whether two pods are in one queue, as all are where there are no queues.
     pub fn share_a_queue(&self, a: &Pod, b: &Pod) -> bool {
         self.ledger().is_none_or(|ledger| ledger.queue_of(a) == ledger.queue_of(b))
@@ -61,6 +65,7 @@ impl Cache {
             let nodes = self.nodes.existing().iter().map(|id| (id, &self.nodes[id].node));
             self.queues.ledger = Some(Ledger::new(&self.queues.specs, &label, nodes));
             Vec::from_iter(self.pod_ids()).into_iter().for_each(|id| self.book(id));
+            self.quote();
         }
         self.changes.push(Change::Queues);
         true
@@ -71,6 +76,7 @@ impl Cache {
         let Queues { specs, statuses, .. } = &mut self.queues;
         let is_same = specs.get(name) == new.as_ref().map(|(spec, _)| spec);
         if let Some((spec, status)) = new {
+            self.bids.are_stirred |= statuses.get(name).is_some_and(|old| old.billed != status.billed);
             specs.insert(name.clone(), spec);
             statuses.insert(name.clone(), status);
         } else {

@@ -1,6 +1,6 @@
 //! One try at placing one pod.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use super::{Effect, Engine, Note, Outcome, extenders::Heard};
 use crate::{
@@ -103,6 +103,8 @@ impl Engine {
     /// Parks the pod, and has its status say why.
     pub(super) fn turn_down(&mut self, id: PodId, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
         self.park(id, why, nominated, now);
+        let why =
+            if nominated.is_none() { why.heeding_funds(self.cache.pod(id), &self.cache) } else { Cow::Borrowed(why) };
         self.report(id, why.reason(), why.message.clone(), now);
         let (pod, outcome) = (self.cache.pod(id).clone(), Outcome::Unschedulable(why.message.clone()));
         self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: Duration::ZERO }));

@@ -5,20 +5,21 @@ use foldhash::{HashMap, HashSet};
 use super::FeedEvent;
 use crate::{
     cache::Cache,
-    model::{Key, Kind, Object, PodGroup},
+    model::{Key, Kind, Object},
 };
 
 #[derive(Default)]
 pub(super) struct Feeds {
     current: HashSet<Kind>,
+    pub needs_bids: bool,
     /// For each kind being listed, the cached objects that the list has not shown yet.
     unseen: HashMap<Kind, HashSet<Key>>,
 }
 
 impl Feeds {
-    /// PodGroups aside: only gangs wait for those.
+    /// PodGroups aside, since only gangs wait for those; and Bids, where there is no market.
     pub fn all_current(&self) -> bool {
-        let needed = |kind: &Kind| !PodGroup::KINDS.contains(kind);
+        let needed = |kind: &Kind| !kind.is_pod_group() && (*kind != Kind::Bid || self.needs_bids);
         self.current.len() == Kind::ALL.len() || Kind::ALL.into_iter().filter(needed).all(|kind| self.is_current(kind))
     }
 

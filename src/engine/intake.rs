@@ -20,8 +20,20 @@ impl Engine {
                 self.gangs.touch(Some(&key), self.cache.pod_group(&key).map(terms) != Some(terms(&group)));
                 self.cache.upsert(Object::PodGroup(key, group));
             }
+            Object::Queue(..) => {
+                self.cache.upsert(object);
+                self.follow_queues();
+            }
+            Object::Bid(ref name, _) => {
+                self.statuses.touch_bid(name);
+                self.cache.upsert(object);
+            }
             other => self.cache.upsert(other),
         }
+    }
+
+    fn follow_queues(&mut self) {
+        (self.feeds.needs_bids, self.billing.is_stirred) = (self.cache.has_market(), true);
     }
 
     fn apply_pod(&mut self, mut pod: Pod, now: Time) {
@@ -74,9 +86,12 @@ impl Engine {
             self.gangs.touch(self.cache.pod(id).gang(), true);
         } else if key.kind().is_optional() {
             self.statuses.forget(key);
-            self.gangs.touch(Some(key).filter(|key| key.kind() != Kind::Queue), true);
+            self.gangs.touch(Some(key).filter(|key| key.kind().is_pod_group()), true);
         }
         self.cache.remove(key);
+        if key.kind() == Kind::Queue {
+            self.follow_queues();
+        }
     }
 
     pub(super) fn follow_feed(&mut self, kind: Kind, event: FeedEvent) {

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     config::{Config, Extender},
-    model::{Condition, Key, Kind, Name, Object, Pod, Sym, Time, Uid, Whole},
+    model::{Billed, Condition, Key, Kind, Name, Object, Pod, Sym, Time, Uid, Whole},
     placement::Profile,
     queue::History,
-    tenancy::QueueReport,
+    tenancy::{BidReport, QueueReport},
 };
 
 pub(crate) enum Input {
@@ -20,6 +20,8 @@ pub(crate) enum Input {
     Lead {
         until: Time,
     },
+    /// The Unix time at the engine's time 0, which markets bill by. With none, they bill nobody.
+    Epoch(Option<Duration>),
     Reply(CallId, Reply),
     /// Place no more pods, and let the binds under way end.
     Stop,
@@ -80,7 +82,7 @@ pub(crate) enum Call {
         step: EvictStep,
         cause: Cause,
     },
-    /// Writes the status of a Queue or a PodGroup.
+    /// Writes the status of a Queue, a Bid or a PodGroup.
     Publish {
         key: Key,
         bulletin: Bulletin,
@@ -144,6 +146,15 @@ pub(crate) enum Bulletin {
         generation: i64,
         /// The time in its condition, if that is to stay.
         ready_since: Option<Sym>,
+    },
+    /// It is written only if the queue is still at `version`.
+    Bill {
+        version: Box<str>,
+        billed: Billed,
+    },
+    Bid {
+        report: Box<BidReport>,
+        generation: i64,
     },
     Group(GroupStatus),
 }

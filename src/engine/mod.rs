@@ -5,6 +5,7 @@
 //! [`Engine::effects`], and sleeps until the next input or [`Engine::next_deadline`].
 
 mod attempt;
+mod billing;
 mod binds;
 mod calls;
 mod collisions;
@@ -32,9 +33,9 @@ pub(crate) use self::io::{
     Happening, Input, Note, Outcome, Proposal, Reply, StorageWrite,
 };
 use self::{
-    attempt::Lap, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions, extenders::Consultations,
-    feeds::Feeds, gangs::Gangs, preemption::Rounds, reports::Reports, statuses::Statuses, turns::Turns,
-    volumes::Volumes,
+    attempt::Lap, billing::Billing, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions,
+    extenders::Consultations, feeds::Feeds, gangs::Gangs, preemption::Rounds, reports::Reports, statuses::Statuses,
+    turns::Turns, volumes::Volumes,
 };
 use crate::{
     cache::{Cache, Change, PodId},
@@ -51,6 +52,9 @@ pub(crate) struct Engine {
     profiles: HashMap<Sym, Profile>,
     queue: Queue<FilterSet>,
     turns: Turns,
+    billing: Billing,
+    /// When each buyer that has given notice may begin to evict.
+    notices: HashMap<Sym, Time>,
     gangs: Gangs,
     binds: Binds,
     volumes: Volumes,
@@ -91,6 +95,7 @@ impl Engine {
             Input::Feed(kind, event) => self.follow_feed(kind, event),
             Input::Configure(config) => self.configure(*config, now),
             Input::Lead { until } => self.lead_until = until,
+            Input::Epoch(epoch) => self.billing.epoch = epoch,
             Input::Reply(call, reply) => self.answered(call, reply, now),
             Input::Stop => {
                 self.stopping = true;
@@ -109,6 +114,7 @@ impl Engine {
     pub fn step(&mut self, now: Time, lap: Lap) -> bool {
         self.cache.now = now;
         self.settle_queues();
+        self.advance_markets(now);
         self.queue.advance(now);
         self.sweep(now);
         self.advance_binds(now);
@@ -151,6 +157,7 @@ impl Engine {
             self.consultations.next_deadline(now),
             self.reports.next_deadline(),
             self.turns.next_deadline(),
+            self.billing.next_deadline(),
             self.next_round(now),
             calls,
         ];
@@ -263,6 +270,6 @@ fn cause_of(change: &Change) -> &'static str {
         Change::Reserved(_) | Change::Released(_) => "ReservationUpdate",
         Change::Claim(_) => "PvcUpdate",
         Change::Storage => "StorageUpdate",
-        Change::Queues => "QueueUpdate",
+        Change::Queues | Change::Shares => "QueueUpdate",
     }
 }

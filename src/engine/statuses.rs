@@ -1,4 +1,4 @@
-//! The statuses of Queues and PodGroups: what they should say, and a steady trickle of writes to make them.
+//! The statuses of Queues, Bids and PodGroups: what they should say, and a steady trickle of writes to make them.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -9,12 +9,13 @@ use foldhash::HashMap;
 
 use super::{Bulletin, Call, Engine, GroupPhase, GroupStatus, Reply};
 use crate::{
-    model::{Key, Kind, Time, Uid},
-    tenancy::QueueId,
+    model::{Key, Kind, Name, Time, Uid},
+    tenancy::{BidReport, QueueId},
 };
 
 const ROUND: Duration = Duration::from_secs(2);
 const QUEUES_PER_ROUND: usize = 20;
+const BIDS_PER_ROUND: usize = 20;
 const GROUPS_PER_ROUND: usize = 40;
 
 /// Volcano's own scheduler, if it runs, marks a new PodGroup well within this time.
@@ -26,6 +27,7 @@ pub(super) struct Statuses {
     /// What was last sent for each object, with its UID.
     sent: HashMap<Key, (Uid, Bulletin)>,
     groups: BTreeSet<Key>,
+    bids: BTreeSet<Name>,
     /// What is left of the pass over the queues that began at the ledger's `revision`.
     queues: VecDeque<QueueId>,
     revision: u64,
@@ -36,6 +38,12 @@ impl Statuses {
     pub fn touch(&mut self, gang: &Key) {
         if !self.are_withheld {
             self.groups.insert(gang.clone());
+        }
+    }
+
+    pub fn touch_bid(&mut self, name: &Name) {
+        if !self.are_withheld {
+            self.bids.insert(name.clone());
         }
     }
 
@@ -51,7 +59,11 @@ impl Statuses {
     pub fn answered(&mut self, key: &Key, reply: &Reply) {
         if !matches!(reply, Reply::Done | Reply::Failed { code: Some(404), .. }) {
             self.forget(key);
-            if key.kind() == Kind::Queue { self.revision = 0 } else { self.touch(key) }
+            match key {
+                Key::Named { kind: Kind::Queue, .. } => self.revision = 0,
+                Key::Named { kind: Kind::Bid, namespace, name } => self.touch_bid(&(namespace.clone(), name.clone())),
+                _ => self.touch(key),
+            }
         }
     }
 }
@@ -59,8 +71,8 @@ impl Statuses {
 impl Engine {
     /// When the next round of writes is due, if there may be any.
     pub(super) fn next_round(&self, now: Time) -> Option<Time> {
-        let Statuses { are_withheld, groups, queues, revision, next_round, .. } = &self.statuses;
-        let has_news = !groups.is_empty()
+        let Statuses { are_withheld, groups, bids, queues, revision, next_round, .. } = &self.statuses;
+        let has_news = !(groups.is_empty() && bids.is_empty())
             || self.cache.ledger().is_some_and(|ledger| ledger.revision() != *revision || !queues.is_empty());
         let may_write =
             !are_withheld && self.leads(now) && self.feeds.all_current() && !self.stopping && !self.reports.has_posts();
@@ -78,6 +90,9 @@ impl Engine {
             .filter(|ledger| self.statuses.queues.is_empty() && ledger.revision() != self.statuses.revision)
         {
             (self.statuses.queues, self.statuses.revision) = (ledger.queues().into(), ledger.revision());
+            if self.statuses.bids.is_empty() {
+                self.statuses.bids = self.cache.bids().keys().cloned().collect();
+            }
         }
         let mut written = 0;
         while written < QUEUES_PER_ROUND
@@ -89,6 +104,15 @@ impl Engine {
                 shown.ready.clone().filter(|(ready, _)| *ready == report.fault.is_none()).map(|(_, since)| since);
             let bulletin = Bulletin::Queue { report, generation: shown.generation, ready_since };
             written += usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), bulletin));
+        }
+        written = 0;
+        while written < BIDS_PER_ROUND
+            && let Some(name) = self.statuses.bids.pop_first()
+        {
+            let Some(bid) = self.cache.bids().get(&name) else { continue };
+            let report = Box::new(BidReport::of(&name.0, bid, self.cache.ledger()));
+            let bulletin = Bulletin::Bid { report, generation: bid.generation };
+            written += usize::from(self.post(Key::namespaced(Kind::Bid, &name), bid.uid.clone(), bulletin));
         }
         written = 0;
         for key in std::mem::take(&mut self.statuses.groups) {
@@ -139,6 +163,9 @@ impl Bulletin {
     fn says_as_much(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Queue { report, generation, .. }, Self::Queue { report: same, generation: of, .. }) => {
+                (report, generation) == (same, of)
+            }
+            (Self::Bid { report, generation }, Self::Bid { report: same, generation: of }) => {
                 (report, generation) == (same, of)
             }
             (Self::Group(own), Self::Group(other)) => own == other,

@@ -60,6 +60,7 @@ impl Engine {
             }
         }
         self.statuses.start_over();
+        self.billing.is_stirred = true;
         self.outside_changes += 1;
     }
 
@@ -79,7 +80,14 @@ impl Engine {
     /// Any pod that comes or goes changes the shares, and so what a parked pod might take back.
     pub(super) fn plan_sweep(&mut self, changes: &[Change], now: Time) {
         let moves_shares = |change: &Change| {
-            matches!(change, Change::PodArrived(..) | Change::PodLeft(..) | Change::Node(_) | Change::NodeRemoved(_))
+            matches!(
+                change,
+                Change::PodArrived(..)
+                    | Change::PodLeft(..)
+                    | Change::Node(_)
+                    | Change::NodeRemoved(_)
+                    | Change::Shares
+            )
         };
         if self.cache.ledger().is_some() && self.queue.len(Lane::Unschedulable) > 0 && changes.iter().any(moves_shares)
         {

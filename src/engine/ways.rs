@@ -1,5 +1,7 @@
 //! Makes way for a gang, or for a pod in a queue: by priority within the queue, and by reclaiming from others.
 
+use std::time::Duration;
+
 use super::{
     Cause, Engine,
     evictions::{Proof, SeatProof},
@@ -9,6 +11,9 @@ use crate::{
     model::Time,
     placement::{Diagnosis, FilterSet, Party, Planner, Seat, Seating, Unit},
 };
+
+/// How long a buyer may evict once its notice has run, before it has to give another.
+const NOTICE_HOLDS: Duration = Duration::from_mins(1);
 
 pub(super) enum Way {
     /// The members will fit here once some pods have gone.
@@ -55,6 +60,9 @@ impl Engine {
         if !victims.is_empty() && party.members.iter().any(|id| self.backs_off(*id, why, now)) {
             return Way::None;
         }
+        if self.awaits_grace(party.members[0], &victims, why, now) {
+            return Way::None;
+        }
         clear_by.into_iter().for_each(|by| why.retry_by(by));
 
         let mut doomed: Vec<_> = victims.iter().flat_map(|unit| &unit.pods).copied().collect();
@@ -89,6 +97,21 @@ impl Engine {
         }
         self.start_eviction(seats[0].0, &proof.seats[0].1.clone(), &doomed, Proof::Seats(proof), now);
         Way::Promised(seats)
+    }
+
+    /// Gives notice where the victims are of other buyers in a market. Returns whether some has yet to run.
+    fn awaits_grace(&mut self, id: PodId, victims: &[Unit], why: &mut Diagnosis, now: Time) -> bool {
+        let (cache, pod) = (&self.cache, self.cache.pod(id));
+        let graces =
+            victims.iter().flat_map(|unit| &unit.pods).filter_map(|id| cache.ledger()?.grace(pod, cache.pod(*id)));
+        self.notices.retain(|_, end| now < *end + NOTICE_HOLDS);
+        let ends = graces.map(|(buyer, grace)| (*self.notices.entry(buyer.clone()).or_insert(now + grace), grace));
+        let Some((end, grace)) = ends.max().filter(|(end, _)| *end > now) else { return false };
+        why.add_preemption(format_args!(
+            "other buyers' pods will be evicted for it, after the market's grace of {grace:?}"
+        ));
+        why.retry_by(end);
+        true
     }
 
     /// Whether a plan that is under way still lets each pod in, needs every victim, and is allowed.

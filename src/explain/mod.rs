@@ -10,6 +10,7 @@ use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     model::{Pod, Sym},
     placement::{Diagnosis, Miss, Party, Planner, Profile, muster, try_gang},
+    tenancy::Position,
 };
 
 const NEAREST: usize = 3;
@@ -62,6 +63,8 @@ pub(crate) struct Explanation {
     profile: Sym,
     queue: Option<Sym>,
     gang: Option<String>,
+    /// That of its queue, in a market.
+    account: Option<Position>,
     state: State,
     /// Where it is, or would go.
     node: Option<Sym>,
@@ -93,6 +96,7 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
         profile: profile.name.clone(),
         queue: cache.ledger().map(|ledger| ledger.name(ledger.queue_of(&pod)).clone()),
         gang: pod.gang().map(|key| key.name().1.into()),
+        account: cache.ledger().and_then(|ledger| Some(ledger.buyer_of(&pod)?.1.clone())),
         state: State::Placed,
         node: pod.node.clone(),
         message: None,
@@ -121,6 +125,11 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
     cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, cache));
     if pod.node.is_none() {
         it.look_at_party(id, profile, cache);
+    }
+    if let Some(message) = it.message.clone().filter(|_| it.state == State::Unschedulable && it.preemption.is_none()) {
+        let why = Diagnosis::bare(message).heeding_funds(&pod, cache).into_owned();
+        it.state = why.held_as.map_or(it.state, |_| State::Held);
+        it.message = Some(why.message);
     }
     it
 }

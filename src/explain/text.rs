@@ -3,7 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Explanation, Gaps, State};
-use crate::report::{Table, printable};
+use crate::{
+    report::{Table, printable},
+    tenancy::Position,
+};
 
 const MAX_GROUPS: usize = 12;
 const MAX_NAMES: usize = 4;
@@ -49,6 +52,13 @@ impl Display for Explanation {
             self.condition.as_ref().filter(|shown| !self.message.as_ref().is_some_and(|now| shown.ends_with(&**now)))
         {
             writeln!(f, "Its status says: {}", printable(shown))?;
+        }
+        if let Some(Position { state, rate, price, share, balance, .. }) = &self.account {
+            let bought = 100.0 * share;
+            writeln!(
+                f,
+                "Its queue is a buyer ({state:?}): a rate of {rate} at a price of {price} buys {bought:.0}%, and {balance} credits are left."
+            )?;
         }
         match (self.state, &self.nearest[..]) {
             (_, []) => {}

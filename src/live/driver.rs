@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::bail;
@@ -87,6 +87,7 @@ impl Driver {
         // The lists of a replica that leads from the start must begin after it has the lease.
         let mut feeds: Option<Feeds> = None;
         let mut leading = self.role.is_none();
+        self.handle(Input::Epoch(SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.saturating_sub(self.now()))));
         if leading {
             self.handle(Input::Lead { until: Time::MAX });
             self.metrics.leader.set(1);
@@ -250,6 +251,8 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
     });
     result.unwrap_or_else(|Failure { code, message, retry_after }| {
         let (what, pod) = match call {
+            // A bill is sent again for the queue's new version.
+            Call::Publish { .. } if code == Some(409) => return Reply::Failed { code, message },
             Call::Publish { key, .. } => {
                 let (namespace, name) = key.name();
                 warn!(

@@ -1,7 +1,9 @@
 //! The small records that API objects become on arrival.
 
+mod duration;
 mod intern;
 mod labels;
+mod market;
 mod node;
 mod node_rules;
 mod objects;
@@ -13,8 +15,10 @@ mod storage;
 mod ties;
 mod whole;
 
+pub(crate) use duration::go_duration;
 pub(crate) use intern::{Shared, Sym};
 pub(crate) use labels::{HOSTNAME, Labels, Operator, Requirement, Selector, ZONE};
+pub(crate) use market::{Bid, Billed, Credits, Market};
 pub(crate) use node::{Node, Taint, TaintEffect};
 pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
 pub(crate) use objects::{Budget, Key, Kind, Name, Object, Owner, OwnerKind};

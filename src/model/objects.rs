@@ -1,6 +1,6 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
-use super::{Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Selector, Storage, Sym, Uid};
+use super::{Bid, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Selector, Storage, Sym, Uid};
 
 /// A namespace, and a name in it.
 pub(crate) type Name = (Sym, Sym);
@@ -24,6 +24,7 @@ pub(crate) enum Kind {
     CsiStorageCapacity,
     VolumeAttachment,
     Queue,
+    Bid,
     /// That of kubernetes-sigs/scheduler-plugins.
     PluginsPodGroup,
     VolcanoPodGroup,
@@ -31,7 +32,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -51,12 +52,17 @@ impl Kind {
         Self::PluginsPodGroup,
         Self::VolcanoPodGroup,
         Self::NativePodGroup,
+        Self::Bid,
         Self::Queue,
     ];
 
     /// Whether a cluster may lack its API.
     pub fn is_optional(self) -> bool {
-        self == Self::Queue || PodGroup::KINDS.contains(&self)
+        matches!(self, Self::Queue | Self::Bid) || self.is_pod_group()
+    }
+
+    pub fn is_pod_group(self) -> bool {
+        matches!(self, Self::PluginsPodGroup | Self::VolcanoPodGroup | Self::NativePodGroup)
     }
 
     pub fn is_namespaced(self) -> bool {
@@ -124,6 +130,7 @@ pub(crate) enum Object {
     Budget(Name, Budget),
     Storage(Key, Storage),
     Queue(Box<QueueSpec>, QueueStatus),
+    Bid(Name, Bid),
     PodGroup(Key, PodGroup),
 }
 
@@ -147,6 +154,7 @@ impl Object {
             }
             Self::DaemonSet(pod) => Key::namespaced(Kind::DaemonSet, &(pod.namespace().clone(), (*pod.name).into())),
             Self::Budget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
+            Self::Bid(name, _) => Key::namespaced(Kind::Bid, name),
             Self::Storage(key, _) | Self::PodGroup(key, _) => key.clone(),
             Self::Queue(spec, _) => Key::cluster_scoped(Kind::Queue, &spec.name),
         }

@@ -1,6 +1,6 @@
 //! What a pod belongs to, and the objects that describe those things.
 
-use super::{Key, Kind, ResourceName, Resources, Sym, Uid};
+use super::{Billed, Credits, Key, Market, ResourceName, Resources, Sym, Uid};
 
 /// Read from a pod's labels, annotations and controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,10 +34,6 @@ pub(crate) struct PodGroup {
     pub is_untouched: bool,
 }
 
-impl PodGroup {
-    pub const KINDS: [Kind; 3] = [Kind::PluginsPodGroup, Kind::VolcanoPodGroup, Kind::NativePodGroup];
-}
-
 /// Amounts sorted by name, in the units of [`Resources`]. A zero is kept.
 pub(crate) type Quota = Vec<(ResourceName, i64)>;
 
@@ -60,6 +56,9 @@ pub(crate) struct QueueSpec {
     pub pools: Vec<PoolQuota>,
     pub max_driver_percent: Option<u8>,
     pub max_user_percent: Option<u8>,
+    pub market: Option<Market>,
+    /// All the credit that it has ever been granted.
+    pub budget: Credits,
     /// Why the rest of it could not be read.
     pub defect: Option<String>,
 }
@@ -70,4 +69,6 @@ pub(crate) struct QueueStatus {
     pub generation: i64,
     /// Whether its condition says that it is ready, and since when.
     pub ready: Option<(bool, Sym)>,
+    pub resource_version: Box<str>,
+    pub billed: Billed,
 }

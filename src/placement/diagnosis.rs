@@ -1,10 +1,10 @@
 //! Why no node took a pod, in kube-scheduler's words.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
-    cache::NodeSet,
-    model::{Sym, Time},
+    cache::{Cache, NodeSet},
+    model::{Pod, Sym, Time},
     plugins::{Findings, Rejection},
 };
 
@@ -88,6 +88,15 @@ impl Diagnosis {
 
     pub fn retry_by(&mut self, time: Time) {
         self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// The same, unless the pod's queue has bought no share: then no autoscaler should buy a node for it either.
+    pub fn heeding_funds(&self, pod: &Pod, cache: &Cache) -> Cow<'_, Self> {
+        let lack = cache.ledger().filter(|_| self.held_as.is_none()).and_then(|ledger| ledger.lack_of_funds(pod));
+        lack.map_or(Cow::Borrowed(self), |lack| {
+            let message = format!("{lack}: {}", self.message.trim_end_matches('.')).as_str().into();
+            Cow::Owned(Self { message, held_as: Some("NoBudget"), ..self.clone() })
+        })
     }
 
     /// Adds why preemption does not help.

@@ -116,7 +116,7 @@ impl Profile {
             cache.nodes().get(id).is_some_and(|node| self.admits_beside_nominees(pod, id, Cow::Borrowed(node), cache))
         };
         match change {
-            Change::Reserved(_) => false,
+            Change::Reserved(_) | Change::Shares => false,
             Change::Queues => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),

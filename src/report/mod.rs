@@ -19,7 +19,7 @@ pub(crate) use self::{
 use self::{picture::GangRow, summary::Summary};
 use crate::{
     model::{Sym, Time},
-    tenancy::QueueReport,
+    tenancy::{Position, QueueReport},
 };
 
 #[derive(Serialize)]
@@ -51,6 +51,9 @@ pub(crate) struct Replay {
     pub waits: Waits,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub queues: BTreeMap<Sym, Waits>,
+    /// Each buyer's, at the end.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub accounts: BTreeMap<Sym, Position>,
 }
 
 #[derive(Default, Serialize)]

@@ -112,7 +112,11 @@ function tenants({ queues, gangs }) {
   };
   const waiting = gangs.filter((gang) => gang.waiting > 0).slice(0, MAX_REASONS);
   const gang = ({ name, minMembers, placed, waiting }) => [name, String(minMembers ?? "?"), number(placed), number(waiting)];
+  const buyers = queues.filter((it) => it.account);
+  const buyer = ({ name, parent, account: has }) => [name, parent, has.state, has.rate, has.price, percent(has.share), has.charge, has.balance, has.spent];
+  const terms = ["Buyer", "market", "state", "rate", "price", "bought", "charge", "balance", "spent"];
   return [
+    ...(buyers.length ? [make("h3", "", "Markets"), table(terms, buyers.map(buyer))] : []),
     ...(queues.length ? [make("h3", "", "Queues"), ...queues.map(queue)] : []),
     ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "waiting"], waiting.map(gang))] : []),
   ];

@@ -49,7 +49,7 @@ fn listing(f: &mut Formatter<'_>, heading: &[&str], rows: impl ExactSizeIterator
 }
 
 impl Run {
-    /// The queues that have pods or a fault, and the gangs.
+    /// The queues that have pods, a bid or a fault, and the gangs.
     fn tenants(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut rows = Vec::new();
         for queue in &self.picture.queues {
@@ -77,6 +77,16 @@ impl Run {
         let heading = ["QUEUE", "POOL", "SHARE", "USED", "PENDING", "WAITED"];
         let columns = heading.len() - usize::from(self.replay.is_none());
         listing(f, &heading[..columns], rows.into_iter())?;
+        let buyers = self.picture.queues.iter().filter_map(|queue| {
+            let at_end = self.replay.as_ref().and_then(|replay| replay.accounts.get(&queue.name));
+            let has = at_end.or(queue.account.as_ref())?;
+            let [rate, price, charge, balance, spent] =
+                [has.rate, has.price, has.charge, has.balance, has.spent].map(|it| it.to_string());
+            let (state, bought) = (format!("{:?}", has.state), format!("{:.0}%", 100.0 * has.share));
+            Some(vec![queue.name.to_string(), state, rate, price, bought, charge, balance, spent])
+        });
+        let heading = ["BUYER", "STATE", "RATE", "PRICE", "BOUGHT", "CHARGE", "BALANCE", "SPENT"];
+        listing(f, &heading, Vec::from_iter(buyers).into_iter())?;
         for (queue, fault) in self.picture.queues.iter().filter_map(|queue| Some((&queue.name, queue.fault.as_ref()?)))
         {
             writeln!(f, "{}", printable(&format!("The queue {queue} is not ready: {}.", fault.message)))?;

@@ -9,9 +9,10 @@ use super::volumes;
 use crate::{
     cache::Cache,
     config::Config,
-    engine::{Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
-    model::{Key, Kind, Object, Pod, PodStatus, Sym, Time, Uid},
+    engine::{Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
+    model::{Key, Kind, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
     placement::Profile,
+    tenancy::Ledger,
 };
 
 /// Long enough for backoffs and the holds for DaemonSets to end, and too short for a terminating pod to count as stuck.
@@ -34,6 +35,7 @@ pub(super) struct Simulation {
     pub evictions: Vec<Eviction>,
     /// Set by a caller that wants the claims and volumes, as each became once it was bound.
     pub bound_storage: Option<Vec<Object>>,
+    bills: bool,
     version: u64,
     progress: ProgressBar,
 }
@@ -53,6 +55,7 @@ impl Simulation {
             reasons: HashMap::default(),
             evictions: Vec::new(),
             bound_storage: None,
+            bills: false,
             version: 0,
             progress: progress.clone(),
         }
@@ -62,7 +65,17 @@ impl Simulation {
         self.engine.cache()
     }
 
-    pub fn apply(&mut self, object: Object) {
+    /// Says whether markets bill their buyers as the clock runs. While they do, settling needs an end.
+    pub fn set_billing(&mut self, bills: bool) {
+        self.bills = bills;
+        self.engine.handle(Input::Epoch(bills.then_some(Duration::ZERO)), self.now);
+    }
+
+    pub fn apply(&mut self, mut object: Object) {
+        // This clock starts at 0, long before whatever a dump says has been billed.
+        if let Object::Queue(_, status) = &mut object {
+            status.billed.until = Duration::ZERO;
+        }
         self.engine.handle(Input::Apply(object), self.now);
     }
 
@@ -72,9 +85,13 @@ impl Simulation {
 
     /// Runs the engine, and moves the clock on through its timers, but not past `until`.
     pub fn settle(&mut self, until: Time) {
-        let until = until.min(self.now + SETTLE_WITHIN);
+        let start = self.now;
         loop {
             self.run();
+            let until = match self.cache().ledger().and_then(Ledger::longest_grace) {
+                Some(_) if self.bills => until,
+                grace => until.min(start + SETTLE_WITHIN + grace.unwrap_or_default()),
+            };
             match self.engine.next_deadline(self.now).filter(|next| *next > self.now && *next <= until) {
                 Some(next) => self.now = next,
                 None => return,
@@ -141,6 +158,11 @@ impl Simulation {
                 let node = node.map(|id| cache.nodes()[id].node.name.clone()).unwrap_or_default();
                 self.delete(Key::Pod(victim.uid.clone()));
                 self.evictions.push(Eviction { victim, node, by: preemptor, cause });
+            }
+            Call::Publish { key: Key::Named { name, .. }, bulletin: Bulletin::Bill { billed, .. } } => {
+                let Some((spec, status)) = self.cache().queue_object(&name) else { return };
+                let queue = Object::Queue(Box::new(spec.clone()), QueueStatus { billed, ..status.clone() });
+                self.engine.handle(Input::Apply(queue), self.now);
             }
             Call::Storage { claim, write, .. } => {
                 let (storage, nodes) = (self.cache().storage(), self.cache().nodes());

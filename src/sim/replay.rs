@@ -9,6 +9,7 @@ use super::{load::Resident, trial::Trial};
 use crate::{
     model::{Key, Pod, Sym, Time, Uid},
     report::{Picture, Replay, Waits},
+    tenancy::Ledger,
 };
 
 enum Happening {
@@ -47,6 +48,7 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
             }
         }
         let next = happenings.peek().map(|(time, _)| *time);
+        trial.sim.set_billing(next.is_some());
         trial.settle(next.unwrap_or(Time::MAX));
         let in_use = trial.sim.cache().nodes().in_use();
         node_seconds += in_use as f64 * next.unwrap_or(now).saturating_sub(now).as_secs_f64();
@@ -70,6 +72,8 @@ pub(super) fn run(arrivals: Vec<(Pod, &Resident)>, trial: &mut Trial) -> Result<
         queue.into_iter().chain([&mut all]).for_each(|waits| waits.add(to.unwrap_or(end).saturating_sub(from)));
     }
     let mean_nodes_used = if end.is_zero() { peak.summary.nodes_used as f64 } else { node_seconds / end.as_secs_f64() };
-    let replay = Replay { seconds: end.as_secs(), mean_nodes_used, waits: all, queues };
+    let buyers = trial.sim.cache().ledger().into_iter().flat_map(Ledger::buyers);
+    let accounts = buyers.map(|(spec, _, position)| (spec.name.clone(), position.clone())).collect();
+    let replay = Replay { seconds: end.as_secs(), mean_nodes_used, waits: all, queues, accounts };
     Ok((replay, peak))
 }

@@ -2,7 +2,7 @@
 //!
 //! The two are compared where their branches part. The claimant must end up within its guarantee, or with no more than
 //! the victim is left with. The victim must keep its guarantee. Unless the claim is for a guarantee, the claimant must start
-//! below its fair share, and the victim must keep its own.
+//! below its fair share, and the victim must keep its own. A buyer with no share of its market has none to claim or keep.
 
 use std::sync::Arc;
 
@@ -173,7 +173,7 @@ impl<'a> Claim<'a> {
         let tree = &self.ledger.tree;
         let is_behind = |contested| {
             let standings = self.ledger.standings(pool, contested);
-            tree.chain(self.queue).any(|own| {
+            tree.chain(self.queue).take_while(|own| !tree.is_outbid(*own)).any(|own| {
                 let level = self.level(own, pool, &standings, &self.extra, &Amounts::NONE);
                 tree.siblings(own).any(|other| {
                     dominant(standings[other].shares.iter().copied()) / tree.weight(other) + SLACK >= level
@@ -187,13 +187,6 @@ impl<'a> Claim<'a> {
             || self.contestable(pool).any(is_behind)
     }
 
-    /// The claimant's ancestor and the victim's that are siblings.
-    fn rivals(&self, victim: QueueId) -> Option<(QueueId, QueueId)> {
-        let tree = &self.ledger.tree;
-        tree.chain(self.queue)
-            .find_map(|own| Some((own, tree.chain(victim).find(|other| tree[*other].parent == tree[own].parent)?)))
-    }
-
     /// The position of the resource, among those asked for, that `taken` is the largest share of.
     fn contested(&self, pool: PoolId, taken: &Amounts) -> Option<usize> {
         let shares: Vec<_> = taken.shares_of(&self.ledger.pools[pool].total).collect();
@@ -202,7 +195,7 @@ impl<'a> Claim<'a> {
 
     /// How far up the victim's side stands. The furthest should lose first.
     pub fn excess(&self, victim: &Pod, pool: PoolId) -> f64 {
-        let rival = self.rivals(self.ledger.queue_of(victim)).map(|(_, rival)| rival);
+        let rival = self.ledger.tree.rivals(self.queue, self.ledger.queue_of(victim)).map(|(_, rival)| rival);
         let contested = self.contested(pool, &Amounts::from_iter([&*victim.shape.demand]));
         rival.zip(contested).map_or(0.0, |(rival, contested)| {
             self.level(rival, pool, &self.ledger.standings(pool, contested), &Amounts::NONE, &Amounts::NONE)
@@ -230,7 +223,8 @@ impl<'a> Claim<'a> {
             return false;
         }
         leaves.into_iter().all(|(leaf, pool)| {
-            let (Some((own, rival)), tree) = (self.rivals(leaf), &self.ledger.tree) else { return false };
+            let tree = &self.ledger.tree;
+            let Some((own, rival)) = tree.rivals(self.queue, leaf) else { return false };
             let up_to = |from, to: QueueId| tree.chain(from).take_while(move |queue| *queue != tree[to].parent);
             up_to(leaf, rival).all(|queue| self.keeps_guarantee(queue, pool, &tolls[&(queue, pool)]))
                 // A gang that is taken whole may have members in pools that the claim is not for.
@@ -287,6 +281,9 @@ impl<'a> Claim<'a> {
     ) -> bool {
         let Some(contested) = self.contested(pool, &toll(leaf).all) else { return false };
         let (standings, tree) = (self.ledger.standings(pool, contested), &self.ledger.tree);
+        if tree.chain(self.queue).take_while(|queue| *queue != tree[own].parent).any(|queue| tree.is_outbid(queue)) {
+            return false;
+        }
         let share = |amounts: &Amounts| amounts.shares_of(&self.ledger.pools[pool].total).nth(contested).unwrap_or(0.0);
         // How much more a queue's siblings would take, were they all brought to its level.
         let shortfall = |queue: QueueId, level: f64| {
@@ -318,6 +315,9 @@ impl<'a> Claim<'a> {
                 standings[other].wanted > standings[other].shares[contested] + SLACK && (start..after).contains(&level)
             })
         };
+        if tree.is_outbid(rival) {
+            return !tree.chain(own).skip(1).any(overtakes);
+        }
         // A move that changes neither dominant share could otherwise be made back again.
         self.level(own, pool, &standings, &self.extra, &self.asked) + SLACK < before(rival)
             && self.level(own, pool, &standings, &self.extra, &Amounts::NONE) <= left + SLACK

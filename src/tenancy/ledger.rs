@@ -10,12 +10,13 @@ use foldhash::HashMap;
 use super::{
     Amounts,
     claim::Standings,
+    market::{Offer, Position},
     pools::{ALL, PoolId, Pools},
     tree::{QueueId, ROOT, Tree},
 };
 use crate::{
     cache::{NodeId, PodId},
-    model::{Node, Pod, QueueSpec, Shape, Shared, Sym},
+    model::{Demand, Node, Pod, QueueSpec, Shape, Shared, Sym},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,12 @@ pub(super) struct Usage {
     pub pending: Amounts,
     /// A part of `pending`.
     pub awaited: Amounts,
+}
+
+impl Usage {
+    pub fn is_idle(&self) -> bool {
+        self.used.is_empty() && self.reserved.is_empty() && self.pending.is_empty()
+    }
 }
 
 static UNUSED: Usage = Usage {
@@ -92,6 +99,13 @@ pub(super) struct Booking {
     pub shape: Shared<Shape>,
 }
 
+impl Booking {
+    /// What it adds to all that its queue holds and wants.
+    fn demand(&self) -> (QueueId, PoolId, &Demand, bool) {
+        (self.queue, self.pool, &self.shape.demand, self.stage == Stage::Leaving)
+    }
+}
+
 /// All that is kept for one queue. Its account includes its descendants'.
 #[derive(Default)]
 pub(super) struct Book {
@@ -101,7 +115,10 @@ pub(super) struct Book {
     /// By namespace and name.
     pub applications: HashMap<(Sym, Sym), Account>,
     pub guaranteed: Vec<(PoolId, Amounts)>,
-    /// The ledger's revision when the account last changed.
+    /// These two mean something only for a seller and for a buyer.
+    pub offer: Offer,
+    pub position: Position,
+    /// The ledger's revision when the account or the weight last changed.
     pub revision: u64,
 }
 
@@ -114,6 +131,9 @@ pub(crate) struct Ledger {
     /// Whether sums over the whole cluster are kept too.
     sums_pools: bool,
     pub(super) revision: u64,
+    /// The revisions when a pod last came or went, as against being placed, and when the markets were last quoted.
+    pub(super) demand_revision: u64,
+    pub(super) quoted_at: u64,
     pub(super) standings: RefCell<Standings>,
 }
 
@@ -159,6 +179,8 @@ impl Ledger {
             bookings: HashMap::default(),
             sums_pools,
             revision: 1,
+            demand_revision: 1,
+            quoted_at: 0,
             standings: RefCell::default(),
         }
     }
@@ -183,6 +205,11 @@ impl Ledger {
             return;
         }
         self.revision += 1;
+        if !self.tree.sellers.is_empty()
+            && self.bookings.get(&id).map(Booking::demand) != new.as_ref().map(Booking::demand)
+        {
+            self.demand_revision = self.revision;
+        }
         // The new one comes first, so that an account that has only this pod is not closed and opened again.
         new.iter().for_each(|new| self.charge(new, 1));
         let old = match new {

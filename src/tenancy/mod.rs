@@ -1,4 +1,4 @@
-//! Queues: their tree, what each uses of each pool, its limits, whose turn it is, and who may take room from whom.
+//! Queues: their tree, what each uses of each pool, its limits and prices, whose turn it is, and who may take room from whom.
 //!
 //! The cache keeps the [`Ledger`] in step with its pods and nodes.
 
@@ -6,6 +6,7 @@ mod amounts;
 mod claim;
 mod ledger;
 mod limits;
+mod market;
 mod order;
 mod pools;
 mod report;
@@ -18,6 +19,7 @@ pub(crate) use self::{
     claim::{Claim, Loss},
     ledger::{Ledger, Stage},
     limits::Ask,
+    market::{BidReport, Movement, Position},
     order::Order,
     pools::{DEFAULT_POOL_LABEL, PoolId},
     report::{Holdings, QueueReport},

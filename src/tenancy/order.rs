@@ -23,6 +23,7 @@ struct Entry {
     rank: Rank,
     /// How much of its guarantee it has, if it is short of that and wants more.
     fulfilled: Option<f64>,
+    is_outbid: bool,
     /// The child whose turn it is.
     next: QueueId,
 }
@@ -30,7 +31,7 @@ struct Entry {
 impl Entry {
     fn compare(&self, other: &Self) -> Ordering {
         let [own, others] = [self, other].map(|entry| entry.fulfilled.unwrap_or(1.0));
-        own.total_cmp(&others).then_with(|| self.rank.compare(&other.rank))
+        own.total_cmp(&others).then(self.is_outbid.cmp(&other.is_outbid)).then_with(|| self.rank.compare(&other.rank))
     }
 }
 
@@ -105,7 +106,7 @@ impl PoolOrder {
             entry.fulfilled = (is_wanted && fulfilled < 1.0).then_some(fulfilled);
         }
         entry.rank.set(entry.shares.iter().map(|share| share / ledger.tree.weight(queue)));
-        self.entries[queue] = Entry { revision, ..entry };
+        self.entries[queue] = Entry { revision, is_outbid: ledger.tree.is_outbid(queue), ..entry };
     }
 
     /// Works out an inner queue's entry from its children's.
@@ -116,11 +117,13 @@ impl PoolOrder {
             (next.unwrap_or(children[0]), next.and_then(|next| self.entries[next].fulfilled));
 
         let level = |child: QueueId| dominant(self.entries[child].shares.iter().copied()) / ledger.tree.weight(child);
-        let lowest = unblocked().map(level).fold(f64::INFINITY, f64::min);
+        // A buyer with no share waits behind all the others, so its level says nothing of theirs.
+        let competes = |child: &QueueId| self.entries[*child].ready > 0 && !self.entries[*child].is_outbid;
+        let lowest = unblocked().filter(competes).map(level).fold(f64::INFINITY, f64::min);
         entry.shares.resize(self.saturated.len(), 0.0);
         for &child in children {
-            let Entry { ready, shares, .. } = &self.entries[child];
-            let scale = if *ready > 0 && level(child) > lowest { lowest / level(child) } else { 1.0 };
+            let shares = &self.entries[child].shares;
+            let scale = if competes(&child) && level(child) > lowest { lowest / level(child) } else { 1.0 };
             for ((sum, share), _) in
                 entry.shares.iter_mut().zip(shares).zip(&self.saturated).filter(|(_, saturated)| !**saturated)
             {

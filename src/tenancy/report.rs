@@ -8,6 +8,7 @@ use super::{
     Amounts, Ledger,
     amounts::dominant,
     ledger::Account,
+    market::{Offer, Position},
     pools::PoolId,
     tree::{Fault, QueueId},
 };
@@ -53,6 +54,10 @@ pub(crate) struct QueueReport {
     pub weight: u32,
     #[serde(rename = "problem", serialize_with = "only_message")]
     pub fault: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub market: Option<Offer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<Position>,
     pub pools: BTreeMap<Sym, Holdings>,
     pub users: Vec<Member>,
     pub applications: Vec<Member>,
@@ -78,7 +83,6 @@ impl Ledger {
     ) -> BTreeMap<Sym, Holdings> {
         let each = self.pools.ids().filter_map(|pool| {
             let usage = account.get(pool);
-            let is_idle = usage.used.is_empty() && usage.reserved.is_empty() && usage.pending.is_empty();
             let with_awaited = |column: &Amounts, sign: i128| {
                 let mut sum = column.clone();
                 usage.awaited.iter().for_each(|(name, amount)| sum.add(name, sign * amount));
@@ -92,7 +96,7 @@ impl Ledger {
                 headroom: self.headroom(queue, pool, user),
                 share: self.share(account, pool),
             };
-            (!is_idle || wanted(pool)).then(|| (self.pools[pool].name.clone(), holdings()))
+            (!usage.is_idle() || wanted(pool)).then(|| (self.pools[pool].name.clone(), holdings()))
         });
         each.collect()
     }
@@ -134,6 +138,8 @@ impl Ledger {
             parent: branch.spec.parent.clone(),
             weight: branch.spec.weight,
             fault: branch.fault.clone(),
+            market: branch.spec.market.as_ref().map(|_| book.offer.clone()),
+            account: branch.bought.map(|_| book.position.clone()),
             pools: self.holdings(&book.account, queue, None, is_shown),
             users: self.members(queue, book.users.iter().map(|(user, account)| (user, None, account))),
             applications: self

@@ -33,11 +33,14 @@ pub(super) struct Branch {
     pub is_annex: bool,
     /// It or an ancestor has a limit of some kind.
     pub is_limited: bool,
+    /// Its share of its parent, if that is a seller.
+    pub bought: Option<f64>,
 }
 
 #[derive(Default)]
 pub(super) struct Tree {
     pub branches: Vec<Branch>,
+    pub sellers: Vec<QueueId>,
     /// Where a pod that names each queue goes.
     by_name: HashMap<Sym, QueueId>,
     by_namespace: HashMap<Sym, QueueId>,
@@ -97,6 +100,7 @@ impl Tree {
             tree.branches[parent].children.push(id);
         }
         tree.check_guarantees(ROOT, &mut Unpromised::default());
+        tree.sellers = queues.clone().filter(|id| tree[*id].spec.market.is_some()).collect();
         queues.for_each(|id| tree.add_annex(id));
 
         let mut leaves: Vec<_> = tree.by_name.values().copied().collect();
@@ -179,8 +183,25 @@ impl Tree {
         self[self[id].parent].children.iter().copied().filter(move |other| *other != id)
     }
 
+    /// The ancestors of two queues that are siblings, or the same.
+    pub fn rivals(&self, own: QueueId, other: QueueId) -> Option<(QueueId, QueueId)> {
+        self.chain(own)
+            .find_map(|own| Some((own, self.chain(other).find(|other| self[*other].parent == self[own].parent)?)))
+    }
+
+    /// The queue of an object, and never its annex.
+    pub fn named(&self, name: &Sym) -> Option<QueueId> {
+        self.by_name.get(name).map(|id| if self[*id].is_annex { self[*id].parent } else { *id })
+    }
+
+    /// Never 0, so that it can be divided by.
     pub fn weight(&self, id: QueueId) -> f64 {
-        self[id].spec.weight.max(1).into()
+        self[id].bought.unwrap_or(self[id].spec.weight.max(1).into()).max(1e-18)
+    }
+
+    /// Whether it is a buyer that has no share.
+    pub fn is_outbid(&self, id: QueueId) -> bool {
+        self[id].bought == Some(0.0)
     }
 
     /// The tightest `max` on a queue or above it, and whose it is.

@@ -2,6 +2,7 @@
 //!
 //! Only the fields that scheduling reads are decoded; the parser skips the rest without storing it.
 
+mod bid;
 mod defaults;
 pub(crate) mod extender;
 mod in_tree;
@@ -24,6 +25,7 @@ use serde::Deserialize;
 
 use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
+    bid::BidSpecJson,
     defaults::{add_daemon_tolerations, default_pod_spec},
     queue::QueueSpecJson,
     requests::{Endpoint, Notice, Reference, Requests, found},
@@ -65,6 +67,7 @@ impl Collection {
             Kind::CsiStorageCapacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
             Kind::VolumeAttachment => (STORAGE, "VolumeAttachment", "volumeattachments"),
             Kind::Queue => ("/apis/berth.dev/v1alpha1", "Queue", "queues"),
+            Kind::Bid => ("/apis/berth.dev/v1alpha1", "Bid", "bids"),
             Kind::PluginsPodGroup => ("/apis/scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
             Kind::VolcanoPodGroup => ("/apis/scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
             // Any version that is served will do.
@@ -178,7 +181,8 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
         Kind::DaemonSet => parse::<workloads::DaemonSetJson>(json)?.into_input()?,
         Kind::PodDisruptionBudget => parse::<workloads::BudgetJson>(json)?.into_input(),
         Kind::Queue => applied(parse::<queue::QueueJson>(json)?.into_object()?),
-        _ if kind.is_optional() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
+        Kind::Bid => applied(parse::<bid::BidJson>(json)?.into_object()?),
+        _ if kind.is_pod_group() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
         _ => match parse::<storage::StorageJson>(json)?.compile(kind) {
             (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
             (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
@@ -218,7 +222,8 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
         Kind::Pod => Input::Apply(Object::Pod(pod::unreadable(&metadata, spec, &error.path, json))),
         Kind::Node => Input::Apply(Object::Node(node::unreadable(&metadata))),
         Kind::Queue => Input::Apply(queue::unreadable(&metadata, &error, json)),
-        _ if kind.is_optional() => Input::Apply(pod_group::unreadable(kind, &metadata, &error)),
+        Kind::Bid => Input::Apply(bid::unreadable(&metadata, &error)),
+        _ if kind.is_pod_group() => Input::Apply(pod_group::unreadable(kind, &metadata, &error)),
         _ => Input::Delete(metadata.key(kind)),
     };
     let name = [&*metadata.namespace, &metadata.name].join("/");

@@ -1,14 +1,18 @@
 //! A Queue as JSON, and its status. `charts/berth/crds` has the schema.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Defect, meta::Metadata};
 use crate::{
-    model::{Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym},
+    model::{
+        Billed, Credits, Market, Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym,
+        go_duration,
+    },
     tenancy::{Amounts, QueueReport},
 };
 
@@ -30,6 +34,16 @@ pub(crate) struct QueueSpecJson {
     pools: BTreeMap<Sym, PoolJson>,
     max_driver_percent: Option<u8>,
     max_user_percent: Option<u8>,
+    market: Option<MarketJson>,
+    budget: Credits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct MarketJson {
+    interval: Option<String>,
+    grace: Option<String>,
+    slot: Option<BTreeMap<String, Quantity>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +57,14 @@ pub(super) struct PoolJson {
 #[serde(default)]
 struct Status {
     conditions: Vec<Condition>,
+    billing: Billing,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Billing {
+    spent: Credits,
+    billed_until: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,13 +87,39 @@ fn quota(amounts: BTreeMap<String, Quantity>, path: &str) -> Result<Quota, Defec
     Ok(quota)
 }
 
+impl MarketJson {
+    fn compile(self) -> Result<Market, Defect> {
+        let defect = |field, cause| Defect { path: format!("spec.market.{field}"), cause };
+        let duration = |field, text: Option<String>, default, least: &str| {
+            let text = text.unwrap_or_else(|| String::from(default));
+            let seconds =
+                go_duration(&text).filter(|seconds| Some(*seconds) >= go_duration(least) && *seconds <= 86_400.0);
+            let cause = || defect(field, format!("must be a duration from {least} to 24h, not {text:?}"));
+            seconds.map(|seconds| Duration::from_millis((seconds * 1000.0).round() as u64)).ok_or_else(cause)
+        };
+        let usual = || Ok(vec![(ResourceName::Cpu, 1000), (ResourceName::Memory, 4 << 30)]);
+        let slot = self.slot.map_or_else(usual, |slot| quota(slot, "spec.market.slot"))?;
+        if slot.is_empty() || slot.iter().any(|(_, amount)| *amount == 0) {
+            return Err(defect("slot", "needs at least one resource, and more than 0 of each".into()));
+        }
+        Ok(Market {
+            interval: duration("interval", self.interval, "20s", "100ms")?,
+            grace: duration("grace", self.grace, "10s", "0s")?,
+            slot,
+        })
+    }
+}
+
 fn identity(metadata: &Metadata, namespaces: Vec<Sym>, status: Status) -> (QueueSpec, QueueStatus) {
     let (name, uid, created) = (metadata.name.as_str().into(), metadata.uid(), metadata.created());
     let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
     let ready = ready.map(|condition| (condition.status == "True", condition.last_transition_time));
+    let until = status.billing.billed_until.and_then(|time| time.0.as_duration().try_into().ok()).unwrap_or_default();
+    let (resource_version, billed) =
+        (metadata.resource_version.as_str().into(), Billed { spent: status.billing.spent, until });
     (
         QueueSpec { name, uid, created, weight: 1, namespaces, ..QueueSpec::default() },
-        QueueStatus { generation: metadata.generation, ready },
+        QueueStatus { generation: metadata.generation, ready, resource_version, billed },
     )
 }
 
@@ -99,6 +147,8 @@ impl QueueJson {
             pools: spec.pools.into_iter().map(pool).collect::<Result<_, _>>()?,
             max_driver_percent: spec.max_driver_percent,
             max_user_percent: spec.max_user_percent,
+            market: spec.market.map(MarketJson::compile).transpose()?,
+            budget: spec.budget,
             ..identity
         };
         Ok((Object::Queue(Box::new(queue), status), metadata))
@@ -114,6 +164,17 @@ pub(super) fn unreadable(metadata: &Metadata, defect: &Defect, json: &str) -> Ob
     Object::Queue(Box::new(QueueSpec { defect: Some(defect.to_string()), ..spec }), status)
 }
 
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+/// A merge patch, which the server refuses once the queue has left `version`.
+pub(super) fn bill(version: &str, Billed { spent, until }: Billed) -> Value {
+    let until = Timestamp::UNIX_EPOCH.checked_add(until).unwrap_or(Timestamp::MAX);
+    json!({"metadata": {"resourceVersion": version}, "status": {"billing": {"spent": spent, "billedUntil": until.to_string()}}})
+}
+
+/// Every field but `billing`.
 pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<&Sym>, now: Timestamp) -> Value {
     let (mut used, mut pending) = (Amounts::NONE, 0);
     for holdings in report.pools.values() {
@@ -125,6 +186,14 @@ pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<
         Some(fault) => ("False", fault.reason, &*fault.message),
         None => ("True", "Valid", ""),
     };
+    let account = report.account.as_ref();
+    let summary = json!({
+        "used": used.to_string(),
+        "pendingPods": pending as i64,
+        "share": percent(share),
+        "price": account.map(|account| account.price).or(report.market.as_ref().map(|market| market.price)),
+        "bought": account.map(|account| percent(account.share)),
+    });
     json!({
         "observedGeneration": generation,
         "conditions": [{
@@ -134,7 +203,9 @@ pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<
             "message": message,
             "lastTransitionTime": ready_since.map_or_else(|| format!("{now:.0}"), ToString::to_string),
         }],
-        "summary": {"used": used.to_string(), "pendingPods": pending as i64, "share": format!("{:.0}%", 100.0 * share)},
+        "summary": summary,
+        "market": report.market,
+        "account": account,
         "pools": report.pools,
         "users": report.users,
         "applications": report.applications,

@@ -9,9 +9,9 @@ use kube::{
     core::{Request, request::Error},
 };
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Collection, Slim, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
+use super::{Collection, Slim, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
     engine::{Bulletin, Call, Cause, Event, EvictStep, Happening, Reply, StorageWrite},
     model::{Condition, Key, Kind, Name, Pod, Sym, Time},
@@ -142,12 +142,19 @@ impl Requests {
         let Endpoint { api, has_status } = endpoint.ok_or_else(|| Error::Validation("its API is not served".into()))?;
         let ((namespace, name), plural) = (key.name(), Collection::of(key.kind()).plural);
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        // A merge would leave the pools and resources that are no longer there. The CRDs see that a status exists.
+        let replace_fields = |status: Value| {
+            let fields = status.as_object().into_iter().flatten();
+            let steps =
+                fields.map(|(name, value)| json!({"op": "add", "path": format!("/status/{name}"), "value": value}));
+            ("application/json-patch+json", Value::from_iter(steps))
+        };
         let (format, patch) = match bulletin {
-            // A merge would leave the pools and resources that are no longer there.
             Bulletin::Queue { report, generation, ready_since } => {
-                let status = queue::status(report, *generation, ready_since.as_ref(), now);
-                ("application/json-patch+json", json!([{"op": "add", "path": "/status", "value": status}]))
+                replace_fields(queue::status(report, *generation, ready_since.as_ref(), now))
             }
+            Bulletin::Bill { version, billed } => ("application/merge-patch+json", queue::bill(version, *billed)),
+            Bulletin::Bid { report, generation } => replace_fields(bid::status(report, *generation)),
             Bulletin::Group(status) => {
                 ("application/merge-patch+json", json!({"status": pod_group::status(key.kind(), &api, status, now)}))
             }

@@ -1,7 +1,7 @@
 //! Queues on a real control plane.
 
 use berth_e2e::proxy::{Call, Fault, Proxy};
-use berth_e2e::tenancy::{queue, queue_crd};
+use berth_e2e::tenancy::{crd, queue};
 use berth_e2e::{Cluster, Output, berth, budget, eventually, node, pod, text};
 use http::Method;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use crate::allow_time_to_err;
 /// With the queues `a` and `b`, and one node that `b` has filled with pods of one CPU.
 fn filled(cpus: usize) -> Cluster {
     let cluster = Cluster::start();
-    cluster.install(queue_crd());
+    cluster.install(crd("queues"));
     cluster.create_all(2, |index| queue(["a", "b"][index]));
     cluster.create(node("n").cpu(cpus));
     cluster.create_all(cpus, |index| pod(&format!("b{index}")).queue("b").label("app", "b").cpu(1).on("n"));
@@ -82,7 +82,7 @@ fn pods_over_a_limit_are_not_unschedulable_and_everything_shows_the_numbers() {
     let cluster = Cluster::start();
     cluster.create(node("n").cpu(8));
     let running = cluster.berth().start();
-    cluster.install(queue_crd());
+    cluster.install(crd("queues"));
     cluster
         .await_object(cluster.create(queue("team").max("cpu", 1)), |queue| queue["status"]["observedGeneration"] == 1);
     cluster.place(pod("p0").cpu(1).label("ray.io/cluster", "r").label("ray.io/node-type", "head"));
@@ -113,7 +113,7 @@ fn pods_over_a_limit_are_not_unschedulable_and_everything_shows_the_numbers() {
     let explained = Output::of(berth(["explain", "p4", "--kubeconfig"]).arg(cluster.kubeconfig())).success();
     assert_eq!(explained, format!("default/p4 waits: {why}.\n"));
 
-    cluster.delete(queue_crd());
+    cluster.delete(crd("queues"));
     cluster.await_bound_count(5);
 }
 

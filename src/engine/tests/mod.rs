@@ -4,6 +4,7 @@ mod binds;
 mod churn;
 mod extenders;
 mod gangs;
+mod market;
 mod neighbours;
 mod permits;
 mod placing;

@@ -68,6 +68,7 @@ impl Rig {
     pub fn with(config: Config<Profile>) -> Self {
         let mut rig = Self::cold(config);
         rig.send(Input::Lead { until: Time::MAX });
+        rig.send(Input::Epoch(Some(Duration::from_hours(500_000))));
         Kind::ALL.into_iter().for_each(|kind| rig.send(Input::Feed(kind, FeedEvent::Watching)));
         rig
     }

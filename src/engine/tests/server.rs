@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::rig::failure;
 use crate::{
-    engine::{Advice, Call, EvictStep, Reply, StorageWrite},
+    engine::{Advice, Bulletin, Call, EvictStep, Reply, StorageWrite},
     fixtures::Store,
     model::{Pod, Uid},
 };
@@ -16,6 +16,9 @@ fn identity(pod: &Pod) -> Value {
 
 pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
     let target = match call {
+        Call::Publish { key, bulletin: Bulletin::Bill { .. } } => {
+            object("berth.dev/v1alpha1", "Queue", "", key.name().1)
+        }
         Call::Event(_) | Call::Publish { .. } => return (Reply::Done, None),
         Call::Vet { plans, .. } => return (Reply::Vetted(plans.clone()), None),
         Call::Consult { nodes, .. } => {
@@ -53,6 +56,10 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
                 json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*uid.0}}})
             }
         },
+        Call::Publish { bulletin: Bulletin::Bill { version, billed }, .. } if **version == *current => {
+            let until = jiff::Timestamp::UNIX_EPOCH + billed.until;
+            json!({"status": {"billing": {"spent": billed.spent, "billedUntil": until.to_string()}}})
+        }
         Call::Evict { victim, step, .. } if uid == victim.uid => {
             match (step, stored["spec"]["terminationGracePeriodSeconds"].as_u64()) {
                 (EvictStep::Delete, Some(0)) => return (Reply::Done, Some(Edit::Delete(target))),

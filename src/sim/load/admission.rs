@@ -91,16 +91,15 @@ impl Policies {
                 object[field[0]][field[1]] = value;
             }
         };
+        let spec = || draft.value().map(|value| value.get("spec").map_or("{}".into(), Value::to_string));
         match kind {
             _ if draft.is_real => return Ok(as_given),
             Kind::Node => {
                 let node: Node = self.typed(draft, &draft.json, "")?;
                 default(["status", "allocatable"], json!(node.status.and_then(|status| status.capacity)));
             }
-            Kind::Queue => {
-                let spec = draft.value()?.get("spec").map_or("{}".into(), Value::to_string);
-                return self.typed::<wire::QueueSpecJson>(draft, &spec, "spec.").map(|_| as_given);
-            }
+            Kind::Queue => return self.typed::<wire::QueueSpecJson>(draft, &spec()?, "spec.").map(|_| as_given),
+            Kind::Bid => return self.typed::<wire::BidSpecJson>(draft, &spec()?, "spec.").map(|_| as_given),
             Kind::PersistentVolume => default(["status", "phase"], "Available".into()),
             Kind::PersistentVolumeClaim => default(["spec", "storageClassName"], json!(self.default_storage_class)),
             _ => return Ok(as_given),

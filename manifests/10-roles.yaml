@@ -1,0 +1,28 @@
+# Generated from charts/berth by hack/manifests.
+# For people. Neither role is bound to anyone, and neither can write a status, which is where spending is recorded.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-admin
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [queues, bids]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+# Bind it in the tenant's namespace, with a RoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-tenant
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [berth.dev]
+    resources: [bids]
+    verbs: [get, list, watch, create, update, patch, delete]
