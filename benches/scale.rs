@@ -18,7 +18,7 @@ fn measure(nodes: usize) -> Result<[f64; 2]> {
     (workload.nodes, workload.running.count, workload.backlog.count) = (nodes, 0, nodes * PODS_PER_NODE);
     let folder = tempfile::tempdir()?;
     let [dump, config] = ["dump.json", "config.json"].map(|name| folder.path().join(name));
-    std::fs::write(&config, Workload::config().to_string())?;
+    std::fs::write(&config, workload.config(None).to_string())?;
     let mut file = BufWriter::new(File::create(&dump)?);
     workload.setting().chain(workload.waiting()).try_for_each(|object| writeln!(file, "{object}"))?;
     file.flush()?;

@@ -28,7 +28,8 @@ fn kind_of(object: &Value) -> Kind {
 
 pub(crate) fn input(object: &Value, deleted: bool) -> Input {
     let decode = if deleted { wire::decode_deleted } else { wire::decode };
-    decode(kind_of(object), &object.to_string()).unwrap().input
+    let json = object.to_string();
+    wire::with_annotations(decode(kind_of(object), &json).unwrap().input, &json)
 }
 
 /// The record of a pod, as it would be once the API server had taken it.

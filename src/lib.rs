@@ -14,6 +14,7 @@ mod engine;
 mod explain;
 #[cfg(test)]
 mod fixtures;
+mod formula;
 mod live;
 mod model;
 mod placement;

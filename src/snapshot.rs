@@ -216,7 +216,7 @@ impl Snapshot {
         let mut fit = Fit { best: None, nodes: Vec::new(), reason: pod.shape.unsupported.as_ref().map(Sym::to_string) };
         if fit.reason.is_none() {
             let feasible = profile.feasible(&pod, cache);
-            fit.best = profile.choose(&pod, &feasible, cache, None, 0).map(name);
+            fit.best = profile.choose(&pod, &feasible, cache, &[], 0).map(name);
             fit.nodes = feasible.iter().map(name).collect();
             fit.nodes.sort_unstable();
             fit.reason = feasible.is_empty().then(|| profile.diagnose(&pod, cache, &[]).message.to_string());

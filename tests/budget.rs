@@ -22,7 +22,7 @@ fn cost_of(work: impl FnOnce()) -> Stats {
 fn measure(name: &str) -> [usize; 3] {
     let workload = Workload::find(&[name.into()], SCALE).unwrap().remove(0);
     let (pods, others): (Vec<_>, Vec<_>) = workload.setting().partition(|object| object["kind"] == "Pod");
-    let mut engine = Harness::new(&Workload::config());
+    let mut engine = Harness::new(&workload.config(None));
     engine.feed(Records::from_iter(others));
     let kept = cost_of(|| _ = engine.feed(pods.iter().cloned().collect()));
 

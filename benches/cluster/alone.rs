@@ -11,7 +11,7 @@ const ROUNDS: usize = 5;
 pub fn time_per_pod(workload: &Workload) -> Duration {
     let (setting, backlog) = (Records::from_iter(workload.setting()), Records::from_iter(workload.waiting()));
     let round = |_| {
-        let (mut engine, backlog) = (Harness::new(&Workload::config()), backlog.clone());
+        let (mut engine, backlog) = (Harness::new(&workload.config(None)), backlog.clone());
         engine.feed(setting.clone());
         let start = Instant::now();
         assert_eq!(engine.feed(backlog), workload.backlog.count, "pods were left waiting");

@@ -44,11 +44,7 @@ fn main() -> Result<()> {
     for workload in Workload::find(&args.workloads, args.scale)? {
         println!("\n{}", report::heading(&workload.name));
         let objects = LazyCell::new(|| measure::prepare(&workload));
-        for &contender in contenders {
-            // Binds alone are no ceiling for a scheduler that also has to evict.
-            if contender == Contender::Control && workload.preempts() {
-                continue;
-            }
+        for &contender in contenders.iter().filter(|contender| contender.suits(&workload)) {
             let figures = measure::run(&workload, &objects, contender).context(contender.name())?;
             println!("{}", figures.row(contender.name()));
             results.entry(workload.name.clone()).or_default().insert(contender.name(), figures);
@@ -58,7 +54,10 @@ fn main() -> Result<()> {
         }
         let figures = |name| results.get(&workload.name)?.get(name);
         let (berth, upstream) = (Contender::Berth, Contender::KubeScheduler);
-        for pair in [[berth, upstream], [berth, Contender::Control], [Contender::Engine, upstream]] {
+        let hooked = [Contender::UrlHook, Contender::CommandHook].map(|hooked| [hooked, berth]);
+        for pair in
+            [[berth, upstream], [berth, Contender::Control], [Contender::Engine, upstream]].into_iter().chain(hooked)
+        {
             let names = pair.map(Contender::name);
             if let [Some(own), Some(peer)] = names.map(figures) {
                 println!("{}", own.ratios(&names.join(" / "), peer));

@@ -2,16 +2,18 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::workload::{BACKLOG, PROFILE, Workload, node_name};
+use berth_e2e::extender::Extender;
+use berth_e2e::workload::{BACKLOG, HOOKED, PROFILE, Workload, node_name};
 use berth_e2e::{Api, Cluster, Process, Saved, node, pod, text, upstream};
 use http::Method;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::report::Figures;
 use crate::{alone, control};
@@ -23,6 +25,10 @@ const ARRIVALS: usize = 200;
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Contender {
     Berth,
+    /// berth, with a second profile whose hook is a server
+    UrlHook,
+    /// The same, with a command
+    CommandHook,
     KubeScheduler,
     /// Posts ready-made bindings and events
     Control,
@@ -34,16 +40,39 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Berth => "berth",
+            Self::UrlHook => "url-hook",
+            Self::CommandHook => "command-hook",
             Self::KubeScheduler => "kube-scheduler",
             Self::Control => "control",
             Self::Engine => "engine",
         }
     }
 
-    fn start(self, cluster: &Cluster) -> Option<Process> {
-        let config = Workload::config();
+    pub fn suits(self, workload: &Workload) -> bool {
         match self {
-            Self::Berth => Some(cluster.berth().config(&config).spawn().into()),
+            Self::UrlHook | Self::CommandHook => workload.hooked > 0,
+            Self::KubeScheduler => workload.is_portable(),
+            // Binds alone are no ceiling for a scheduler that also has to evict.
+            Self::Control => !workload.preempts(),
+            Self::Berth | Self::Engine => true,
+        }
+    }
+
+    fn start(self, workload: &Workload, cluster: &Cluster) -> Option<Process> {
+        static SERVER: LazyLock<Extender> = LazyLock::new(|| {
+            Extender::start(false, |_, _| {
+                thread::sleep(Duration::from_millis(200));
+                (200, json!({"scores": {}}).to_string())
+            })
+        });
+        let hook = match self {
+            Self::UrlHook => Some(json!({"url": SERVER.url})),
+            Self::CommandHook => Some(json!({"command": ["sh", "-c", "sleep 0.2; echo 50"]})),
+            _ => None,
+        };
+        let config = workload.config(hook.as_ref());
+        match self {
+            Self::Berth | Self::UrlHook | Self::CommandHook => Some(cluster.berth().config(&config).spawn().into()),
             Self::KubeScheduler => Some(upstream::scheduler(cluster, &cluster.kubeconfig(), &config, &[])),
             Self::Control | Self::Engine => None,
         }
@@ -151,7 +180,7 @@ pub fn run(
     let per_pod = |cpu: Duration| cpu.as_secs_f64() * 1000.0 / count as f64;
     let requests = (contender == Contender::Control).then(|| control::requests(workload));
     let (binds, servers_before, start) = (watch_binds(api), cluster.cpu(), Instant::now());
-    let process = contender.start(&cluster);
+    let process = contender.start(workload, &cluster);
 
     let (stop, stopped) = mpsc::channel();
     let posted = thread::scope(|scope| {
@@ -188,6 +217,11 @@ pub fn run(
     drop(process);
 
     let (nodes, pods) = (api.list("/api/v1/nodes"), api.pods());
+    let by_hook = |pod: &Value| pod["spec"]["schedulerName"] == HOOKED && pod["spec"]["nodeName"].is_string();
+    ensure!(
+        !matches!(contender, Contender::UrlHook | Contender::CommandHook) || pods.iter().any(by_hook),
+        "the hook placed no pod"
+    );
     figures.evicted = workload.evicted(&pods);
     ensure!(figures.evicted == 0 || workload.preempts(), "{} pods were evicted without cause", figures.evicted);
     let faults = berth_e2e::overcommits(&nodes, &pods).into_iter().chain(berth_e2e::violations(&nodes, &pods));

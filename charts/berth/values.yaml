@@ -59,6 +59,12 @@ tolerations: []
 affinity: {}
 topologySpreadConstraints: []
 
+# More containers in berth's pod, such as a scoring hook on 127.0.0.1. Each gets securityContext unless it has its own.
+sidecars: []
+# Volumes of the pod, and where berth's own container mounts them: for a hook's program, or its certificates.
+extraVolumes: []
+extraVolumeMounts: []
+
 podAnnotations: {}
 podLabels: {}
 

@@ -35,3 +35,12 @@ pub fn packing(name: &str) -> Value {
 pub fn unthrottled(profiles: &[Value]) -> Value {
     crate::storage::with(with_profiles(profiles), json!({"clientConnection": {"qps": 10_000, "burst": 10_000}}))
 }
+
+/// The built-in spreading profile, with one more score plugin.
+pub fn steering(name: &str, plugin: &str, weight: u32, args: &Value) -> Value {
+    json!({
+        "schedulerName": name,
+        "plugins": {"score": {"enabled": [{"name": plugin, "weight": weight}]}},
+        "pluginConfig": [{"name": plugin, "args": args}],
+    })
+}

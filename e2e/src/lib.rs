@@ -13,6 +13,7 @@ mod berth;
 mod cluster;
 pub mod config;
 pub mod extender;
+pub mod guide;
 mod objects;
 mod overcommit;
 mod pods;

@@ -6,13 +6,16 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::config::{spreading, unthrottled};
+use crate::config::{spreading, steering, unthrottled};
 use crate::realistic::{dress_node, dress_pod, plain_node, sized};
 use crate::tenancy::{crd, queue};
-use crate::{Cluster, Node, Pod, in_parallel, pod, repository, text};
+use crate::{Cluster, Node, Pod, in_parallel, namespace, pod, repository, text};
 
 /// The profile that every scheduler is given.
 pub const PROFILE: &str = "bench";
+
+/// A second profile, which only the contenders that have a scoring hook serve.
+pub const HOOKED: &str = "hooked";
 
 /// The names of the pods that are measured start with this.
 pub const BACKLOG: &str = "new";
@@ -40,6 +43,11 @@ pub struct Workload {
     /// The pods are dealt out among this many leaf queues, under two levels of parents with ten children each.
     #[serde(default)]
     queues: usize,
+    /// The profile has NodeFormula with this expression, and each node one of a hundred values of the label `price`.
+    formula: Option<String>,
+    /// Pods that wait from the start for the profile `HOOKED`, in a namespace of that name.
+    #[serde(default)]
+    pub hooked: usize,
     /// At the end the API server is restarted, which has every scheduler list everything again.
     #[serde(default)]
     pub relist: bool,
@@ -87,8 +95,17 @@ impl Workload {
         paths.iter().map(|path| Self::read(path, scale)).collect()
     }
 
-    pub fn config() -> Value {
-        unthrottled(&[spreading(PROFILE)])
+    /// `hook` has the arguments of the second profile's ExternalScore.
+    pub fn config(&self, hook: Option<&Value>) -> Value {
+        let formula =
+            self.formula.as_ref().map(|text| steering(PROFILE, "NodeFormula", 1, &json!({"expression": text})));
+        let second = hook.map(|args| steering(HOOKED, "ExternalScore", 1, args));
+        unthrottled(&Vec::from_iter([formula.unwrap_or(spreading(PROFILE))].into_iter().chain(second)))
+    }
+
+    /// Whether kube-scheduler could be given the same job.
+    pub fn is_portable(&self) -> bool {
+        self.formula.is_none() && self.hooked == 0
     }
 
     /// With `scale` times as many nodes and pods as the file says.
@@ -97,7 +114,7 @@ impl Workload {
         let mut it: Self = read().with_context(|| path.display().to_string())?;
         it.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
         let groups = [&mut it.running, &mut it.finished, &mut it.unschedulable, &mut it.backlog];
-        for count in groups.map(|group| &mut group.count).into_iter().chain([&mut it.nodes]) {
+        for count in groups.map(|group| &mut group.count).into_iter().chain([&mut it.nodes, &mut it.hooked]) {
             *count = (*count as f64 * scale).ceil() as usize;
         }
         anyhow::ensure!(it.nodes > 0 && it.backlog.count > 0, "{}: it needs nodes and a backlog", path.display());
@@ -165,6 +182,12 @@ impl Workload {
             cluster.patch_status(pod, &json!({"phase": "Succeeded"}));
         });
         cluster.create_all(self.unschedulable.count, |index| self.misfit(index));
+        if self.hooked > 0 {
+            cluster.create(namespace(HOOKED, &json!({})));
+            cluster.create_all(self.hooked, |index| {
+                self.pod(&self.backlog, HOOKED, index).namespace(HOOKED).scheduler(HOOKED)
+            });
+        }
         cluster.create_all(self.backlog.count, |index| self.newcomer(index));
     }
 
@@ -182,7 +205,8 @@ impl Workload {
     }
 
     fn node(&self, index: usize) -> Node {
-        if self.realistic { dress_node(plain_node(index), index) } else { plain_node(index) }
+        let node = if self.realistic { dress_node(plain_node(index), index) } else { plain_node(index) };
+        if self.formula.is_some() { node.label("price", &(index * 37 % 100).to_string()) } else { node }
     }
 
     fn resident(&self, group: &Group, prefix: &str, index: usize) -> Pod {

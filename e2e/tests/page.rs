@@ -145,3 +145,12 @@ fn queues_show_with_their_users_and_applications() {
     let rows = ["all", "speech", "speech/Gang/training"].map(|name| format!("{name}: nvidia.com/gpu 8, pods 4"));
     assert_eq!(found, json!(["speech: 50% of gpu", rows]));
 }
+
+#[test]
+fn buyers_show_with_their_prices_and_balances() {
+    let found = probe(
+        Path::new("examples/market"),
+        "return all('section:last-child tr').filter((row) => row.cells[1].textContent === 'gpus').map((row) => [...row.cells].map((cell) => cell.textContent).join(' '));",
+    );
+    assert_eq!(found, json!(["lab-a", "lab-b"].map(|name| format!("{name} gpus Active 0.01 0.02 50% 0.04 500 0"))));
+}

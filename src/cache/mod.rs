@@ -58,7 +58,7 @@ pub(crate) use self::{
     topology::{Domain, Topology},
 };
 use crate::model::{
-    AffinityTerm, Key, Kind, Labels, Name, Node, Object, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
+    AffinityTerm, Key, Kind, Labels, Load, Name, Node, Object, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
 };
 
 /// A pod's slot in the cache. It is reused once the pod is gone.
@@ -269,6 +269,11 @@ impl Cache {
             self.book_node(id, &self.nodes[id].node.name.clone());
             self.changes.push(Change::Node(id));
         }
+    }
+
+    /// Replaces every node's measurement. It is no change, since it lets no pod in.
+    pub fn measure(&mut self, loads: &HashMap<Sym, Load>) {
+        self.nodes.measure(loads);
     }
 
     /// Sets a volume or a node aside for a claim, until `release_pledge`.

@@ -6,7 +6,9 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
-use crate::model::{HostPort, Node, NodeRule, Operator, Pod, Selector, Shape, Shared, Sym, Time, Tolerations};
+use crate::model::{
+    HostPort, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time, Tolerations,
+};
 
 /// Each may need the nodes grouped by another label.
 const MAX_REQUIREMENTS: usize = 16;
@@ -24,6 +26,7 @@ pub(crate) struct NodeState {
     pub mounts: i32,
     /// How many of its pods are not daemons.
     pub workloads: i32,
+    pub load: Option<Load>,
     unreadable_pods: i32,
     hash: u64,
 }
@@ -32,6 +35,20 @@ impl NodeState {
     /// Whether its free room is known.
     pub fn is_readable(&self) -> bool {
         !self.node.unreadable && self.unreadable_pods == 0
+    }
+
+    fn requested(&self, name: &ResourceName) -> i64 {
+        self.room.level(name).requested.try_into().unwrap_or(i64::MAX)
+    }
+
+    /// What was measured, and the requests that have come since. With no measurement, the requests.
+    pub fn usage(&self, name: &ResourceName) -> i64 {
+        match (self.load, Load::RESOURCES.iter().position(|own| own == name)) {
+            (Some(Load { used, requested: Some(then), .. }), Some(index)) => {
+                used[index].saturating_add((self.requested(name) - then[index]).max(0))
+            }
+            _ => self.requested(name),
+        }
     }
 
     /// Adds a pod's shape to the sums for a `sign` of 1, and takes it away for -1.
@@ -105,6 +122,24 @@ impl Nodes {
         self.occupied.len()
     }
 
+    /// How many nodes have no measurement of their load.
+    pub fn unmeasured(&self) -> usize {
+        self.existing.iter().filter(|id| self[*id].load.is_none()).count()
+    }
+
+    /// Replaces every node's measurement.
+    pub(super) fn measure(&mut self, loads: &HashMap<Sym, Load>) {
+        for id in self.existing.iter() {
+            let state = &mut self.slots[id.index()];
+            let load = loads.get(&state.node.name);
+            if load.map(|load| (load.at, load.used)) != state.load.map(|load| (load.at, load.used)) {
+                let now = Load::RESOURCES.map(|name| state.requested(&name));
+                state.load = load.map(|load| Load { requested: load.requested.or(Some(now)), ..*load });
+                self.all_changes.record(id);
+            }
+        }
+    }
+
     /// A bound on every `NodeId::index`.
     pub fn capacity(&self) -> usize {
         self.existing.words().len() * 64
@@ -119,15 +154,20 @@ impl Nodes {
         &self.spec_changes
     }
 
-    /// Those, and pods coming and going.
+    /// Those, new measurements, and pods coming and going.
     pub fn all_changes(&self) -> &Journal {
         &self.all_changes
+    }
+
+    /// How far after `hash` the hash of a node's name comes.
+    pub fn distance(&self, id: NodeId, hash: u64) -> u64 {
+        self[id].hash.wrapping_sub(hash)
     }
 
     /// The member of `among` whose name hashes next after `hash`. It does not depend on the order in which the nodes came.
     pub fn draw(&self, among: &NodeSet, hash: u64) -> Option<NodeId> {
         if among.len().pow(2) <= self.ring.len() {
-            return among.iter().min_by_key(|id| self[*id].hash.wrapping_sub(hash));
+            return among.iter().min_by_key(|id| self.distance(*id, hash));
         }
         let round = self.ring.range((hash, NodeId(0))..).chain(&self.ring);
         round.map(|(_, id)| *id).find(|id| among.contains(*id))

@@ -4,7 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use super::inputs::{Inputs, Output};
+use super::{
+    hooks::Failures,
+    inputs::{Inputs, Output},
+};
 use crate::{config, explain::explain, plugin::Registry};
 
 #[derive(clap::Args)]
@@ -57,12 +60,13 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
         world.notes.push("the config's extenders also have a say, and were not asked".into());
     }
 
+    let failures = Failures::connect(&mut world, &config.profiles, args.inputs.may_call_hooks())?;
     world.play_out(position, text.load(registry)?, args.profile.as_deref())?;
 
     let mut cache = world.cache(&config.profiles);
     let id = cache.pod_id(&pod.uid).context("the pod has no UID of its own")?;
-    let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], &mut cache);
-    explanation.notes.extend(world.notes);
+    let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], world.oracle.as_ref(), &mut cache);
+    explanation.notes.extend(world.notes.into_iter().chain(failures.notes()));
     args.output.print(&explanation, &explanation.notes)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -39,6 +39,10 @@ pub(super) struct Inputs {
     #[arg(long, value_name = "NS/NAME", conflicts_with = "config", value_parser = super::config_map)]
     config_map: Option<(String, String)>,
 
+    /// Run ExternalScore's command, or call its URL, though the config is from the cluster or the input. --config implies it
+    #[arg(long)]
+    call_hooks: bool,
+
     /// The cluster [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -110,6 +114,11 @@ impl Inputs {
         let namespace = namespace.unwrap_or("default".into());
         loader.read(&self.files, &namespace, &progress)?;
         Ok((loader.finish()?, namespace))
+    }
+
+    /// A config that someone else wrote runs no program on this machine unasked.
+    pub fn may_call_hooks(&self) -> bool {
+        self.call_hooks || self.config.is_some()
     }
 
     /// Of several installed configs, the one that has the profile `wanted`.

@@ -1,6 +1,7 @@
 //! The command line, one file per command.
 
 mod explain;
+mod hooks;
 mod inputs;
 mod run;
 mod simulate;

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use super::inputs::{Inputs, Output, progress_bar};
+use super::{
+    hooks::Failures,
+    inputs::{Inputs, Output, progress_bar},
+};
 use crate::{
     plugin::Registry,
     report::{Picture, Report},
@@ -83,13 +86,14 @@ pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
         world.notes.join("; ")
     );
     let config = inputs.config(&mut world, profile.first().map(|name| &**name), registry)?;
-    let mut notes: BTreeSet<_> =
-        config.load(registry)?.warnings.iter().map(|warning| format!("config: {warning}")).collect();
+    let loaded = config.load(registry)?;
+    let failures = Failures::connect(&mut world, &loaded.profiles, inputs.may_call_hooks())?;
+    let mut notes: BTreeSet<_> = loaded.warnings.iter().map(|warning| format!("config: {warning}")).collect();
     if world.nodes().next().is_none() && add_nodes.is_none() {
         notes.insert("the input has no nodes; add some with -f, or size them with --add-nodes".into());
     }
 
-    let before = Picture::with_conditions(&world.cache(&config.load(registry)?.profiles), |_| true);
+    let before = Picture::with_conditions(&world.cache(&loaded.profiles), |_| true);
     let scenario = Scenario { repack, drain, add_nodes, replay, seed };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
@@ -97,7 +101,7 @@ pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
     let runs = forced.map(run).collect::<Result<Vec<_>>>()?;
     drop(progress);
 
-    let report = Report { before, runs, notes: world.notes.into_iter().chain(notes).collect() };
+    let report = Report { before, runs, notes: world.notes.into_iter().chain(notes).chain(failures.notes()).collect() };
     if let Some(path) = page {
         std::fs::write(&path, report.page()).with_context(|| path.display().to_string())?;
     }

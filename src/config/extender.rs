@@ -52,7 +52,7 @@ fn optional(field: &Field) -> Result<Option<String>> {
 }
 
 impl Tls {
-    fn read(field: &Field) -> Result<Self> {
+    pub(super) fn read(field: &Field) -> Result<Self> {
         let [insecure, server_name, cert_file, key_file, ca_file, cert, key, ca] = field.fields([
             "insecure",
             "serverName",

@@ -5,6 +5,7 @@
 mod document;
 mod extender;
 mod field;
+mod hook;
 mod node_affinity;
 mod process;
 mod profile;
@@ -15,8 +16,9 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 pub(crate) use self::{
     document::MAX_BYTES,
-    extender::Extender,
+    extender::{Extender, Tls},
     field::{Field, Problem, Result, unknown},
+    hook::{Hook, Target},
     node_affinity::node_affinity,
     process::{ClientConnection, LeaderElection},
     profile::{Enabled, PluginInfo, Point, ProfileConfig},

@@ -40,7 +40,10 @@ impl Engine {
         let profile = self.profiles.of(&pod);
         let mut feasible = profile.feasible(&pod, &self.cache);
         lap(&profile.name, Point::Filter);
-        let mut heard = heard.unwrap_or_default();
+        if is_ordinary && profile.hook.is_some() && !feasible.is_empty() && self.awaits_hook(id, &feasible, now) {
+            return;
+        }
+        let (profile, mut heard) = (self.profiles.of(&pod), heard.unwrap_or_default());
         let verdicts = heard.sort(&feasible, &self.cache);
         if !verdicts.passed.is_empty() {
             feasible = verdicts.passed;
@@ -51,33 +54,29 @@ impl Engine {
             return;
         }
         if !self.waits_in_line(id, &mut heard, false, now)
-            && let Some(node) = self.pick(id, &pod, feasible, &heard)
+            && let Some(node) = self.pick(id, &pod, &mut feasible, &heard)
         {
+            let sale = self.profiles.of(&pod).sell(&pod, node, &feasible, &self.cache);
             lap(&pod.shape.scheduler, Point::Score);
             self.cancel_eviction(id);
-            self.assume(id, node, now);
+            self.assume(id, node, sale, now);
         }
     }
 
     /// The node that the pod was promised, or else the best of those that have not failed it before.
-    fn pick(&mut self, id: PodId, pod: &Arc<Pod>, mut feasible: NodeSet, heard: &Heard) -> Option<NodeId> {
+    fn pick(&mut self, id: PodId, pod: &Arc<Pod>, feasible: &mut NodeSet, heard: &Heard) -> Option<NodeId> {
         let nodes = self.cache.nodes();
         let promised = self.cache.nomination(id).and_then(|name| nodes.id(name));
         if let Some(node) = promised.filter(|node| feasible.contains(*node)) {
             return Some(node);
         }
-        if let Some(failed) = self.let_down_by.get_mut(&id) {
-            let untried = feasible.minus(&failed.iter().filter_map(|name| nodes.id(name)).collect());
-            if untried.is_empty() {
-                failed.clear();
-            } else {
-                feasible = untried;
-            }
+        if !self.hints.avoid_failures(id, feasible, &self.cache) {
+            self.hints.let_down_by.remove(&id);
         }
-        let points = heard.points(&self.cache);
-        let bonus = |node| points.get(&node).copied().unwrap_or(0);
-        let bonus = (!points.is_empty()).then_some(&bonus as _);
-        self.profiles.get_mut(&pod.shape.scheduler)?.choose(pod, &feasible, &self.cache, bonus, self.seed)
+        let (profile, mut bonus) = (self.profiles.get_mut(&pod.shape.scheduler)?, self.hints.bonus(id, &self.cache));
+        bonus.extend(heard.points(&self.cache));
+        profile.prefer_home(pod, feasible, &self.cache);
+        profile.choose(pod, feasible, &self.cache, &bonus, self.hints.seed)
     }
 
     /// Parks the pod, nominated to a node or to none.
@@ -97,6 +96,7 @@ impl Engine {
             serves_backoff: why.was_costly || cause.contains(FilterSet::EXTENDERS),
             until: why.retry_at,
         };
+        self.hooks.end_turn(id);
         self.queue.park(id, &pod, &parking, now);
     }
 
@@ -114,6 +114,7 @@ impl Engine {
     pub(super) fn retry_after_error(&mut self, id: PodId, reason: &str, message: Sym, binding: Duration, now: Time) {
         let pod = self.cache.pod(id).clone();
         if self.wants_placing(&pod) {
+            self.hooks.end_turn(id);
             self.queue.retry_later(id, now);
             self.report(id, reason, message.clone(), now);
         } else {

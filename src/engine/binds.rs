@@ -20,7 +20,7 @@ use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Ou
 use crate::{
     cache::{NodeId, PodId},
     model::{Key, Sym, Time},
-    placement::WAITING_FOR_GANG,
+    placement::{Sale, WAITING_FOR_GANG},
     plugin::Verdict,
     queue::Timers,
 };
@@ -65,6 +65,7 @@ pub(super) enum Readiness {
 
 struct Bind {
     node: Sym,
+    sale: Option<Sale>,
     step: Step,
     assumed_at: Time,
     /// `Engine::outside_changes` when the pod was last seen to fit.
@@ -138,7 +139,7 @@ impl Binds {
 
 impl Engine {
     /// Charges a pod to the node chosen for it, and starts it on its way.
-    pub(super) fn assume(&mut self, id: PodId, node: NodeId, now: Time) {
+    pub(super) fn assume(&mut self, id: PodId, node: NodeId, sale: Option<Sale>, now: Time) {
         self.pledge_volumes(id, node);
         let is_placed = self.cache.node_of(id) == Some(node);
         let node = self.cache.nodes()[node].node.name.clone();
@@ -147,6 +148,7 @@ impl Engine {
         }
         let bind = Bind {
             node,
+            sale,
             step: Step::Resting,
             assumed_at: now,
             checked_at: self.outside_changes,
@@ -235,8 +237,8 @@ impl Engine {
             return Some(Call::Read { pod });
         }
         self.recent_binds.record(self.cache.node_of(id)?, now);
-        let via = self.consultations.binder(&pod);
-        Some(Call::Bind { pod, node: self.binds.by_pod[&id].node.clone(), via })
+        let (via, Bind { node, sale, .. }) = (self.consultations.binder(&pod), &self.binds.by_pod[&id]);
+        Some(Call::Bind { pod, node: node.clone(), via, sale: sale.clone() })
     }
 
     /// Whether an assumed pod's choice of node still holds.
@@ -380,7 +382,7 @@ impl Engine {
 
     /// The pod backs off, and then prefers other nodes.
     pub(super) fn give_up(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
-        let failed = self.let_down_by.entry(id).or_default();
+        let failed = self.hints.let_down_by.entry(id).or_default();
         failed.extend(self.binds.by_pod.get(&id).map(|bind| bind.node.clone()));
         let binding = self.forget(id, now);
         self.cache.nominate(id, None);

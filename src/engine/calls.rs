@@ -17,14 +17,14 @@ pub(super) enum Class {
     /// What has to happen before a pod can be bound.
     Groundwork,
     Report,
-    // These two don't go to the API server. `extenders.rs` bounds them.
+    // These two don't go to the API server. `extenders.rs` and `hooks.rs` bound them.
     ExtenderBind,
     Consultation,
 }
 
 impl Call {
     pub fn is_for_extenders(&self) -> bool {
-        matches!(self.class(), Class::ExtenderBind | Class::Consultation)
+        matches!(self, Self::Bind { via: Some(_), .. } | Self::Consult { .. } | Self::Vet { .. })
     }
 
     fn class(&self) -> Class {
@@ -33,7 +33,7 @@ impl Call {
             Self::Bind { .. } | Self::Read { .. } => Class::Bind,
             Self::Storage { .. } | Self::Evict { .. } => Class::Groundwork,
             Self::Status { .. } | Self::Event(_) | Self::Publish { .. } => Class::Report,
-            Self::Consult { .. } | Self::Vet { .. } => Class::Consultation,
+            Self::Consult { .. } | Self::Vet { .. } | Self::Score(_) => Class::Consultation,
         }
     }
 }
@@ -123,6 +123,7 @@ impl Engine {
             _ => {}
         }
         let pod = match &call {
+            Call::Score(question) => return self.hook_answered(id, question.clone(), &reply, sent_at, now),
             Call::Event(_) => return self.reports.event_answered(&reply),
             Call::Bind { pod, via, .. } => {
                 if via.is_some() {

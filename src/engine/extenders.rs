@@ -16,6 +16,7 @@ use crate::{
     config::Extender,
     model::{Pod, Sym, Time},
     placement::Plan,
+    plugins::{POINT, Score},
     queue::Lane,
 };
 
@@ -56,9 +57,9 @@ impl Heard {
         Verdicts { passed, vetoes: vetoes.into_iter().collect(), unasked }
     }
 
-    pub fn points(&self, cache: &Cache) -> HashMap<NodeId, i64> {
+    pub fn points(&self, cache: &Cache) -> impl Iterator<Item = (NodeId, Score)> {
         let scored = self.advice.passed.iter().filter(|(_, points)| *points != 0);
-        scored.filter_map(|(name, points)| Some((cache.nodes().id(name)?, *points))).collect()
+        scored.filter_map(|(name, points)| Some((cache.nodes().id(name)?, points * POINT)))
     }
 }
 

@@ -96,6 +96,9 @@ impl Engine {
                 return true;
             }
         };
+        if self.gang_awaits_hook(id, &party.members, now) {
+            return true;
+        }
         party
             .members
             .iter()
@@ -104,8 +107,7 @@ impl Engine {
 
         let must_release = is_overdue && !has_run && self.is_torn(&roll, &party);
         let binds_fail = party.members.iter().any(|id| self.queue.errors_in_a_row(*id) > 0);
-        let mut planner =
-            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let tried = if must_release && binds_fail {
             Err(Diagnosis::held(WAITING_FOR_GANG, &format!("the binds of the gang {:?} keep failing", key.name().1)))
         } else {
@@ -113,8 +115,8 @@ impl Engine {
         };
         let mut work = planner.work;
         let mut why = match tried {
-            Ok(seats) => {
-                self.launch(key, &party, &seats, timeout, now);
+            Ok((seats, price)) => {
+                self.launch(key, &party, (&seats, price), timeout, now);
                 return true;
             }
             Err(why) => why,
@@ -213,8 +215,7 @@ impl Engine {
         if !is_short && self.gangs.holder.as_ref().is_some_and(is_older) {
             return Vec::new();
         }
-        let mut planner =
-            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let seats = planner.reserve(party, &mut self.cache).unwrap_or_default();
         *work += planner.work;
         if !seats.is_empty() {

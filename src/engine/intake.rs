@@ -1,6 +1,6 @@
 //! Takes objects and configs in, and decides which pods belong in the queue.
 
-use super::{Engine, Event, FeedEvent, Happening, extenders::Consultations};
+use super::{Engine, Event, FeedEvent, Happening, extenders::Consultations, hooks::Hooks};
 use crate::{
     cache::PodId,
     config::Config,
@@ -111,7 +111,9 @@ impl Engine {
         self.release_volumes(id);
         self.cancel_eviction(id);
         self.consultations.take_heard(id);
-        self.let_down_by.remove(&id);
+        self.hooks.forget(id);
+        self.hints.points.remove(&id);
+        self.hints.let_down_by.remove(&id);
         self.rounds.remove(&id);
     }
 
@@ -153,6 +155,8 @@ impl Engine {
         self.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
         self.calls.limiter.configure(&settings.client, now);
         self.consultations = Consultations::new(settings.extenders);
+        self.hooks = Hooks::default();
+        self.hints.points.clear();
         self.diagnoses.clear();
         self.outside_changes += 1;
         self.recall_unsent(now);

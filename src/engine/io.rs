@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use foldhash::HashMap;
+
 use crate::{
-    config::{Config, Extender},
-    model::{Billed, Condition, Key, Kind, Name, Object, Pod, Sym, Time, Uid, Whole},
-    placement::Profile,
+    config::{Config, Extender, Hook},
+    model::{Billed, Condition, Key, Kind, Load, Name, Object, Pod, Sym, Time, Uid, Whole},
+    placement::{Profile, Sale},
     queue::History,
     tenancy::{BidReport, QueueReport},
 };
@@ -15,6 +17,8 @@ pub(crate) enum Input {
     Apply(Object),
     Delete(Key),
     Feed(Kind, FeedEvent),
+    /// Every node's load, as far as that is known and fresh.
+    Measure(HashMap<Sym, Load>),
     Configure(Box<Config<Profile>>),
     /// The engine may write until this time.
     Lead {
@@ -57,6 +61,7 @@ pub(crate) enum Call {
         node: Sym,
         /// The extender that binds it, if the API server is not to be asked directly.
         via: Option<Arc<Extender>>,
+        sale: Option<Sale>,
     },
     /// A consistent read, to learn whether a bind landed.
     Read {
@@ -99,6 +104,17 @@ pub(crate) enum Call {
         extenders: Vec<Arc<Extender>>,
         plans: Vec<Proposal>,
     },
+    Score(Question),
+}
+
+/// How desirable a hook finds each of some nodes for a pod.
+#[derive(Clone, Debug)]
+pub(crate) struct Question {
+    pub hook: Arc<Hook>,
+    pub pod: Arc<Pod>,
+    pub nodes: Vec<Sym>,
+    /// No pod waits for the answer. It only shows whether the hook works again.
+    pub is_probe: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -211,7 +227,7 @@ pub(crate) enum Happening {
     Released,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reply {
     Done,
     /// The answer to `Call::Read`.
@@ -223,6 +239,8 @@ pub(crate) enum Reply {
     Advised(Advice),
     /// The answer to `Call::Vet`.
     Vetted(Vec<Proposal>),
+    /// The answer to `Call::Score`: from 0 to 100 for each node.
+    Scored(Vec<f64>),
     /// The server did nothing, and asks for a pause.
     Throttled(Duration),
     /// `code` is the HTTP status, if there was an answer.
@@ -256,10 +274,25 @@ pub(crate) enum Note {
         victims: usize,
     },
     Evicted(Cause),
+    Hook {
+        profile: Sym,
+        news: HookNews,
+    },
     /// Someone else's pod overfilled a node that berth had just bound a pod to.
     Collision {
         pod: Arc<Pod>,
         node: Sym,
+    },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum HookNews {
+    Answered,
+    Failed(String),
+    /// A pod is tried with no answer.
+    Skipped,
+    Breaker {
+        is_open: bool,
     },
 }
 

@@ -9,7 +9,7 @@ use super::{Engine, binds::Readiness};
 use crate::{
     cache::{PodId, Roll},
     model::{Key, Time},
-    placement::{Party, Seat, WAITING_FOR_GANG},
+    placement::{Party, Profiles, Seat, WAITING_FOR_GANG},
 };
 
 pub(super) struct Launch {
@@ -23,7 +23,14 @@ pub(super) struct Launch {
 
 impl Engine {
     /// For members that are on their nodes in the cache already.
-    pub(super) fn launch(&mut self, key: &Key, party: &Party, seats: &[Seat], timeout: Option<Duration>, now: Time) {
+    pub(super) fn launch(
+        &mut self,
+        key: &Key,
+        party: &Party,
+        (seats, price): (&[Seat], Option<f64>),
+        timeout: Option<Duration>,
+        now: Time,
+    ) {
         let quorum = self.cache.roll(key).placed.len();
         let state = self.gangs.state(key, now);
         let deadline = timeout.map(|timeout| now + timeout);
@@ -36,7 +43,10 @@ impl Engine {
                 self.queue.resume(id);
             }
         }
-        seats.iter().for_each(|(id, node)| self.assume(*id, *node, now));
+        for &(id, node) in seats {
+            let sale = price.and_then(|price| self.profiles.of(self.cache.pod(id)).sale(node, price, &self.cache));
+            self.assume(id, node, sale, now);
+        }
         self.gangs.touch(Some(key), false);
     }
 

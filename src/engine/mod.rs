@@ -7,12 +7,14 @@
 mod attempt;
 mod billing;
 mod binds;
+mod breaker;
 mod calls;
 mod collisions;
 mod evictions;
 mod extenders;
 mod feeds;
 mod gangs;
+mod hooks;
 mod intake;
 mod io;
 mod launches;
@@ -30,18 +32,18 @@ use foldhash::HashMap;
 
 pub(crate) use self::io::{
     Advice, BindAnswer, Bulletin, Call, CallId, Cause, Effect, Event, EvictStep, FeedEvent, GroupPhase, GroupStatus,
-    Happening, Input, Note, Outcome, Proposal, Reply, StorageWrite,
+    Happening, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StorageWrite,
 };
 use self::{
     attempt::Lap, billing::Billing, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions,
-    extenders::Consultations, feeds::Feeds, gangs::Gangs, preemption::Rounds, reports::Reports, statuses::Statuses,
-    turns::Turns, volumes::Volumes,
+    extenders::Consultations, feeds::Feeds, gangs::Gangs, hooks::Hooks, preemption::Rounds, reports::Reports,
+    statuses::Statuses, turns::Turns, volumes::Volumes,
 };
 use crate::{
     cache::{Cache, Change, PodId},
     config::Config,
     model::{Likeness, Sym, Time},
-    placement::{Diagnosis, FilterSet, Profile},
+    placement::{Diagnosis, FilterSet, Hints, Profile},
     queue::{Lane, Queue},
 };
 
@@ -61,8 +63,8 @@ pub(crate) struct Engine {
     evictions: Evictions,
     rounds: HashMap<PodId, Rounds>,
     consultations: Consultations,
-    /// The nodes where a pod's volumes or bind have failed.
-    let_down_by: HashMap<PodId, Vec<Sym>>,
+    hooks: Hooks,
+    hints: Hints,
     recent_binds: RecentBinds,
     reports: Reports,
     statuses: Statuses,
@@ -76,13 +78,12 @@ pub(crate) struct Engine {
     epoch: u64,
     lead_until: Time,
     stopping: bool,
-    seed: u64,
 }
 
 impl Engine {
     /// `seed` decides between nodes with equal scores.
     pub fn new(config: Config<Profile>, seed: u64) -> Self {
-        let mut engine = Self { seed, ..Self::default() };
+        let mut engine = Self { hints: Hints { seed, ..Hints::default() }, ..Self::default() };
         engine.configure(config, Time::ZERO);
         engine
     }
@@ -93,6 +94,7 @@ impl Engine {
             Input::Apply(object) => self.apply(object, now),
             Input::Delete(key) => self.delete(&key),
             Input::Feed(kind, event) => self.follow_feed(kind, event),
+            Input::Measure(loads) => self.cache.measure(&loads),
             Input::Configure(config) => self.configure(*config, now),
             Input::Lead { until } => self.lead_until = until,
             Input::Epoch(epoch) => self.billing.epoch = epoch,
@@ -123,12 +125,16 @@ impl Engine {
         self.advance_lines(now);
         self.reports.advance(&self.cache, now);
         self.propagate(now);
+        self.advance_hooks(now);
         self.review_gangs(now);
         self.publish_statuses(now);
         self.dispatch(now);
         let next = self.may_place(now).then(|| self.next_pod()).flatten();
         let Some(id) = next.filter(|id| self.has_turn(*id, now)) else { return false };
-        self.queue.start_attempt(id, !self.consultations.has_heard(id), now);
+        if self.joins_round(id, now) {
+            return true;
+        }
+        self.queue.start_attempt(id, !self.consultations.has_heard(id) && !self.hooks.has_waited(id), now);
         self.attempt(id, now, lap);
         self.propagate(now);
         self.review_gangs(now);
@@ -155,6 +161,7 @@ impl Engine {
             self.volumes.next_deadline(),
             self.evictions.next_deadline(),
             self.consultations.next_deadline(now),
+            self.hooks.next_deadline(now),
             self.reports.next_deadline(),
             self.turns.next_deadline(),
             self.billing.next_deadline(),
@@ -198,6 +205,15 @@ impl Engine {
     /// How many pods entered each lane for each cause since the last call.
     pub fn take_queue_arrivals(&mut self) -> impl Iterator<Item = ((Lane, &'static str), u64)> {
         self.queue.take_arrivals()
+    }
+
+    /// How often each profile's formulas gave no value since the last call.
+    pub fn take_formula_failures(&mut self) -> impl Iterator<Item = (&Sym, u64)> {
+        let each = self
+            .profiles
+            .iter_mut()
+            .flat_map(|(name, profile)| profile.gauges.iter_mut().map(move |(_, gauge)| (name, gauge)));
+        each.map(|(name, gauge)| (name, std::mem::take(&mut gauge.failures)))
     }
 
     fn leads(&self, now: Time) -> bool {

@@ -39,8 +39,7 @@ impl Engine {
             return Way::None;
         }
         let has_queues = profile.queues.is_some() && self.cache.ledger().is_some();
-        let mut planner =
-            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let seating = planner
             .make_way(party, &mut self.cache)
             .filter(|seating| seating.clear_by.is_some() || !seating.victims.is_empty());
@@ -130,8 +129,7 @@ impl Engine {
         };
         let units: Vec<_> = proof.units.iter().filter_map(staying).collect();
         let party = Party { members: seats.iter().map(|(id, _)| *id).collect(), need: seats.len() };
-        let mut planner =
-            Planner { profiles: &mut self.profiles, let_down_by: &self.let_down_by, seed: self.seed, work: 0 };
+        let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let needed = planner.prove(&party, seats, units.clone(), &mut self.cache)?.victims;
         // What is left of a gang that is being taken whole is of no use to anyone.
         units.iter().all(|unit| needed.contains(unit) || (has_begun && unit.whole.is_some())).then_some(())

@@ -1,20 +1,22 @@
 //! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
 
+mod scores;
 mod text;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
+use self::scores::{Scores, ask_hook};
 use crate::{
-    cache::{Cache, NodeId, NodeSet, PodId},
+    cache::{Cache, NodeId, PodId},
     model::{Pod, Sym},
-    placement::{Diagnosis, Miss, Party, Planner, Profile, muster, try_gang},
+    placement::{Diagnosis, Hints, Miss, Party, Planner, Profile, Sale, muster, try_gang},
+    sim::Oracle,
     tenancy::Position,
 };
 
 const NEAREST: usize = 3;
-const RUNNERS_UP: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,15 +50,6 @@ struct Preemption {
 }
 
 #[derive(Serialize)]
-struct Scores {
-    node: Sym,
-    rank: usize,
-    total: f64,
-    /// Weighted. A plugin that has nothing to tell the nodes apart by may be left out.
-    plugins: BTreeMap<&'static str, f64>,
-}
-
-#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Explanation {
     pod: String,
@@ -78,6 +71,8 @@ pub(crate) struct Explanation {
     /// For a placed pod: its own node, if that would no longer take it.
     nearest: Vec<Gaps>,
     preemption: Option<Preemption>,
+    /// As it was recorded on a placed pod, or else as it would be.
+    auction: Option<Sale>,
     /// Its node first, then the best of the others.
     scores: Vec<Scores>,
     pub notes: Vec<String>,
@@ -88,7 +83,7 @@ fn name(node: NodeId, cache: &Cache) -> Sym {
 }
 
 /// Looks at the cluster as it would be without the pod.
-pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Explanation {
+pub(crate) fn explain(id: PodId, profile: &mut Profile, oracle: Option<&Oracle>, cache: &mut Cache) -> Explanation {
     let (pod, nominated) = (cache.pod(id).clone(), cache.nomination(id).cloned());
     let shown = pod.status.as_ref().and_then(|status| status.condition.as_ref());
     let mut it = Explanation {
@@ -106,6 +101,7 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
         refusals: Vec::new(),
         nearest: Vec::new(),
         preemption: None,
+        auction: None,
         scores: Vec::new(),
         notes: Vec::new(),
     };
@@ -122,7 +118,7 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, cache: &mut Cache) -> Ex
             return it;
         }
     }
-    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, cache));
+    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, oracle, cache));
     if pod.node.is_none() {
         it.look_at_party(id, profile, cache);
     }
@@ -138,7 +134,7 @@ impl Explanation {
     fn refuse(&mut self, why: Diagnosis) {
         let state = if why.held_as.is_some() { State::Held } else { State::Unschedulable };
         (self.state, self.message, self.node) = (state, Some(why.message), None);
-        self.scores.clear();
+        (self.scores, self.auction) = (Vec::new(), None);
         if state == State::Held {
             (self.nearest, self.refusals, self.preemption) = (Vec::new(), Vec::new(), None);
         }
@@ -158,11 +154,15 @@ impl Explanation {
                 cache,
             )
         });
-        let mut planner = Planner { profiles: profile, let_down_by: &foldhash::HashMap::default(), seed: 0, work: 0 };
+        let hints = Hints::default();
+        let mut planner = Planner::new(profile, &hints);
         let party = match (mustered, gang) {
             (Err(why), _) => return self.refuse(why),
             (Ok(Some(party)), Some(key)) => match try_gang(&key, &party, &mut planner, false, cache) {
-                Ok(_) => {
+                Ok((seats, price)) => {
+                    let seat = seats.iter().find(|(member, _)| *member == id).unwrap_or(&seats[0]).1;
+                    self.auction = price.and_then(|price| profile.sale(seat, price, cache));
+                    self.node = self.auction.as_ref().map(|_| name(seat, cache)).or(self.node.take());
                     return self.notes.push("its whole gang fits, and the members' nodes depend on one another".into());
                 }
                 Err(why) => {
@@ -183,7 +183,14 @@ impl Explanation {
         }
     }
 
-    fn look(&mut self, pod: &Pod, nominated: Option<&Sym>, profile: &mut Profile, cache: &Cache) {
+    fn look(
+        &mut self,
+        pod: &Arc<Pod>,
+        nominated: Option<&Sym>,
+        profile: &mut Profile,
+        oracle: Option<&Oracle>,
+        cache: &Cache,
+    ) {
         let mut feasible = profile.feasible(pod, cache);
         self.feasible_nodes = feasible.len();
         let misses = profile.misses(pod, &feasible, cache);
@@ -192,11 +199,12 @@ impl Explanation {
             node: name(miss.node, cache),
             gaps: profile.gaps(pod, miss, cache),
         };
+        let bonus = oracle.and_then(|oracle| ask_hook(pod, &feasible, profile, oracle, cache)).unwrap_or_default();
         let subject = if let Some(home) = &pod.node {
             let Some(home) = existing(home) else { return self.notes.push("its node no longer exists".into()) };
             self.nearest.extend(misses.iter().find(|miss| miss.node == home).map(|miss| gaps(profile, miss)));
             home
-        } else if let Some(best) = profile.choose(pod, &feasible, cache, None, 0) {
+        } else if let Some(best) = profile.choose(pod, &feasible, cache, &bonus, 0) {
             let node = nominated.and_then(existing).filter(|node| feasible.contains(*node)).unwrap_or(best);
             (self.state, self.node) = (State::Fits, Some(name(node, cache)));
             node
@@ -217,7 +225,7 @@ impl Explanation {
         };
         self.group(&misses, cache);
         feasible.set(subject, true);
-        self.score(pod, subject, &feasible, profile, cache);
+        self.score(pod, subject, &feasible, &bonus, profile, cache);
     }
 
     fn group(&mut self, misses: &[Miss], cache: &Cache) {
@@ -227,21 +235,5 @@ impl Explanation {
         }
         self.refusals = groups.into_iter().map(|(reasons, nodes)| Group { reasons, nodes }).collect();
         self.refusals.sort_by_key(|group| std::cmp::Reverse(group.nodes.len()));
-    }
-
-    fn score(&mut self, pod: &Pod, subject: NodeId, nodes: &NodeSet, profile: &mut Profile, cache: &Cache) {
-        let card = profile.scorecard(pod, nodes, cache);
-        let row = |(index, node)| {
-            let plugins: BTreeMap<_, f64> =
-                card.iter().map(|(plugin, points)| (*plugin, points[index as usize])).collect();
-            Scores { node: name(node, cache), rank: 0, total: plugins.values().sum::<f64>() + 0.0, plugins }
-        };
-        let mut rows: Vec<Scores> = (0_u32..).zip(nodes.iter()).map(row).collect();
-        rows.sort_by(|a, b| b.total.total_cmp(&a.total).then_with(|| a.node.cmp(&b.node)));
-        let totals: Vec<_> = rows.iter().map(|row| row.total).collect();
-        rows.iter_mut().for_each(|row| row.rank = 1 + totals.partition_point(|total| *total > row.total));
-        rows.sort_by_key(|row| row.node != name(subject, cache));
-        rows.truncate(1 + RUNNERS_UP);
-        self.scores = rows;
     }
 }

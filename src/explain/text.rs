@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Explanation, Gaps, State};
 use crate::{
+    placement::Sale,
     report::{Table, printable},
     tenancy::Position,
 };
@@ -41,6 +42,12 @@ impl Explanation {
         let mut rows = vec![line("SCORES", &|scores| scores.node.to_string())];
         rows.extend(self.scores[0].plugins.keys().map(|plugin| line(plugin, &|scores| points(scores.plugins[plugin]))));
         rows.extend([line("Total", &|scores| points(scores.total)), line("Rank", &|scores| scores.rank.to_string())]);
+        for plugin in self.scores[0].values.keys() {
+            let value = |scores: &super::Scores| {
+                scores.values[plugin].map_or("-".into(), |value| ((value * 1e4).round() / 1e4 + 0.0).to_string())
+            };
+            rows.push(line(&format!("Value in {plugin}"), &value));
+        }
         Table { rows, text_columns: 1 }
     }
 }
@@ -75,6 +82,9 @@ impl Display for Explanation {
             } else {
                 writeln!(f, "Preemption can make room on {node}, by evicting {victims}.")?;
             }
+        }
+        if let Some(Sale { rack, price }) = &self.auction {
+            writeln!(f, "The rack {:?} wins the auction, at a price of {price}.", printable(rack))?;
         }
         if !self.scores.is_empty() {
             write!(f, "\n{}", self.score_table())?;

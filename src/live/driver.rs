@@ -17,6 +17,7 @@ use super::{
     extenders::Extenders,
     feeds::Feeds,
     health::Health,
+    hooks::Hooks,
     lease::Role,
     metrics::Metrics,
     pace::Pace,
@@ -25,12 +26,13 @@ use super::{
     ui::Ask,
 };
 use crate::{
-    config::{Point, Settings},
-    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Outcome, Reply},
+    config::{Config, Point, Settings},
+    engine::{Call, CallId, Effect, Engine, FeedEvent, HookNews, Input, Note, Outcome, Reply},
     model::{Kind, Time},
+    placement::Profile,
     report::Picture,
     tenancy::Ledger,
-    wire::{self, Requests, extender::Keep},
+    wire::{self, Keep, Requests},
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -47,6 +49,7 @@ pub(super) struct Driver {
     pub engine: Engine,
     pub settings: Settings,
     pub extenders: Extenders,
+    pub hooks: Hooks,
     pub keep: Keep,
     pub asks: mpsc::Receiver<Ask>,
     pub api: Api,
@@ -67,6 +70,10 @@ pub(super) enum Ending {
     Settled,
     /// A bind may still land, so a successor should not start at once.
     Unsettled,
+}
+
+pub(super) fn keep_for(config: &Config<Profile>) -> Keep {
+    Keep::new(&config.settings.extenders, Profile::extras(&config.profiles))
 }
 
 async fn next_role(role: &mut Option<watch::Receiver<Role>>) -> Role {
@@ -113,6 +120,8 @@ impl Driver {
             }
             if now >= snapshot_at && self.engine.is_synced() {
                 self.metrics.queues.publish(self.engine.cache().ledger().map(Ledger::reports).unwrap_or_default());
+                let unmeasured = self.keep.extras.load.then(|| self.engine.cache().nodes().unmeasured());
+                self.metrics.unmeasured.set(unmeasured.unwrap_or(0) as i64);
                 snapshot_at = now + SNAPSHOT_EVERY;
             }
             if let Some(stop_at) = stop_at {
@@ -144,13 +153,9 @@ impl Driver {
                     Role::Deposed => bail!("lost the lease"),
                 },
                 () = self.reloader.changed() => {
-                    if let Some(config) = self.reloader.take(Some(&self.settings), leading) {
-                        let keep = Keep::for_extenders(&config.settings.extenders);
-                        if std::mem::replace(&mut self.keep, keep) != keep && feeds.is_some() {
-                            feeds = Some(self.relist());
-                        }
-                        self.extenders.reset();
-                        self.handle(Input::Configure(Box::new(config)));
+                    let config = self.reloader.take(Some(&self.settings), leading);
+                    if config.is_some_and(|config| self.reconfigure(config)) && feeds.is_some() {
+                        feeds = Some(self.relist());
                     }
                 }
                 Some(ask) = self.asks.recv() => {
@@ -178,6 +183,16 @@ impl Driver {
         }
     }
 
+    /// Returns whether the cache now lacks something that has to be kept.
+    fn reconfigure(&mut self, config: Config<Profile>) -> bool {
+        let old = std::mem::replace(&mut self.keep, keep_for(&config));
+        self.extenders.peers.reset();
+        self.hooks.peers.reset();
+        self.metrics.hook_breakers.reset();
+        self.handle(Input::Configure(Box::new(config)));
+        old != self.keep
+    }
+
     /// Lists everything again: a standby's watches may not have shown the old leader's last binds yet.
     fn take_over(&mut self) -> Feeds {
         info!("became the leader");
@@ -186,7 +201,7 @@ impl Driver {
     }
 
     fn start_feeds(&self) -> Feeds {
-        Feeds::start(&self.api, &self.health, &self.requests, self.keep)
+        Feeds::start(&self.api, &self.health, &self.requests, &self.keep)
     }
 
     fn relist(&mut self) -> Feeds {
@@ -224,6 +239,10 @@ impl Driver {
         let now = self.now();
         for effect in self.engine.effects() {
             match effect {
+                Effect::Call(id, Call::Score(question)) => {
+                    let hooks = self.hooks.clone();
+                    self.calls.spawn_on(async move { (id, hooks.answer(&question).await) }, &self.hooks.thread);
+                }
                 Effect::Call(id, call) => {
                     if call.is_for_extenders() {
                         let extenders = self.extenders.clone();
@@ -270,6 +289,7 @@ fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
             Call::Storage { pod, .. } => ("bind a volume for", pod),
             Call::Evict { victim, .. } => ("evict", victim),
             Call::Consult { pod, .. } | Call::Vet { pod, .. } => ("ask about", pod),
+            Call::Score(question) => ("ask about", &question.pod),
             Call::Event(event) => ("write an event for", &event.pod),
         };
         // A pod that changed or went away meanwhile is routine.
@@ -292,6 +312,14 @@ fn log(note: &Note) {
             Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
         },
         Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
+        Note::Hook { profile, news } => match news {
+            HookNews::Failed(error) => warn!(%profile, error, "the scoring hook failed"),
+            HookNews::Breaker { is_open: true } => {
+                warn!(%profile, "placing pods without the scoring hook until it answers");
+            }
+            HookNews::Breaker { is_open: false } => info!(%profile, "the scoring hook answers again"),
+            HookNews::Answered | HookNews::Skipped => {}
+        },
         Note::Collision { pod, node } => {
             warn!(%pod, %node, "another scheduler's pod overfilled a node that berth had just used");
         }

@@ -1,23 +1,15 @@
 //! Talks to extenders over HTTP.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::anyhow;
 use foldhash::HashMap;
 use futures::future::join_all;
-use http::header::CONTENT_TYPE;
-use http_body_util::{BodyExt, Limited};
-use k8s_openapi::ByteString;
-use kube::{
-    Client, Config,
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-};
 use prometheus::IntCounterVec;
-use serde_json::json;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
+use super::peers::Peers;
 use crate::{
     config::Extender,
     engine::{Advice, Call, Proposal, Reply},
@@ -34,81 +26,23 @@ const MAX_POINTS: i64 = 1 << 40;
 /// Clones share their connections.
 #[derive(Clone)]
 pub(super) struct Extenders {
-    clients: Arc<Mutex<HashMap<Arc<Extender>, Client>>>,
+    pub peers: Peers,
     errors: IntCounterVec,
-}
-
-/// `tlsConfig` is a kubeconfig's TLS settings under other names, so kube's client serves.
-async fn connect(extender: &Extender) -> anyhow::Result<Client> {
-    let tls = &extender.tls;
-    let [cert, key, ca] = tls.files.clone().map(|(path, pem)| (path, (!pem.is_empty()).then_some(ByteString(pem))));
-    let cluster = json!({
-        "server": extender.url_prefix,
-        "insecure-skip-tls-verify": tls.insecure,
-        "tls-server-name": tls.server_name,
-        "certificate-authority": ca.0,
-        "certificate-authority-data": ca.1,
-    });
-    let user = json!({
-        "client-certificate": cert.0,
-        "client-certificate-data": cert.1,
-        "client-key": key.0,
-        "client-key-data": key.1,
-    });
-    let kubeconfig: Kubeconfig = serde_json::from_value(json!({
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": cluster}],
-        "users": [{"name": "it", "user": user}],
-    }))?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    config.default_retry = false;
-    let is_https = config.cluster_url.scheme_str() == Some("https");
-    ensure!(is_https || config.cluster_url.scheme_str() == Some("http"), "its urlPrefix is not an HTTP URL");
-    config.proxy_url = config.proxy_url.filter(|_| is_https);
-    // berth's image has no trust store, and asking for one fails.
-    if tls.insecure || !is_https {
-        config.root_cert = Some(Vec::new());
-    }
-    Ok(Client::try_from(config)?)
 }
 
 impl Extenders {
     pub fn new(errors: IntCounterVec) -> Self {
-        Self { clients: Arc::default(), errors }
-    }
-
-    fn clients(&self) -> MutexGuard<'_, HashMap<Arc<Extender>, Client>> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Drops the connections, after a change of config.
-    pub fn reset(&self) {
-        self.clients().clear();
+        Self { peers: Peers::default(), errors }
     }
 
     pub async fn answer(&self, call: &Call) -> Reply {
         let result = match call {
             Call::Consult { pod, extenders, nodes } => self.consult(pod, extenders, nodes.clone()).await,
             Call::Vet { pod, extenders, plans } => self.vet(pod, extenders, plans.clone()).await,
-            Call::Bind { pod, node, via: Some(extender) } => self.bind(pod, node.clone(), extender).await,
+            Call::Bind { pod, node, via: Some(extender), .. } => self.bind(pod, node.clone(), extender).await,
             _ => Err("this call is for the API server".into()),
         };
         result.unwrap_or_else(|message| Reply::Failed { code: None, message })
-    }
-
-    async fn exchange(&self, extender: &Arc<Extender>, verb: &str, body: Vec<u8>) -> anyhow::Result<bytes::Bytes> {
-        let known = self.clients().get(extender).cloned();
-        let client = if let Some(client) = known { client } else { connect(extender).await? };
-        let limit = 2 * body.len() + REPLY_ALLOWANCE;
-        let request = http::Request::post(format!("/{verb}")).header(CONTENT_TYPE, "application/json");
-        self.clients().insert(extender.clone(), client.clone());
-        // After a failure the client is made anew, which reads certificates that have been replaced.
-        let response = client.send(request.body(Body::from(body))?).await;
-        let response = response.inspect_err(|_| _ = self.clients().remove(extender))?;
-        ensure!(response.status() == 200, "it answered {}", response.status());
-        let body = Limited::new(response.into_body(), limit).collect().await;
-        Ok(body.map_err(|error| anyhow!(error)).context("cannot read its reply")?.to_bytes())
     }
 
     /// One call. The messages can be large, so another thread writes and reads them.
@@ -123,7 +57,11 @@ impl Extenders {
         let reading = writing.clone();
         let call = async {
             let request = spawn_blocking(move || write(&writing.0, &writing.1)).await?.map_err(anyhow::Error::msg)?;
-            let reply = tokio::time::timeout(extender.timeout, self.exchange(extender, verb, request)).await;
+            let (address, limit) =
+                ((extender.url_prefix.clone(), extender.tls.clone()), 2 * request.len() + REPLY_ALLOWANCE);
+            let reply =
+                tokio::time::timeout(extender.timeout, self.peers.post(address, &format!("/{verb}"), request, limit))
+                    .await;
             let reply = reply.map_err(|_| anyhow!("no answer within {:?}", extender.timeout))??;
             spawn_blocking(move || read(&reading.0, &reading.1, &reply)).await?.map_err(anyhow::Error::msg)
         };

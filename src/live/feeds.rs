@@ -9,11 +9,12 @@ use super::{
     api::{Api, Failure},
     health::Health,
     informer::{Consumer, Informer},
+    load,
 };
 use crate::{
     engine::{FeedEvent, Input},
     model::Kind,
-    wire::{self, Collection, Requests, extender::Keep},
+    wire::{self, Collection, Keep, Requests},
 };
 
 /// Dropping it stops the informers and discards what they had not yet delivered.
@@ -23,7 +24,7 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
-    pub fn start(api: &Api, health: &Arc<Health>, requests: &Arc<Requests>, keep: Keep) -> Self {
+    pub fn start(api: &Api, health: &Arc<Health>, requests: &Arc<Requests>, keep: &Keep) -> Self {
         let (sender, inputs) = mpsc::channel(32);
         let mut informers = JoinSet::new();
         for kind in Kind::ALL {
@@ -35,9 +36,12 @@ impl Feeds {
                 optional: kind.is_optional().then(|| (kind, requests.clone())),
                 field_selector: field_selector.map(Into::into),
                 schema: keep.schema(kind),
-                consumer: Feed { kind, title, keep, batch: Vec::new(), sender, health },
+                consumer: Feed { kind, title, keep: keep.clone(), batch: Vec::new(), sender, health },
             };
             informers.spawn(informer.run());
+        }
+        if keep.extras.load {
+            informers.spawn(load::follow(api.clone(), sender));
         }
         Self { inputs, _informers: informers }
     }

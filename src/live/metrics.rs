@@ -9,7 +9,7 @@ use prometheus::{
 
 use super::queue_metrics::QueueMetrics;
 use crate::{
-    engine::{BindAnswer, Cause, Engine, Note, Outcome},
+    engine::{BindAnswer, Cause, Engine, HookNews, Note, Outcome},
     model::Time,
     queue::Lane,
 };
@@ -32,6 +32,11 @@ pub(super) struct Metrics {
     preemption_victims: Histogram,
     collisions: IntCounter,
     evictions: IntCounterVec,
+    hook_calls: IntCounterVec,
+    hook_skips: IntCounterVec,
+    formula_errors: IntCounterVec,
+    pub hook_breakers: IntGaugeVec,
+    pub unmeasured: IntGauge,
     pub queues: QueueMetrics,
     pub extender_errors: IntCounterVec,
     pub config_reloads: IntCounterVec,
@@ -134,6 +139,19 @@ impl Metrics {
                 &["cause"],
                 "Pods evicted: for priority, reclaim or release.",
             )?,
+            hook_calls: m.counters("berth_hook_calls_total", by_result, "Questions put to a scoring hook.")?,
+            hook_skips: m.counters(
+                "berth_hook_skips_total",
+                &["profile"],
+                "Attempts made with no answer from a hook.",
+            )?,
+            hook_breakers: m.gauges("berth_hook_breaker_open", &["profile"], "1 while no pod waits for a hook.")?,
+            formula_errors: m.counters(
+                "berth_formula_errors_total",
+                &["profile"],
+                "Evaluations that gave no value.",
+            )?,
+            unmeasured: m.add(IntGauge::new("berth_unmeasured_nodes", "Nodes whose requests stand in for load.")?)?,
             queues: m.add(QueueMetrics::new()?)?,
             extender_errors: m.counters("berth_extender_errors_total", &["call"], "Calls to extenders that failed.")?,
             config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
@@ -190,6 +208,14 @@ impl Metrics {
             Note::PreemptionTried => self.preemption_attempts.inc(),
             Note::Preempting { victims, .. } => self.preemption_victims.observe(*victims as f64),
             Note::Evicted(cause) => self.evictions.with_label_values(&[cause.as_str()]).inc(),
+            Note::Hook { profile, news } => match news {
+                HookNews::Answered => self.hook_calls.with_label_values(&["success", profile]).inc(),
+                HookNews::Failed(_) => self.hook_calls.with_label_values(&["error", profile]).inc(),
+                HookNews::Skipped => self.hook_skips.with_label_values(&[&**profile]).inc(),
+                HookNews::Breaker { is_open } => {
+                    self.hook_breakers.with_label_values(&[&**profile]).set((*is_open).into());
+                }
+            },
             Note::Collision { .. } => self.collisions.inc(),
         }
     }
@@ -201,6 +227,9 @@ impl Metrics {
         }
         for ((lane, cause), count) in engine.take_queue_arrivals() {
             self.incoming.with_label_values(&[Lane::ALL[lane as usize].1, cause]).inc_by(count);
+        }
+        for (profile, count) in engine.take_formula_failures() {
+            self.formula_errors.with_label_values(&[&**profile]).inc_by(count);
         }
         let cache = engine.cache();
         self.cache_size.with_label_values(&["nodes"]).set(cache.nodes().existing().len() as i64);

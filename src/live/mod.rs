@@ -10,11 +10,14 @@ mod driver;
 mod extenders;
 mod feeds;
 mod health;
+mod hooks;
 mod informer;
 mod lease;
+mod load;
 mod metrics;
 mod pace;
 mod pager;
+mod peers;
 mod queue_metrics;
 mod reload;
 mod server;
@@ -40,6 +43,7 @@ use self::{
     driver::{Driver, Ending},
     extenders::Extenders,
     health::Health,
+    hooks::Hooks,
     lease::{Elector, Role},
     metrics::Metrics,
     pace::Pace,
@@ -48,6 +52,7 @@ use self::{
 };
 pub(crate) use self::{
     config_source::{ConfigSource, config_in, read_file},
+    hooks::HookThread,
     survey::{Access, Wanted, survey},
 };
 use crate::{
@@ -55,7 +60,7 @@ use crate::{
     engine::Engine,
     placement::Profile,
     plugin::Registry,
-    wire::{Reference, Requests, extender::Keep},
+    wire::{Reference, Requests},
 };
 
 pub(crate) struct Options {
@@ -74,14 +79,15 @@ pub(crate) fn run(options: Options) -> anyhow::Result<()> {
     let pace = Arc::<Pace>::default();
     let napper = pace.clone();
     let main = Builder::new_current_thread().enable_all().on_thread_park(move || napper.nap()).build()?;
-    let result = main.block_on(schedule(options, side.handle(), pace));
+    let (_hook_thread, hooks) = HookThread::start()?;
+    let result = main.block_on(schedule(options, side.handle(), hooks, pace));
     // A name lookup that hangs must not delay the exit.
     main.shutdown_background();
     side.shutdown_background();
     result
 }
 
-async fn schedule(options: Options, side: &Handle, pace: Arc<Pace>) -> anyhow::Result<()> {
+async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>) -> anyhow::Result<()> {
     let Options { source, kubeconfig, listen, ui, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
@@ -156,12 +162,13 @@ async fn schedule(options: Options, side: &Handle, pace: Arc<Pace>) -> anyhow::R
         (role, elector) = (Some(receiver), Some(side.spawn(candidate.run(sender, resigned))));
     }
 
+    let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), driver::keep_for(&config));
     let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
-    let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), Keep::for_extenders(&settings.extenders));
     let driver = Driver {
         engine,
         settings,
         extenders,
+        hooks,
         keep,
         asks,
         api,

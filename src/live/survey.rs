@@ -1,6 +1,6 @@
 //! Reads a cluster once, with nothing but lists, for `simulate` and `explain`.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
@@ -11,7 +11,11 @@ use super::{
     discovery::discover,
     pager::Pager,
 };
-use crate::{model::Kind, sim::Loader, wire::Collection};
+use crate::{
+    model::Kind,
+    sim::Loader,
+    wire::{self, Collection},
+};
 
 /// A kubeconfig and one of its contexts, each `None` for the usual one.
 #[derive(Clone, Copy)]
@@ -36,6 +40,7 @@ pub(crate) fn survey(access: Access, wanted: Wanted, loader: &mut Loader, progre
         let cluster = api::cluster(access.kubeconfig, access.context).await?;
         let mut survey = Survey { api: Api::connect(&cluster)?, loader, progress };
         survey.objects().await.with_context(|| format!("cannot read the cluster at {}", cluster.cluster_url))?;
+        survey.loads().await;
         if wanted.policies {
             survey.policies().await?;
         }
@@ -99,6 +104,15 @@ impl Survey<'_> {
             self.loader.note(format!("you may not list {}, so they are left out", unread.join(", ")));
         }
         Ok(())
+    }
+
+    /// Many clusters lack this API, or have it broken, and only a formula would miss it.
+    async fn loads(&mut self) {
+        self.loader.measured_by(jiff::Timestamp::now().as_second());
+        let list = self.list(wire::NODE_METRICS_PATH, ListParams::default(), |loader, json| {
+            loader.take_other(wire::NODE_METRICS, json)
+        });
+        _ = tokio::time::timeout(Duration::from_secs(5), list).await;
     }
 
     async fn policies(&mut self) -> Result<()> {

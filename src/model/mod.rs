@@ -1,6 +1,7 @@
 //! The small records that API objects become on arrival.
 
 mod duration;
+mod extras;
 mod intern;
 mod labels;
 mod market;
@@ -16,6 +17,7 @@ mod ties;
 mod whole;
 
 pub(crate) use duration::go_duration;
+pub(crate) use extras::{Extras, Load};
 pub(crate) use intern::{Shared, Sym};
 pub(crate) use labels::{HOSTNAME, Labels, Operator, Requirement, Selector, ZONE};
 pub(crate) use market::{Bid, Billed, Credits, Market};

@@ -9,6 +9,8 @@ use super::{Labels, Resources, Sym, Whole};
 pub(crate) struct Node {
     pub name: Sym,
     pub labels: Labels,
+    /// Only those that a formula may read.
+    pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Resources,

@@ -18,6 +18,8 @@ pub(crate) struct Pod {
     pub uid: Uid,
     pub name: Box<str>,
     pub labels: Labels,
+    /// Only those that a formula may read.
+    pub annotations: Labels,
     pub shape: Shared<Shape>,
     /// Outside the shape, since each pod of a StatefulSet has claims of its own.
     pub mounts: Shared<Vec<Mount>>,

@@ -7,7 +7,7 @@ use super::{
     seating::{Means, Shortfall},
 };
 use crate::{
-    cache::{Cache, PodId, Roll},
+    cache::{Cache, Draft, PodId, Roll},
     model::{Key, Kind, Pod, ResourceName},
     plugins::QUEUE_LIMIT,
     tenancy::Amounts,
@@ -100,37 +100,43 @@ pub(super) fn lacking(key: &Key, cache: &Cache) -> Option<String> {
 }
 
 /// Gives a node to each pod that the party needs, and leaves them there if `commit`; or changes nothing.
+/// If the gang was auctioned, its price comes too.
 pub(crate) fn try_gang(
     key: &Key,
     party: &Party,
     planner: &mut Planner,
     commit: bool,
     cache: &mut Cache,
-) -> Result<Vec<Seat>, Diagnosis> {
+) -> Result<(Vec<Seat>, Option<f64>), Diagnosis> {
     let (_, name) = key.name();
     let everything = |diagnosis| Diagnosis { rejected_by: FilterSet::ALL, ..diagnosis };
     if let Some(why) = limit(party, cache).filter(|_| planner.profiles.of(cache.pod(party.members[0])).queues.is_some())
     {
         return Err(everything(Diagnosis::held(QUEUE_LIMIT, &format!("the gang {name:?} cannot start: {why}"))));
     }
-    let demand = |id: &PodId| &cache.pod(*id).shape.demand;
-    let is_uniform = party.members.iter().all(|id| demand(id) == demand(&party.members[0]));
+    let conclude = |draft: Draft, seated| {
+        if let Some(why) = lacking(key, &draft) {
+            let message = format!("the gang {name:?} cannot start: {why}.");
+            return Err(everything(Diagnosis { is_final: true, ..Diagnosis::bare(message.as_str().into()) }));
+        }
+        if commit {
+            draft.commit();
+        }
+        Ok(seated)
+    };
+    if let Some((seats, price)) = planner.auction(party, cache) {
+        let mut draft = cache.draft();
+        party.members.iter().for_each(|id| _ = draft.unnominate(*id));
+        seats.iter().for_each(|seat| planner.sit(*seat, &mut draft));
+        return conclude(draft, (seats, price));
+    }
     let mut first = None;
     // Unlike members that are each put on their best node can leave gaps that none of the rest fits.
-    for means in [Means::Scores].into_iter().chain((!is_uniform).then_some(Means::TightFit)) {
+    for means in [Means::Scores].into_iter().chain((!party.is_uniform(cache)).then_some(Means::TightFit)) {
         let mut draft = cache.draft();
         match planner.seat(party, means, &mut draft) {
             Err(shortfall) => _ = first.get_or_insert(shortfall),
-            Ok((seats, _)) => {
-                if let Some(why) = lacking(key, &draft) {
-                    let message = format!("the gang {name:?} cannot start: {why}.");
-                    return Err(everything(Diagnosis { is_final: true, ..Diagnosis::bare(message.as_str().into()) }));
-                }
-                if commit {
-                    draft.commit();
-                }
-                return Ok(seats);
-            }
+            Ok((seats, _)) => return conclude(draft, (seats, None)),
         }
     }
     let Some(Shortfall { seated, member, mut diagnosis }) = first else { return Err(Diagnosis::default()) };

@@ -1,9 +1,11 @@
 //! Chooses a node for a pod, or for each pod of a gang, or says why there is none and whom to evict.
 
+mod auction;
 mod clearing;
 mod diagnosis;
 mod filtering;
 mod gang;
+mod hints;
 mod judge;
 mod misses;
 mod preemption;
@@ -16,8 +18,10 @@ mod tests;
 mod trial;
 
 pub(crate) use self::{
+    auction::Sale,
     diagnosis::{Diagnosis, FilterSet},
     gang::{WAITING_FOR_GANG, muster, try_gang},
+    hints::Hints,
     judge::{Unit, may_reclaim},
     misses::Miss,
     preemption::Plan,

@@ -1,15 +1,16 @@
 //! One `schedulerName` and its plugins.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{filtering::FilterEntry, ranking::Ranking};
 use crate::{
     cache::{Cache, Memo, NodeId},
-    config::{self, Enabled, Point, ProfileConfig, Settings},
-    model::{Demand, Pod, Shared, Sym},
+    config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
+    model::{Demand, Extras, Pod, Shared, Sym},
     plugin::Verdict,
     plugins::{
-        Descriptor, GangRules, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer, SetScore,
+        Descriptor, GangRules, Gauge, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer,
+        SetScore,
     },
 };
 
@@ -22,6 +23,8 @@ pub(crate) struct Profile {
     pub(super) filters: Vec<FilterEntry>,
     pub(super) local_scores: Vec<(Enabled, Box<dyn LocalScore>)>,
     pub(super) set_scores: Vec<(Enabled, Box<dyn SetScore>)>,
+    pub gauges: Vec<(Enabled, Gauge)>,
+    pub hook: Option<(Enabled, Arc<Hook>)>,
     pub permits: Vec<Box<dyn Permit>>,
     pub(super) preemption: Option<Preemption>,
     /// How long a pod's volumes may take to bind, if this profile binds them.
@@ -62,6 +65,8 @@ impl Profile {
                     Point::Score => match plugin.scorer.take() {
                         Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
                         Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
+                        Some(Scorer::Gauge(gauge)) => profile.gauges.push((entry, *gauge)),
+                        Some(Scorer::Hook(hook)) => profile.hook = Some((entry, hook)),
                         None => {}
                     },
                     _ => profile.filters.extend(plugin.filter.take().map(|filter| FilterEntry {
@@ -73,7 +78,15 @@ impl Profile {
             }
         }
         profile.preemption.iter_mut().for_each(|rules| rules.within_queue = profile.queues.is_some());
+        if let Some(rules) = profile.gang_auction().filter(|rules| !rules.spans_racks) {
+            profile.filters.push(FilterEntry { filter: Box::new(rules), pre_filters: false, filters: true });
+        }
         Ok(profile)
+    }
+
+    /// What the formulas of these profiles need.
+    pub fn extras<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Extras {
+        profiles.into_iter().flat_map(|profile| &profile.gauges).map(|(_, gauge)| gauge.formula.extras()).collect()
     }
 
     /// The `poolLabel` that any of these profiles sets.

@@ -5,8 +5,11 @@
 
 use crate::{
     cache::{Cursor, NodeId, NodeSet, Nodes},
-    plugins::Score,
+    plugins::{Reading, Score},
 };
+
+/// Readings that add to the local scores, each with its weight.
+pub(super) type Tilts<'a> = &'a [(i64, Reading<'a>)];
 
 #[derive(Clone, Copy, Default)]
 struct Block {
@@ -40,14 +43,14 @@ impl Ranking {
         }
     }
 
-    pub fn score(&self, node: NodeId) -> Score {
-        self.scores[node.index()]
+    pub fn score(&self, node: NodeId, tilts: Tilts) -> Score {
+        tilts.iter().fold(self.scores[node.index()], |sum, (weight, reading)| sum + weight * reading.points(node))
     }
 
-    fn best_of(&self, index: usize, among: u64) -> Block {
+    fn best_of(&self, index: usize, among: u64, tilts: Tilts) -> Block {
         let mut block = Block { among, best: Score::MIN, top: 0 };
         for node in NodeSet::members(index, among) {
-            let score = self.scores[node.index()];
+            let score = self.score(node, tilts);
             if score > block.best {
                 (block.best, block.top) = (score, 0);
             }
@@ -57,18 +60,23 @@ impl Ranking {
     }
 
     /// The members of `group`, which is some of `feasible`, with the highest score.
-    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet) -> NodeSet {
+    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, tilts: Tilts) -> NodeSet {
         let (mut best, mut first, mut top) = (Score::MIN, 0, vec![0; group.words().len()]);
         for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
             if wanted == 0 {
                 continue;
             }
             if self.blocks[index].among != word {
-                self.blocks[index] = self.best_of(index, word);
+                self.blocks[index] = self.best_of(index, word, &[]);
             }
             let mut block = self.blocks[index];
+            // This makes it a bound, which only the nodes that are best by every measure reach.
+            for (weight, reading) in tilts {
+                let (points, top) = reading.top_of(index);
+                (block.best, block.top) = (block.best + weight * points, block.top & top);
+            }
             if block.best > best && block.top & wanted == 0 {
-                block = self.best_of(index, wanted);
+                block = self.best_of(index, wanted, tilts);
             }
             if block.best > best {
                 (best, first) = (block.best, index);

@@ -6,16 +6,23 @@ use super::{Profile, ranking::Ranking};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     config::Enabled,
-    model::Pod,
+    model::{Pod, Sym},
     plugins::{Classes, Feasible, POINT, Score},
 };
 
-/// Whole points that a node gets from outside the profile.
-pub(crate) type Bonus<'a> = &'a dyn Fn(NodeId) -> i64;
+/// Weighted points that some nodes get from outside the profile.
+pub(crate) type Bonus<'a> = &'a [(NodeId, Score)];
+
+enum Standings {
+    /// No set score tells the nodes apart, and these are the best.
+    Decided(NodeSet),
+    /// The first few of `sample` stand for the nodes of `equals`, and the rest for themselves.
+    Open { equals: Vec<NodeSet>, sample: Vec<NodeId>, totals: Vec<Score> },
+}
 
 impl Profile {
-    /// The feasible nodes with the highest weighted sum of scores.
-    pub fn top_scoring(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Option<Bonus>) -> NodeSet {
+    /// With `each`, every feasible node is in the sample.
+    fn stand(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus, each: bool) -> Standings {
         for (_, scorer) in &mut self.local_scores {
             if scorer.revise(cache) {
                 self.rankings.clear();
@@ -31,34 +38,74 @@ impl Profile {
             totals
         });
 
+        let tilts: Vec<_> =
+            self.gauges.iter_mut().map(|(entry, gauge)| (entry.weight, gauge.read(pod, feasible, cache))).collect();
+
         let mut classes = Classes::new(feasible);
         self.set_scores.iter_mut().for_each(|(_, scorer)| scorer.divide(pod, &mut classes, cache));
-        if bonus.is_some() {
+        bonus.iter().for_each(|(node, _)| classes.isolate(*node));
+        if each {
             classes.shatter();
         }
-        let Some((groups, loners)) = classes.finish() else { return ranking.top(feasible, feasible) };
+        let Some((groups, loners)) = classes.finish() else {
+            return Standings::Decided(ranking.top(feasible, feasible, &tilts));
+        };
 
-        // The best of a group by local scores are its best in all, and the first of them stands for the rest.
-        let tops: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group)).collect();
-        let mut sample = Vec::from_iter(tops.iter().filter_map(|top| top.iter().next()));
+        // The best of a group by the scores so far are its best in all, and the first of them stands for the rest.
+        let equals: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group, &tilts)).collect();
+        let mut sample = Vec::from_iter(equals.iter().filter_map(|top| top.iter().next()));
         sample.extend(loners.to_vec());
-        let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node)).collect();
+        let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node, &tilts)).collect();
         for (Enabled { weight, .. }, scorer) in &mut self.set_scores {
             if let Some(points) = scorer.score(pod, &Feasible { set: feasible, sample: &sample }, cache) {
                 add_weighted(&mut totals, *weight * POINT, &points);
             }
         }
-        if let Some(bonus) = bonus {
-            add_weighted(&mut totals, POINT, &Vec::from_iter(sample.iter().map(|node| bonus(*node))));
+        for (node, points) in bonus {
+            sample[equals.len()..]
+                .binary_search(node)
+                .into_iter()
+                .for_each(|index| totals[equals.len() + index] += points);
         }
+        Standings::Open { equals, sample, totals }
+    }
+
+    /// The feasible nodes with the highest weighted sum of scores.
+    pub fn top_scoring(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus) -> NodeSet {
+        let (equals, sample, totals) = match self.stand(pod, feasible, cache, bonus, false) {
+            Standings::Decided(top) => return top,
+            Standings::Open { equals, sample, totals } => (equals, sample, totals),
+        };
         let (best, mut top) = (totals.iter().max(), NodeSet::default());
         for (index, _) in totals.iter().enumerate().filter(|(_, total)| Some(*total) == best) {
-            match tops.get(index) {
+            match equals.get(index) {
                 Some(equals) => top.unite(equals),
                 None => top.set(sample[index], true),
             }
         }
         top
+    }
+
+    /// The names of up to `count` feasible nodes, the best first.
+    pub fn shortlist(&mut self, pod: &Pod, feasible: &NodeSet, count: usize, cache: &Cache, seed: u64) -> Vec<Sym> {
+        let Standings::Open { sample, totals, .. } = self.stand(pod, feasible, cache, &[], true) else {
+            return Vec::new();
+        };
+        let (nodes, lot) = (cache.nodes(), lot(pod, seed));
+        let mut ranked: Vec<_> =
+            sample.iter().zip(totals).map(|(node, total)| (-total, nodes.distance(*node, lot), *node)).collect();
+        if count < ranked.len() {
+            ranked.select_nth_unstable(count);
+            ranked.truncate(count);
+        }
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(.., node)| nodes[node].node.name.clone()).collect()
+    }
+
+    /// The weighted points for a hook's scores.
+    pub fn hook_points(&self, nodes: &[Sym], scores: &[f64]) -> Vec<(Sym, Score)> {
+        let weight = self.hook.as_ref().map_or(0, |(entry, _)| entry.weight);
+        nodes.iter().cloned().zip(scores.iter().map(|score| weight * (score * POINT as f64) as Score)).collect()
     }
 
     /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out.
@@ -75,26 +122,28 @@ impl Profile {
             let points = scorer.score(pod, &feasible, cache);
             card.extend(points.map(|all| (plugin.name, all.iter().map(|points| (points * *weight) as f64).collect())));
         }
+        for (Enabled { plugin, weight }, gauge) in &mut self.gauges {
+            let reading = gauge.read(pod, nodes, cache);
+            card.push((
+                plugin.name,
+                nodes.iter().map(|node| (reading.points(node) * *weight) as f64 / POINT as f64).collect(),
+            ));
+        }
         card
     }
 
     /// One of the top-scoring nodes, or `None` if `feasible` is empty.
-    ///
-    /// Ties go by a hash of the pod's name: scattered like a random draw, yet the same whatever happened before.
-    pub fn choose(
-        &mut self,
-        pod: &Pod,
-        feasible: &NodeSet,
-        cache: &Cache,
-        bonus: Option<Bonus>,
-        seed: u64,
-    ) -> Option<NodeId> {
-        let top = self.top_scoring(pod, feasible, cache, bonus);
-        let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
-        hasher.write(pod.namespace().as_bytes());
-        hasher.write(pod.name.as_bytes());
-        cache.nodes().draw(&top, hasher.finish())
+    pub fn choose(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus, seed: u64) -> Option<NodeId> {
+        cache.nodes().draw(&self.top_scoring(pod, feasible, cache, bonus), lot(pod, seed))
     }
+}
+
+/// Ties go by a hash of the pod's name: scattered like a random draw, yet the same whatever happened before.
+fn lot(pod: &Pod, seed: u64) -> u64 {
+    let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
+    hasher.write(pod.namespace().as_bytes());
+    hasher.write(pod.name.as_bytes());
+    hasher.finish()
 }
 
 fn add_weighted(totals: &mut [Score], weight: i64, scores: &[i64]) {

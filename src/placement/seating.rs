@@ -3,13 +3,13 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Diagnosis, Profiles,
+    Diagnosis, Hints, Profiles,
     gang::lacking,
     judge::{Judge, Unit},
 };
 use crate::{
     cache::{Cache, Draft, NodeId, NodeSet, PodId, Roll},
-    model::{Pod, Sym, Time},
+    model::{Pod, Time},
     plugins::pledges_for,
 };
 
@@ -17,6 +17,13 @@ use crate::{
 pub(crate) struct Party {
     pub members: Vec<PodId>,
     pub need: usize,
+}
+
+impl Party {
+    pub(super) fn is_uniform(&self, cache: &Cache) -> bool {
+        let demand = |id: &PodId| &cache.pod(*id).shape.demand;
+        self.members.iter().all(|id| demand(id) == demand(&self.members[0]))
+    }
 }
 
 pub(crate) type Seat = (PodId, NodeId);
@@ -41,15 +48,17 @@ pub(super) enum Means {
     Scores,
     /// Each takes the node that it leaves the least room on.
     TightFit,
+    /// Each takes the best of the nodes with the lowest ask.
+    Cheapest,
     Eviction,
     Patience,
 }
 
 pub(crate) struct Planner<'a> {
-    pub profiles: &'a mut dyn Profiles,
-    /// The nodes where a pod's volumes or bind have failed.
-    pub let_down_by: &'a HashMap<PodId, Vec<Sym>>,
-    pub seed: u64,
+    pub(super) profiles: &'a mut dyn Profiles,
+    hints: &'a Hints,
+    /// The only nodes to use, if it is set.
+    pub(super) rack: Option<NodeSet>,
     /// Roughly, the microseconds that it has spent.
     pub work: usize,
 }
@@ -63,8 +72,12 @@ fn tightest(pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Option<NodeId> {
     })
 }
 
-impl Planner<'_> {
-    fn sit(&mut self, (id, node): Seat, draft: &mut Draft) {
+impl<'a> Planner<'a> {
+    pub fn new(profiles: &'a mut dyn Profiles, hints: &'a Hints) -> Self {
+        Self { profiles, hints, rack: None, work: 0 }
+    }
+
+    pub(super) fn sit(&mut self, (id, node): Seat, draft: &mut Draft) {
         let pod = draft.pod(id).clone();
         if !pod.mounts.is_empty() && self.profiles.of(&pod).volume_timeout.is_some() {
             pledges_for(&pod, node, draft).into_iter().for_each(|(claim, pledge)| draft.pledge(claim, &pledge));
@@ -77,16 +90,19 @@ impl Planner<'_> {
         let profile = self.profiles.of(pod);
         let mut feasible = profile.feasible(pod, cache);
         self.work += 10;
-        if let Some(failed) = self.let_down_by.get(&id) {
-            let untried = feasible.minus(&failed.iter().filter_map(|name| cache.nodes().id(name)).collect());
-            feasible = if untried.is_empty() { feasible } else { untried };
+        self.rack.iter().for_each(|rack| feasible.intersect(rack));
+        self.hints.avoid_failures(id, &mut feasible, cache);
+        if let Some(gauge) = profile.auctioneer().filter(|_| means == Means::Cheapest) {
+            feasible = gauge.read(pod, &feasible, cache).best_nodes(&feasible);
         }
         match promised.filter(|node| feasible.contains(*node)) {
             _ if means == Means::TightFit => {
                 self.work += feasible.len() / 20;
                 tightest(pod, &feasible, cache)
             }
-            None if !feasible.is_empty() => profile.choose(pod, &feasible, cache, None, self.seed),
+            None if !feasible.is_empty() => {
+                profile.choose(pod, &feasible, cache, &self.hints.bonus(id, cache), self.hints.seed)
+            }
             promised => promised,
         }
     }
@@ -105,9 +121,10 @@ impl Planner<'_> {
         let mut judge = match means {
             Means::Eviction => Judge::new(rest, profile, victims, draft).filter(Judge::has_prospects)?,
             Means::Patience => Judge::patient(rest[0], draft),
-            Means::Scores | Means::TightFit => return None,
+            Means::Scores | Means::TightFit | Means::Cheapest => return None,
         };
-        let nodes = Some(profile.diagnose(&pod, draft, &[])).filter(|why| why.retry_at.is_none())?.contested;
+        let mut nodes = Some(profile.diagnose(&pod, draft, &[])).filter(|why| why.retry_at.is_none())?.contested;
+        self.rack.iter().for_each(|rack| nodes.intersect(rack));
         self.work += nodes.len();
         let clearing = profile.clear(&pod, &nodes, promised, &mut judge, draft)?;
         clearing.units.iter().flat_map(|unit| &unit.pods).chain(&clearing.leaving).for_each(|id| draft.put(*id, None));
@@ -158,13 +175,19 @@ impl Planner<'_> {
 
     /// Where the party could start once the pods in its way have ended, if anywhere.
     pub fn reserve(&mut self, party: &Party, cache: &mut Cache) -> Option<Vec<Seat>> {
-        self.seat(party, Means::Patience, &mut cache.draft()).ok().map(|(seats, _)| seats)
+        self.least_harmful(party, cache, |planner, cache| {
+            let (seats, awaited) = planner.seat(party, Means::Patience, &mut cache.draft()).ok()?;
+            Some((awaited.len(), seats))
+        })
     }
 
     /// Whom to evict so that the party can start. Every victim is needed, and there may be none.
     pub fn make_way(&mut self, party: &Party, cache: &mut Cache) -> Option<Seating> {
-        let (seats, victims) = self.seat(party, Means::Eviction, &mut cache.draft()).ok()?;
-        self.prove(party, seats, victims, cache)
+        self.least_harmful(party, cache, |planner, cache| {
+            let (seats, victims) = planner.seat(party, Means::Eviction, &mut cache.draft()).ok()?;
+            let seating = planner.prove(party, seats, victims, cache)?;
+            Some((seating.victims.iter().map(|unit| unit.pods.len()).sum(), seating))
+        })
     }
 
     /// The seating with those of `victims` that it needs, if they may all go and that lets each pod onto its node.

@@ -2,12 +2,12 @@
 //!
 //! Plugins see the cache and one pod, and work on sets of nodes. They cannot reach the API server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{Classes, GangRules, Preemption, QueueRules, Sieve};
+use super::{Classes, GangRules, Gauge, Preemption, QueueRules, Sieve};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
-    config::{self, Field, PluginInfo, Point, Settings},
+    config::{self, Field, Hook, PluginInfo, Point, Settings},
     model::{Demand, Pod},
     plugin::Verdict,
 };
@@ -69,6 +69,10 @@ pub(crate) struct Plugin {
 impl Plugin {
     pub fn filter(filter: impl Filter + 'static) -> Self {
         Self { filter: Some(Box::new(filter)), ..Self::default() }
+    }
+
+    pub fn gauge(gauge: Gauge) -> Self {
+        Self { scorer: Some(Scorer::Gauge(Box::new(gauge))), ..Self::default() }
     }
 
     pub fn with_local_score(self, scorer: impl LocalScore + 'static) -> Self {
@@ -159,6 +163,8 @@ pub(super) fn wakes_when_freed(filter: &impl Filter, pod: &Pod, change: &Change,
 pub(crate) enum Scorer {
     Local(Box<dyn LocalScore>),
     Set(Box<dyn SetScore>),
+    Gauge(Box<Gauge>),
+    Hook(Arc<Hook>),
 }
 
 /// A score that depends only on the pod's demand and on one node, so it holds until that node changes.

@@ -7,10 +7,14 @@ mod classes;
 mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
+mod external_score;
+mod gauge;
 mod image_locality;
 mod inert;
 mod inter_pod_affinity;
 mod node_affinity;
+mod node_auction;
+mod node_formula;
 mod node_ports;
 mod node_readable;
 mod node_resources_fit;
@@ -31,6 +35,8 @@ pub(crate) use self::{
     classes::Classes,
     coscheduling::GangRules,
     default_preemption::Preemption,
+    gauge::{Gauge, Reading},
+    node_auction::AuctionRules,
     node_readable::NodeReadable,
     queues::{QUEUE_LIMIT, QueueRules},
     sieve::{Findings, Rejection, Sieve},
@@ -62,4 +68,7 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     coscheduling::PLUGIN,
     queues::PLUGIN,
     tight_pack::PLUGIN,
+    node_formula::PLUGIN,
+    external_score::PLUGIN,
+    node_auction::PLUGIN,
 ];

@@ -5,7 +5,7 @@
 //!          ▲  ▲              │  │
 //!          │  └── backoff ◄──┘  │ no node fits
 //!          │        ▲   error   ▼
-//!          └────────┴─ wake ─ parked          held: gated, or in line for an extender
+//!          └────────┴─ wake ─ parked          held: gated, or in line for an extender or a hook
 //! ```
 
 mod parked;
@@ -240,7 +240,16 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         })
     }
 
-    /// Whether it is in line for an extender.
+    /// Deals the tickets of some held pods out again, so that among themselves they go in this order.
+    pub fn reorder(&mut self, ids: &[PodId]) {
+        let mut tickets = Vec::from_iter(ids.iter().map(|id| self.ticket(*id)));
+        tickets.sort_unstable();
+        ids.iter()
+            .zip(tickets)
+            .for_each(|(id, ticket)| _ = self.entries.entry(*id).and_modify(|entry| entry.ticket = ticket));
+    }
+
+    /// Whether it is in line for an extender or a hook.
     pub fn is_held(&self, id: PodId) -> bool {
         self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(Lane::Active)))
     }

@@ -18,14 +18,26 @@ pub(crate) use self::{
 };
 use self::{picture::GangRow, summary::Summary};
 use crate::{
+    cache::Cache,
     model::{Sym, Time},
+    placement::Sale,
     tenancy::{Position, QueueReport},
 };
+
+/// For a config that reads the nodes' load.
+pub(crate) fn fallback_note(cache: &Cache) -> Option<String> {
+    let (lacking, all) = (cache.nodes().unmeasured(), cache.nodes().existing().len());
+    (lacking > 0).then(|| {
+        format!("{lacking} of {all} nodes have no fresh measurement, so their requests stand in for their load")
+    })
+}
 
 #[derive(Serialize)]
 pub(crate) struct Placement {
     pub pod: String,
     pub node: Sym,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auction: Option<Sale>,
 }
 
 #[derive(Serialize)]

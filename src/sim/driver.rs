@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use super::volumes;
+use super::{Oracle, volumes};
 use crate::{
     cache::Cache,
     config::Config,
     engine::{Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
-    model::{Key, Kind, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
-    placement::Profile,
+    model::{Key, Kind, Load, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
+    placement::{Profile, Sale},
     tenancy::Ledger,
 };
 
@@ -35,13 +35,16 @@ pub(super) struct Simulation {
     pub evictions: Vec<Eviction>,
     /// Set by a caller that wants the claims and volumes, as each became once it was bound.
     pub bound_storage: Option<Vec<Object>>,
+    pub sales: HashMap<Uid, Sale>,
+    oracle: Option<Oracle>,
     bills: bool,
     version: u64,
     progress: ProgressBar,
 }
 
 impl Simulation {
-    pub fn new(mut config: Config<Profile>, seed: u64, progress: &ProgressBar) -> Self {
+    pub fn new(mut config: Config<Profile>, seed: u64, oracle: Option<Oracle>, progress: &ProgressBar) -> Self {
+        config.profiles.iter_mut().filter(|_| oracle.is_none()).for_each(|profile| profile.hook = None);
         config.settings.client.qps = None;
         config.settings.extenders.clear();
         let mut engine = Engine::new(config, seed);
@@ -55,6 +58,8 @@ impl Simulation {
             reasons: HashMap::default(),
             evictions: Vec::new(),
             bound_storage: None,
+            sales: HashMap::default(),
+            oracle,
             bills: false,
             version: 0,
             progress: progress.clone(),
@@ -77,6 +82,10 @@ impl Simulation {
             status.billed.until = Duration::ZERO;
         }
         self.engine.handle(Input::Apply(object), self.now);
+    }
+
+    pub fn measure(&mut self, loads: HashMap<Sym, Load>) {
+        self.engine.handle(Input::Measure(loads), self.now);
     }
 
     pub fn delete(&mut self, key: Key) {
@@ -115,6 +124,13 @@ impl Simulation {
             }
             for effect in effects.drain(..) {
                 match effect {
+                    Effect::Call(id, Call::Score(question)) => {
+                        // A hook that has tripped its breaker is not waited for again.
+                        let oracle = self.oracle.as_ref().filter(|_| !question.is_probe);
+                        let reply =
+                            oracle.map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
+                        self.engine.handle(Input::Reply(id, reply), self.now);
+                    }
                     Effect::Call(id, call) => {
                         self.carry_out(call);
                         self.engine.handle(Input::Reply(id, Reply::Done), self.now);
@@ -145,6 +161,7 @@ impl Simulation {
     /// A bind needs nothing: the engine has charged the pod already.
     fn carry_out(&mut self, call: Call) {
         match call {
+            Call::Bind { pod, sale: Some(sale), .. } => _ = self.sales.insert(pod.uid.clone(), sale),
             Call::Status { pod, condition, nominated } => {
                 self.version += 1;
                 let resource_version = format!("simulated {}", self.version).into();

@@ -35,7 +35,7 @@ pub struct Harness(Simulation);
 impl Harness {
     pub fn new(config: &Value) -> Self {
         let config = placement::load(config.to_string().as_bytes(), &Registry::new()).expect("a valid config");
-        Self(Simulation::new(config, 0, &ProgressBar::hidden()))
+        Self(Simulation::new(config, 0, None, &ProgressBar::hidden()))
     }
 
     /// Gives the engine the objects, answers all its calls, and shows it each pod that it bound, as a watch would.

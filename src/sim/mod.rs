@@ -10,14 +10,20 @@ mod scenario;
 mod trial;
 mod volumes;
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 pub(crate) use self::{
     grow::NodeShape,
     load::{Loader, World},
     scenario::Scenario,
 };
-use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};
+use crate::{
+    engine::{Question, Reply},
+    model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid},
+};
+
+/// Calls a scoring hook, and waits for it.
+pub(crate) type Oracle = Rc<dyn Fn(&Question) -> Reply>;
 
 /// A pod like this one, under another name, that has yet to be placed.
 fn stamp(model: &Pod, name: &str) -> Pod {

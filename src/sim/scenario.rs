@@ -12,7 +12,7 @@ use crate::{
     config::Config,
     model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time},
     placement::Profile,
-    report::{Evicted, Pending, Picture, Placement, Run},
+    report::{Evicted, Pending, Picture, Placement, Run, fallback_note},
 };
 
 const LOST: &str = "drained pods have no controller; they are placed here, but a real drain would lose them";
@@ -49,7 +49,7 @@ impl World {
         };
         let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
 
-        let mut trial = Trial::new(config, forced, 0, &ProgressBar::hidden())?;
+        let mut trial = Trial::new(config, forced, 0, self.oracle.clone(), &ProgressBar::hidden())?;
         trial.sim.bound_storage = Some(Vec::new());
         let [daemons, others] = Scenario::default().cast(self, &mut trial, &mut BTreeSet::new())?;
         daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| trial.submit(pod));
@@ -61,6 +61,9 @@ impl World {
         for Resident { pod, .. } in &mut self.pods {
             if let Some(node) = nodes.get(&pod.to_string()) {
                 pod.node = node.cloned();
+            }
+            if let Some((sale, node)) = trial.sim.sales.get(&pod.uid).zip(pod.node.as_ref()) {
+                pod.annotations = pod.annotations.iter().cloned().chain(sale.record(node)).collect();
             }
         }
         self.objects.extend(trial.sim.bound_storage.take().into_iter().flatten());
@@ -92,6 +95,7 @@ impl World {
             cache.restore(object);
             cache.take_changes();
         }
+        cache.measure(&self.loads);
         cache.settle();
         cache
     }
@@ -138,6 +142,10 @@ impl Scenario {
                 _ => object.clone(),
             });
         }
+        // Once the pods have been moved, a measurement says nothing of its node.
+        if !self.repack {
+            trial.sim.measure(world.loads.clone());
+        }
         let (mut moving, mut arriving) = (Vec::new(), Vec::new());
         let mut remarks = BTreeMap::<&str, usize>::new();
         let mut remark = |holds: bool, text| *remarks.entry(text).or_default() += usize::from(holds);
@@ -180,8 +188,10 @@ impl Scenario {
         if !config.settings.extenders.is_empty() {
             notes.insert("the config's extenders are not called".into());
         }
-        let mut trial = Trial::new(config, forced, self.seed, progress)?;
+        let reads_load = Profile::extras(&config.profiles).load;
+        let mut trial = Trial::new(config, forced, self.seed, world.oracle.clone(), progress)?;
         let waves = self.cast(world, &mut trial, notes)?;
+        notes.extend(reads_load.then(|| fallback_note(trial.sim.cache())).flatten());
         progress.reset();
         progress.set_length(waves.iter().map(|wave| wave.len() as u64).sum());
 
@@ -212,7 +222,13 @@ impl Scenario {
         let kept = trial.sim.binds.iter().filter(|(pod, ..)| !evicted.contains(&pod.uid));
         Ok(Run {
             profile: forced.map(Into::into),
-            placements: kept.map(|(pod, node, _)| Placement { pod: pod.to_string(), node: node.clone() }).collect(),
+            placements: kept
+                .map(|(pod, node, _)| Placement {
+                    pod: pod.to_string(),
+                    node: node.clone(),
+                    auction: trial.sim.sales.get(&pod.uid).cloned(),
+                })
+                .collect(),
             pending: pending.into_iter().map(|(pod, reason)| Pending { pod: pod.to_string(), reason }).collect(),
             evictions: (trial.sim.evictions.iter())
                 .map(|eviction| Evicted {

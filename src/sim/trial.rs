@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{driver::Simulation, load::Resident};
+use super::{Oracle, driver::Simulation, load::Resident};
 use crate::{
     config::{self, Config},
     model::{Object, Pod, Shape, Shared, Sym, Time, Uid},
@@ -53,13 +53,19 @@ pub(super) struct Trial {
 
 impl Trial {
     /// On an empty cluster. `forced` is the profile for every pod.
-    pub fn new(config: Config<Profile>, forced: Option<&str>, seed: u64, progress: &ProgressBar) -> Result<Self> {
+    pub fn new(
+        config: Config<Profile>,
+        forced: Option<&str>,
+        seed: u64,
+        oracle: Option<Oracle>,
+        progress: &ProgressBar,
+    ) -> Result<Self> {
         let profiles: Vec<_> = config.profiles.iter().map(|profile| profile.name.clone()).collect();
         if let Some(name) = forced.filter(|name| !profiles.iter().any(|known| **known == **name)) {
             bail!("--profile: {}", config::unknown("profile", name, profiles.iter().map(|name| &**name)));
         }
         let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
-        let sim = Simulation::new(config, seed, progress);
+        let sim = Simulation::new(config, seed, oracle, progress);
         Ok(Self { sim, router, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
     }
 

@@ -6,55 +6,13 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::protobuf::schema::{self, Schema};
 use crate::{
     config::Extender,
-    engine::{Input, Proposal},
-    model::{Kind, Object, Pod, Sym, Whole},
+    engine::Proposal,
+    model::{Pod, Sym, Whole},
 };
 
 type Result<T> = std::result::Result<T, String>;
-
-/// The objects that the extenders are sent whole, which therefore have to be kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Keep {
-    waiting_pods: bool,
-    placed_pods: bool,
-    nodes: bool,
-}
-
-impl Keep {
-    pub fn for_extenders(extenders: &[Arc<Extender>]) -> Self {
-        let mut keep = Self::default();
-        for extender in extenders {
-            let (sees_nodes, sees_victims) =
-                (extender.filter.is_some() || extender.prioritize.is_some(), extender.preempt.is_some());
-            keep.waiting_pods |= sees_nodes || sees_victims;
-            keep.nodes |= sees_nodes && !extender.caches_nodes;
-            keep.placed_pods |= sees_victims && !extender.caches_nodes;
-        }
-        keep
-    }
-
-    /// The part of a kind's protobuf that is enough, if any is.
-    pub fn schema(self, kind: Kind) -> Option<Schema> {
-        match kind {
-            Kind::Pod if !self.waiting_pods => Some(schema::POD),
-            Kind::Node if !self.nodes => Some(schema::NODE),
-            _ => None,
-        }
-    }
-
-    pub fn attach(self, input: &mut Input, json: &str) {
-        match input {
-            Input::Apply(Object::Node(node)) if self.nodes => node.whole = Whole::new(json),
-            Input::Apply(Object::Pod(pod)) if self.placed_pods || (self.waiting_pods && pod.node.is_none()) => {
-                pod.whole = Whole::new(json);
-            }
-            _ => {}
-        }
-    }
-}
 
 /// A Go struct.
 #[derive(Deserialize)]

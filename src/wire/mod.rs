@@ -5,7 +5,10 @@
 mod bid;
 mod defaults;
 pub(crate) mod extender;
+pub(crate) mod hook;
 mod in_tree;
+mod keep;
+mod load;
 mod meta;
 mod node;
 mod pod;
@@ -27,6 +30,8 @@ use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     bid::BidSpecJson,
     defaults::{add_daemon_tolerations, default_pod_spec},
+    keep::{Keep, with_annotations},
+    load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
     queue::QueueSpecJson,
     requests::{Endpoint, Notice, Reference, Requests, found},
 };
@@ -192,12 +197,13 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
 
 /// Decodes an object, or says what is wrong with it.
 pub(crate) fn decode_strictly(kind: Kind, json: &str) -> Result<Input, Defect> {
-    decode_whole(kind, json).map(|(input, _)| input)
+    decode_whole(kind, json).map(|(input, _)| with_annotations(input, json))
 }
 
 /// Decodes a pod as one that waits, with all that placing it needs, and then says where it is.
 pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
-    Ok(parse::<pod::PodJson>(json)?.into_movable())
+    let annotated = |pod| Pod { annotations: keep::annotations(json, |_| true), ..pod };
+    Ok(parse::<pod::PodJson>(json)?.into_movable().map(annotated))
 }
 
 /// The kind that an `apiVersion` and a `kind` stand for, if berth follows it.

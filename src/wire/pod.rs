@@ -212,6 +212,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         uid: metadata.uid(),
         name: metadata.name.as_str().into(),
         labels: metadata.labels.clone(),
+        annotations: Labels::default(),
         shape: Shared::new(shape),
         node: Some(node).filter(|node| !node.is_empty()),
         terminating: metadata.deletion_timestamp.is_some(),

@@ -1,6 +1,9 @@
 //! The engine's calls as HTTP requests.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, PoisonError},
+};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -46,13 +49,15 @@ pub(crate) struct Notice<'a> {
 }
 
 // Every pod gets a binding and an event, so those two are written with no tree of values in between.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Named<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     uid: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    annotations: Option<BTreeMap<Sym, Sym>>,
 }
 
 #[derive(Serialize)]
@@ -117,12 +122,14 @@ impl Requests {
     /// `wall` is the time of day at the engine's `now`.
     pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> Built {
         match call {
-            Call::Bind { pod, node, .. } => {
+            Call::Bind { pod, node, sale, .. } => {
+                // The API server copies a binding's annotations onto the pod.
+                let annotations = sale.as_ref().map(|sale| sale.record(node).into());
                 let body = encode(&Binding {
                     api_version: "v1",
                     kind: "Binding",
-                    metadata: Named { name: &pod.name, uid: Some(&pod.uid.0), kind: None },
-                    target: Named { name: node, uid: None, kind: Some("Node") },
+                    metadata: Named { name: &pod.name, uid: Some(&pod.uid.0), kind: None, annotations },
+                    target: Named { name: node, kind: Some("Node"), ..Named::default() },
                 })?;
                 pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body)
             }
@@ -132,7 +139,9 @@ impl Requests {
             Call::Evict { victim, preemptor, step, cause: Cause::Priority } => preempt(victim, preemptor, *step, wall),
             Call::Evict { victim, step, .. } => evict(victim, *step),
             Call::Publish { key, bulletin } => self.publish(key, bulletin, wall),
-            Call::Consult { .. } | Call::Vet { .. } => Err(Error::Validation("this call is for an extender".into())),
+            Call::Consult { .. } | Call::Vet { .. } | Call::Score(_) => {
+                Err(Error::Validation("this call is for an extender or a hook".into()))
+            }
             Call::Event(event) => self.pod_event(event, wall.checked_sub(now.saturating_sub(event.at)).unwrap_or(wall)),
         }
     }
@@ -219,7 +228,7 @@ impl Requests {
         let body = encode(&EventJson {
             api_version: "events.k8s.io/v1",
             kind: "Event",
-            metadata: Named { name: &format!("{stem}.{:016x}", rand::random::<u64>()), uid: None, kind: None },
+            metadata: Named { name: &format!("{stem}.{:016x}", rand::random::<u64>()), ..Named::default() },
             event_time: &format!("{at:.6}"),
             reporting_controller: notice.controller,
             reporting_instance: cut(&format!("{}-{}", notice.controller, self.hostname), MAX_INSTANCE_BYTES),

@@ -68,6 +68,21 @@ spec:
           {{- dict $field . | toYaml | nindent 10 }}
           {{- end }}
           {{- end }}
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+        {{- range .Values.sidecars }}
+        {{- $sidecar := deepCopy . }}
+        {{- if not (hasKey . "securityContext") }}
+        {{- $_ := set $sidecar "securityContext" $.Values.securityContext }}
+        {{- end }}
+        {{- list $sidecar | toYaml | nindent 8 }}
+        {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.podSecurityContext }}
       securityContext:
         {{- toYaml . | nindent 8 }}

@@ -89,6 +89,24 @@ fn berth_schedules_as_the_chart_runs_it_and_follows_an_upgrade() {
 }
 
 #[test]
+fn a_hook_runs_as_a_sidecar_under_the_restricted_standard() {
+    let cluster = installed();
+    let file = std::fs::read_to_string(repository().join("examples/steering/sidecar-values.yaml")).unwrap();
+    let mut values: Value = serde_saphyr::from_str(&file).unwrap();
+    values["extraVolumes"] = json!([{"name": "hooks", "emptyDir": {}}]);
+    values["extraVolumeMounts"] = json!([{"name": "hooks", "mountPath": "/hooks"}]);
+    helm(&cluster, "upgrade", &values);
+    let containers = admitted_pod(&cluster)["spec"]["containers"].take();
+    assert_eq!([&containers[0]["volumeMounts"][0]["mountPath"], &containers[1]["name"]], ["/hooks", "hook"]);
+    let map = cluster.get(object("v1", "ConfigMap", HOME, "berth"));
+    assert!(
+        validate(Some(&cluster.write("config.yaml", text(&map["data"]["config.yaml"]))))
+            .success()
+            .contains("ExternalScore=5")
+    );
+}
+
+#[test]
 fn the_charts_default_profiles_are_the_built_in_ones() {
     let cluster = installed();
     let map = cluster.get(object("v1", "ConfigMap", HOME, "berth"));

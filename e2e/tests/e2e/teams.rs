@@ -1,54 +1,21 @@
 //! The guide to sharing a pool, run as it is written; and queues and gangs in `simulate` and `explain`.
 
 use berth_e2e::tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue};
-use berth_e2e::{Cluster, Output, berth, eventually, node, pod, repository, upstream};
+use berth_e2e::{Cluster, guide, node, pod, upstream};
 use serde_json::{Value, json};
 
-/// A table's rows without their padding, and without an age at the end.
-fn rows(text: &str) -> Vec<String> {
-    let is_age = |word: &&str| word.strip_suffix('s').is_some_and(|age| age.starts_with(|c: char| c.is_ascii_digit()));
-    text.lines().map(|line| Vec::from_iter(line.split_whitespace().filter(|word| !is_age(word))).join(" ")).collect()
-}
+use crate::{offline, simulated};
 
 #[test]
 fn the_guide_does_what_it_shows() {
     let cluster = Cluster::start();
     cluster.create_all(2, |index| node(&format!("gpu-{}", index + 1)).gpus(8));
-    let run = |line: &str| {
-        let (program, args) = line.split_once(' ').unwrap();
-        let mut command = if program == "berth" { berth([""; 0]) } else { cluster.tool(program) };
-        Output::of(command.env("KUBECONFIG", cluster.kubeconfig()).current_dir(repository()).args(args.split(' ')))
-            .success()
-    };
-    run("helm install berth charts/berth --namespace berth-system --create-namespace");
+    guide::run("helm install berth charts/berth --namespace berth-system --create-namespace", Some(&cluster));
     let _controllers = upstream::controllers(&cluster, "job,deployment,replicaset");
     let scheduler = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth")).start();
-
-    let guide = std::fs::read_to_string(repository().join("docs/teams.md")).unwrap();
-    let blocks = |language: &'static str| guide.split("```").filter_map(move |block| block.strip_prefix(language));
-    let steps: Vec<_> = blocks("console\n").flat_map(|block| block.split("$ ").skip(1)).collect();
-    assert_eq!(steps.len(), 7);
-    for (command, shown) in steps.into_iter().map(|step| step.split_once('\n').unwrap()) {
-        eventually(command, || {
-            let printed = rows(&run(command));
-            if rows(shown).iter().all(|row| printed.contains(row)) { Ok(()) } else { Err(printed) }
-        });
-    }
-    let files = ["queues", "training"]
-        .map(|name| std::fs::read_to_string(repository().join(format!("examples/teams/{name}.yaml"))).unwrap());
-    blocks("yaml\n").for_each(|excerpt| assert!(files.concat().contains(excerpt), "{excerpt}"));
+    assert_eq!(guide::follow("teams.md", "teams", Some(&cluster)), 7);
     assert_eq!(scheduler.metric("berth_evictions_total"), 8);
     assert!(!scheduler.log().to_lowercase().contains("forbidden"));
-}
-
-fn offline(args: &[&str], objects: &[Value]) -> Output {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, json!({"items": objects}).to_string()).unwrap();
-    Output::of(berth(args).arg("-f").arg(file.path()))
-}
-
-fn simulated(args: &[&str], objects: &[Value]) -> Value {
-    serde_json::from_str(&offline(&[&["simulate", "-o", "json"], args].concat(), objects).success()).unwrap()
 }
 
 #[test]

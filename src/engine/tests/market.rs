@@ -238,7 +238,7 @@ fn downtime_is_not_billed() {
 
     let mut rig = selling(12, &[("a", "100", "1")]);
     rig.create_all(units(1, "a"));
-    rig.now += Duration::from_secs(600);
+    rig.now += Duration::from_mins(10);
     rig.wait(1.0);
     assert_eq!(rig.spent("a"), "1");
 }

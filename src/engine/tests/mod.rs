@@ -1,9 +1,12 @@
 //! Scenarios for the engine, on a virtual clock.
 
+mod auctions;
 mod binds;
 mod churn;
 mod extenders;
+mod formulas;
 mod gangs;
+mod hooks;
 mod market;
 mod neighbours;
 mod permits;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::{
     Outcome, Pod, Waiting,
-    config::{PACK, SPREAD, packing, spreading, with_profiles},
+    config::{PACK, SPREAD, packing, spreading, steering, unthrottled, with_profiles},
     pod,
     random::Edit,
     text,
@@ -63,6 +63,11 @@ impl Rig {
         let mut config = built_in();
         config["clientConnection"]["qps"] = (-1).into();
         Self::with(fixtures::config(&config))
+    }
+
+    /// The spreading profile has one more score plugin, with a weight of 1.
+    pub fn steered(plugin: &str, args: &Value) -> Self {
+        Self::with(fixtures::config(&unthrottled(&[steering(SPREAD, plugin, 1, args), packing(PACK)])))
     }
 
     pub fn with(config: Config<Profile>) -> Self {

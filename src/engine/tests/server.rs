@@ -20,6 +20,7 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             object("berth.dev/v1alpha1", "Queue", "", key.name().1)
         }
         Call::Event(_) | Call::Publish { .. } => return (Reply::Done, None),
+        Call::Score(question) => return (Reply::Scored(vec![0.0; question.nodes.len()]), None),
         Call::Vet { plans, .. } => return (Reply::Vetted(plans.clone()), None),
         Call::Consult { nodes, .. } => {
             let passed = nodes.iter().map(|(name, _)| (name.clone(), 0)).collect();

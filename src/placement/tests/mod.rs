@@ -1,5 +1,6 @@
 //! The placer, with all its memos and counts, against placers that remember nothing.
 
+mod gauges;
 mod preemption;
 mod reference;
 
@@ -55,7 +56,7 @@ impl Placer {
         if feasible.is_empty() {
             return Decision::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
         }
-        let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, None), feasible]
+        let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, &[]), feasible]
             .map(|set| set.iter().map(|id| self.cache.nodes()[id].node.name.to_string()).collect());
         Decision::Place { feasible, top }
     }

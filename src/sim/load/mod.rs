@@ -27,9 +27,10 @@ use self::{
     documents::Document,
     source::{Format, Origin, Source},
 };
+use super::Oracle;
 use crate::{
     engine::Input,
-    model::{DEFAULT_SCHEDULER, Kind, Object, Pod, Sym},
+    model::{DEFAULT_SCHEDULER, Kind, Load, Object, Pod, Sym},
     wire::{self, Collection, Defect},
 };
 
@@ -64,10 +65,28 @@ pub(crate) struct World {
     /// All but the pods.
     pub objects: Vec<Object>,
     pub pods: Vec<Resident>,
+    pub loads: HashMap<Sym, Load>,
+    /// Answers for the scoring hooks, if they may be called.
+    pub oracle: Option<Oracle>,
     /// The ConfigMaps that may hold an installed berth's config.
     pub config_maps: Vec<ConfigMap>,
     /// What the user should know of how the input was read.
     pub notes: Vec<String>,
+}
+
+impl World {
+    /// Drops the stale measurements, and notes for the rest what the pods that run in the input request.
+    fn date_loads(&mut self, now: i64) {
+        let now = self.loads.values().map(|load| load.at).fold(now, i64::max);
+        self.loads.retain(|_, load| load.at >= now - Load::MAX_AGE_SECONDS);
+        self.loads.values_mut().for_each(|load| load.requested = Some([0; 2]));
+        for Resident { pod, .. } in &self.pods {
+            let sums = pod.node.as_ref().and_then(|node| self.loads.get_mut(node)?.requested.as_mut());
+            for (sum, name) in sums.into_iter().flatten().zip(&Load::RESOURCES) {
+                *sum = sum.saturating_add(pod.shape.demand.requests.get(name));
+            }
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -145,6 +164,8 @@ pub(crate) struct Loader {
     positions: HashMap<(Sym, Sym, Sym), usize>,
     skipped: BTreeMap<String, usize>,
     replaced: BTreeMap<String, usize>,
+    /// The time that a measurement is fresh or stale by, if that is later than the latest of them.
+    measured_by: i64,
     world: World,
 }
 
@@ -163,6 +184,10 @@ const POLICIES: [(&str, &str); 3] =
 impl Loader {
     pub fn note(&mut self, note: String) {
         self.world.notes.push(note);
+    }
+
+    pub fn measured_by(&mut self, time: i64) {
+        self.measured_by = time;
     }
 
     /// Reads files, folders and, for `-`, standard input.
@@ -208,7 +233,8 @@ impl Loader {
             return self.take_other((collection.api_version(), collection.kind), json);
         }
         let Header { metadata: Identity { namespace, name, .. }, .. } = serde_json::from_str(json)?;
-        let object = if let Input::Apply(object) = wire::decode(kind, json)?.input { Some(object) } else { None };
+        let input = wire::with_annotations(wire::decode(kind, json)?.input, json);
+        let object = if let Input::Apply(object) = input { Some(object) } else { None };
         self.file((Collection::title(kind).as_str().into(), namespace, name), Entry::Object(object), "the cluster")
     }
 
@@ -239,6 +265,10 @@ impl Loader {
         let is_draft = WORKLOADS.contains(&what) || POLICIES.contains(&what);
         if what == ("v1", "ConfigMap") && json.contains("KubeSchedulerConfiguration") {
             return self.take_config_map(&json).with_context(|| origin.to_string());
+        }
+        if what == wire::NODE_METRICS {
+            self.world.loads.extend([wire::decode_load(&json).map_err(|defect| origin.blame(&kind, &defect))?]);
+            return Ok(());
         }
         if followed.is_none() && !is_draft {
             return self.skip(what, &origin);
@@ -367,6 +397,7 @@ impl Loader {
             }
         }
         world.pods = pods.into_iter().map(|(_, pod)| pod).collect();
+        world.date_loads(self.measured_by);
         admission::add_namespaces(&mut world);
         claims::bind_at_once(&mut world);
         world.notes.extend(policies.notes);

@@ -46,19 +46,25 @@ const ANNOTATIONS: Type = Picked(&[
     "volume.kubernetes.io/selected-node",
 ]);
 
-const METADATA: Type = Message(&[
-    (1, "name", Text),
-    (3, "namespace", Text),
-    (5, "uid", Text),
-    (6, "resourceVersion", Text),
-    (7, "generation", Int),
-    (8, "creationTimestamp", Time),
-    (9, "deletionTimestamp", Time),
-    (10, "deletionGracePeriodSeconds", Int),
-    (11, "labels", LABELS),
-    (12, "annotations", ANNOTATIONS),
-    (13, "ownerReferences", List(&OWNER)),
-]);
+const fn metadata(annotations: Type) -> [(u32, &'static str, Type); 11] {
+    const OWNERS: Type = List(&OWNER);
+    [
+        (1, "name", Text),
+        (3, "namespace", Text),
+        (5, "uid", Text),
+        (6, "resourceVersion", Text),
+        (7, "generation", Int),
+        (8, "creationTimestamp", Time),
+        (9, "deletionTimestamp", Time),
+        (10, "deletionGracePeriodSeconds", Int),
+        (11, "labels", LABELS),
+        (12, "annotations", annotations),
+        (13, "ownerReferences", OWNERS),
+    ]
+}
+
+const METADATA: Type = Message(&metadata(ANNOTATIONS));
+const ANNOTATED: Type = Message(&metadata(LABELS));
 
 const EXPRESSIONS: Type = List(&Message(&[(1, "key", Text), (2, "operator", Text), (3, "values", TEXTS)]));
 const SELECTOR: Type = Message(&[(1, "matchLabels", LABELS), (2, "matchExpressions", EXPRESSIONS)]);
@@ -156,6 +162,7 @@ const POD_STATUS: Type = Message(&[
 ]);
 
 pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC), (3, "status", POD_STATUS)];
+pub(crate) const ANNOTATED_POD: Schema = &[(1, "metadata", ANNOTATED), POD[1], POD[2]];
 
 const TAINT: Type = Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]);
 const IMAGE: Type = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
@@ -165,6 +172,7 @@ pub(crate) const NODE: Schema = &[
     (2, "spec", Message(&[(4, "unschedulable", Bool), (5, "taints", List(&TAINT))])),
     (3, "status", Message(&[(2, "allocatable", RESOURCES), (8, "images", List(&IMAGE))])),
 ];
+pub(crate) const ANNOTATED_NODE: Schema = &[(1, "metadata", ANNOTATED), NODE[1], NODE[2]];
 
 pub(super) const LIST_METADATA: Schema = &[(2, "resourceVersion", Text), (3, "continue", Text)];
 

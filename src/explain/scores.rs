@@ -1,0 +1,105 @@
+//! Each plugin's part in the choice among the nodes that would take the pod.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use super::{Explanation, name};
+use crate::{
+    cache::{Cache, NodeId, NodeSet},
+    engine::{Question, Reply},
+    model::{Pod, Sym},
+    placement::{Profile, Sale},
+    plugins::{POINT, Score},
+    report::fallback_note,
+    sim::Oracle,
+};
+
+const RUNNERS_UP: usize = 3;
+
+#[derive(Serialize)]
+pub(super) struct Scores {
+    pub node: Sym,
+    pub rank: usize,
+    pub total: f64,
+    /// Weighted. A plugin that has nothing to tell the nodes apart by may be left out.
+    pub plugins: BTreeMap<&'static str, f64>,
+    /// What each plugin's formula gave, before it was scaled.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<&'static str, Option<f64>>,
+}
+
+/// The points for the pod's candidates, and for its own node if it has one.
+pub(super) fn ask_hook(
+    pod: &Arc<Pod>,
+    feasible: &NodeSet,
+    profile: &mut Profile,
+    oracle: &Oracle,
+    cache: &Cache,
+) -> Option<Vec<(NodeId, Score)>> {
+    let hook = profile.hook.as_ref()?.1.clone();
+    let mut nodes = profile.shortlist(pod, feasible, hook.candidates, cache, 0);
+    nodes.extend(pod.node.clone().filter(|own| !nodes.contains(own)));
+    let question = (!nodes.is_empty()).then(|| Question { hook, pod: pod.clone(), nodes, is_probe: false })?;
+    let Reply::Scored(scores) = oracle(&question) else { return None };
+    let points = profile.hook_points(&question.nodes, &scores).into_iter();
+    Some(points.filter_map(|(name, points)| Some((cache.nodes().id(&name)?, points))).collect())
+}
+
+impl Explanation {
+    pub(super) fn score(
+        &mut self,
+        pod: &Pod,
+        subject: NodeId,
+        nodes: &NodeSet,
+        bonus: &[(NodeId, Score)],
+        profile: &mut Profile,
+        cache: &Cache,
+    ) {
+        let mut card = profile.scorecard(pod, nodes, cache);
+        if let Some((entry, _)) = profile.hook.as_ref().filter(|_| !bonus.is_empty()) {
+            let points: BTreeMap<_, _> =
+                bonus.iter().map(|(node, points)| (*node, *points as f64 / POINT as f64)).collect();
+            card.push((
+                entry.plugin.name,
+                nodes.iter().map(|node| points.get(&node).copied().unwrap_or(0.0)).collect(),
+            ));
+        }
+        let row = |(index, node): (usize, NodeId)| {
+            let plugins: BTreeMap<_, f64> = card.iter().map(|(plugin, points)| (*plugin, points[index])).collect();
+            let values = profile
+                .gauges
+                .iter()
+                .map(|(entry, gauge)| (entry.plugin.name, gauge.formula.evaluate(pod, &cache.nodes()[node]).ok()));
+            Scores {
+                node: name(node, cache),
+                rank: 0,
+                total: plugins.values().sum::<f64>() + 0.0,
+                plugins,
+                values: values.collect(),
+            }
+        };
+        let mut rows: Vec<Scores> = nodes.iter().enumerate().map(row).collect();
+        rows.sort_by(|a, b| b.total.total_cmp(&a.total).then_with(|| a.node.cmp(&b.node)));
+        let totals: Vec<_> = rows.iter().map(|row| row.total).collect();
+        rows.iter_mut().for_each(|row| row.rank = 1 + totals.partition_point(|total| *total > row.total));
+        rows.sort_by_key(|row| row.node != name(subject, cache));
+        rows.truncate(1 + RUNNERS_UP);
+        self.scores = rows;
+        self.auction = if pod.node.is_some() { Sale::recorded(pod) } else { profile.sell(pod, subject, nodes, cache) };
+        self.note_formulas(pod, nodes, profile, cache);
+    }
+
+    fn note_formulas(&mut self, pod: &Pod, nodes: &NodeSet, profile: &Profile, cache: &Cache) {
+        for (entry, gauge) in &profile.gauges {
+            let mut failures =
+                nodes.iter().filter_map(|node| Some((node, gauge.formula.evaluate(pod, &cache.nodes()[node]).err()?)));
+            if let Some((node, why)) = failures.next() {
+                let (plugin, count, node) = (entry.plugin.name, 1 + failures.count(), name(node, cache));
+                self.notes
+                    .push(format!("{plugin} has no value for {count} nodes, which get no points; on {node}, {why}"));
+            }
+        }
+        self.notes.extend(Profile::extras([profile]).load.then(|| fallback_note(cache)).flatten());
+    }
+}
