@@ -191,7 +191,7 @@ fn a_replay_bills_on_its_own_clock_and_explain_names_an_empty_budget() {
     objects.extend([with(buyer("a", "100").into(), billed), bid("default", "a", "1.5"), bid("default", "broke", "1")]);
     objects.extend([at(pod("paid").queue("a"), 0), at(pod("unpaid").queue("broke"), 10)]);
     assert_eq!(simulated(&["--replay"], &objects)["replay"]["accounts"]["a"]["balance"], "45");
-    assert_eq!(simulated(&[], &objects)["queues"][2]["account"]["balance"], "90");
+    assert_eq!(simulated(&[], &objects)["queues"][1]["account"]["balance"], "90");
     let explained = offline(&["explain", "unpaid"], &objects).success();
     assert!(
         explained.contains(r#"waits: the queue "broke" has 0 credits"#) && explained.contains("(NoBudget)"),

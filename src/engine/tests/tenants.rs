@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_e2e::{items, node, pod, random::Dice, tenancy::queue, text};
+use berth_e2e::{
+    items, node, pod,
+    random::Dice,
+    tenancy::{bid, queue},
+    text,
+};
 use serde_json::{Value, json};
 
 use super::rig::Rig;
@@ -21,6 +26,8 @@ type Sums = BTreeMap<(String, String, &'static str), u64>;
 struct World {
     rig: Rig,
     dice: Dice,
+    /// Whether the inner queues sell their capacity.
+    sells: bool,
     serial: usize,
     /// Every pod that has been made, by name.
     made: BTreeMap<String, Value>,
@@ -37,9 +44,15 @@ fn number(value: &Value) -> u64 {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
-        let mut world =
-            Self { rig: Rig::unthrottled(), dice: Dice::new(seed), serial: 0, made: BTreeMap::new(), replaced: 0 };
+    fn new(seed: u64, sells: bool) -> Self {
+        let mut world = Self {
+            rig: Rig::unthrottled(),
+            dice: Dice::new(seed),
+            sells,
+            serial: 0,
+            made: BTreeMap::new(),
+            replaced: 0,
+        };
         LEAVES.into_iter().chain(["left", "right", "inner"]).for_each(|name| world.put_queue(name));
         (0..5).for_each(|index| world.put_node(index));
         world
@@ -54,7 +67,18 @@ impl World {
             POOLS.map(|pool| (pool, json!({"guaranteed": amounts(15, 1..=6), "max": amounts(15, 3..=14)}))),
         );
         let spec = json!({"pools": pools, "parent": chain(name).nth(1), "weight": dice.pick(&[1, 1, 2, 3])});
-        self.rig.create(queue(name).spec(spec));
+        let mut it = Value::from(queue(name).spec(spec));
+        if self.sells {
+            let old = self.rig.store.get(queue(name)).cloned().unwrap_or_default();
+            let market =
+                json!({"interval": "1m", "grace": dice.pick(&["0s", "10s"]), "slot": {dice.pick(&RESOURCES): "1"}});
+            it["spec"]["market"] = if LEAVES.contains(&name) { Value::Null } else { market };
+            it["spec"]["budget"] =
+                (number(&old["spec"]["budget"]) + dice.pick(&[0, 30, 1_000_000, 1_000_000])).to_string().into();
+            it["status"] = old["status"].clone();
+        }
+        let rate = self.sells.then(|| dice.pick(&["0", "0.5", "1", "1", "3", "100"]));
+        self.rig.create_all([it].into_iter().chain(rate.map(|rate| bid("default", name, rate))));
     }
 
     fn put_node(&mut self, index: usize) {
@@ -157,6 +181,10 @@ impl World {
                 "seed {seed}: {key:?} is at {used}"
             );
         }
+        for queue in self.rig.store.all().filter(|it| it["kind"] == "Queue") {
+            let spent: f64 = text(&queue["status"]["billing"]["spent"]).parse().unwrap_or(0.0);
+            assert!(spent <= number(&queue["spec"]["budget"]) as f64, "seed {seed}: {queue} is overdrawn");
+        }
         let mut gangs = BTreeMap::<_, u64>::new();
         for metadata in self.pods().filter(|pod| pod["spec"]["nodeName"].is_string()).map(|pod| &pod["metadata"]) {
             let min = number(&metadata["annotations"]["berth.dev/min-members"]);
@@ -168,10 +196,22 @@ impl World {
 
 #[test]
 fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_comes_to_rest() {
-    let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(12, |count| count.parse().unwrap());
-    let mut evictions = 0;
-    for seed in (0..seeds).chain(HARD_SEEDS) {
-        let mut world = World::new(seed);
+    run((0..seeds(12)).chain(HARD_SEEDS).collect(), false);
+}
+
+#[test]
+fn the_same_holds_in_markets_and_no_buyer_is_overdrawn() {
+    run((0..seeds(8)).collect(), true);
+}
+
+fn seeds(usual: u64) -> u64 {
+    std::env::var("BERTH_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
+fn run(seeds: Vec<u64>, sells: bool) {
+    let (mut evictions, worlds) = (0, seeds.len());
+    for seed in seeds {
+        let mut world = World::new(seed, sells);
         for _ in 0..60 {
             world.check(seed, World::edit);
             world.check(seed, |world| evictions += world.replace_victims());
@@ -187,5 +227,5 @@ fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_c
         world.rig.engine.cache.settle();
         assert_eq!(world.rig.engine.cache().ledger().unwrap().reports(), incremental, "seed {seed}");
     }
-    assert!(evictions > 5 * seeds as usize, "a blunt test: {evictions} evictions");
+    assert!(evictions > 4 * worlds, "a blunt test: {evictions} evictions");
 }
