@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     engine::{Question, Reply},
-    live::HookThread,
+    live::blocking_hooks,
     model::Sym,
     placement::Profile,
     sim::World,
@@ -29,10 +29,9 @@ impl Failures {
                 .push("ExternalScore is left out; --call-hooks would run its command or call its URL from here".into());
             return Ok(failures);
         }
-        let (connection, seen) = (HookThread::start()?, failures.clone());
+        let (ask, seen) = (blocking_hooks()?, failures.clone());
         world.oracle = Some(Rc::new(move |question: &Question| {
-            let (_thread, hooks) = &connection;
-            let reply = hooks.thread.block_on(hooks.answer(question));
+            let reply = ask(question);
             if let Reply::Failed { message, .. } = &reply {
                 seen.0.borrow_mut().entry(question.pod.shape.scheduler.clone()).or_insert((0, message.clone())).0 += 1;
             }

@@ -95,6 +95,8 @@ pub(super) struct Billing {
     /// A queue, or the ledger, has changed since the meters were last read.
     pub is_stirred: bool,
     meters: BTreeMap<Sym, Meter>,
+    /// These go before all other requests: a bill that waits is lost if the leader ends.
+    pub outbox: Vec<Call>,
     is_running: bool,
     next_round: Time,
     deadline: Option<Time>,
@@ -117,7 +119,8 @@ impl Billing {
 
 impl Engine {
     pub(super) fn advance_markets(&mut self, now: Time) {
-        let is_running = self.billing.epoch.is_some() && self.leads(now) && self.feeds.all_current() && !self.stopping;
+        let may_bill = self.billing.epoch.is_some() && self.leads(now) && self.feeds.all_current();
+        let is_running = may_bill && !self.stopping;
         // Placing a pod changes its queue's charge but nobody's share, so that can wait until the backlog is done.
         let is_due = self.billing.is_stirred
             || self.billing.is_running != is_running
@@ -137,12 +140,14 @@ impl Engine {
         }
         if is_running {
             self.set_meters(epoch + now);
+        }
+        if may_bill {
             self.send_bills(now);
         }
         let Billing { meters, next_round, deadline, .. } = &mut self.billing;
         let ends = meters.values().filter(|meter| meter.is_running()).map(|meter| meter.end().saturating_sub(epoch));
         let has_bills = meters.values().any(|meter| meter.unsent().is_some());
-        *deadline = ends.chain(has_bills.then_some(*next_round)).min().filter(|_| is_running);
+        *deadline = ends.chain(has_bills.then_some(*next_round)).min().filter(|_| may_bill);
     }
 
     /// Leaves each meter stopped, and has the balances count the bills that are under way.
@@ -181,14 +186,14 @@ impl Engine {
             self.billing.next_round = now + ROUND;
         }
         unsent.sort_by_key(|(bill, ..)| bill.until);
-        let room = if self.reports.has_posts() { 0 } else { BILLS_PER_ROUND };
+        let room = BILLS_PER_ROUND - self.billing.outbox.len();
         for (Bill { amount, until }, name, meter) in unsent.into_iter().take(room) {
             let Some((_, status)) = self.cache.queue_object(name) else { continue };
             let (version, billed) =
                 (status.resource_version.clone(), Billed { spent: status.billed.spent + amount, until });
             meter.sent_for = Some(version.clone());
             let (key, bulletin) = (Key::cluster_scoped(Kind::Queue, name), Bulletin::Bill { version, billed });
-            self.reports.post(Call::Publish { key, bulletin });
+            self.billing.outbox.push(Call::Publish { key, bulletin });
         }
     }
 }

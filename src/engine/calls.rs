@@ -1,7 +1,7 @@
 //! Which request goes out next, and where its reply belongs.
 //!
 //! When they compete for the rate limit, binds outrank volume writes and evictions, which outrank status writes,
-//! which outrank events. Each class has its own bound on requests in flight, so none can hold another's slots.
+//! which outrank events. A market's few bills go before them all. Each class has its own bound on requests in flight, so none can hold another's slots.
 
 use foldhash::HashMap;
 
@@ -78,13 +78,16 @@ impl Engine {
 
     /// When the rate limit lets out the next request that is waiting for nothing else.
     pub(super) fn next_call_time(&self) -> Option<Time> {
-        (self.can_bind() || self.can_lay_groundwork() || self.can_report()).then(|| self.calls.limiter.ready_at())
+        (!self.billing.outbox.is_empty() || self.can_bind() || self.can_lay_groundwork() || self.can_report())
+            .then(|| self.calls.limiter.ready_at())
     }
 
     /// Sends what the limits allow.
     pub(super) fn dispatch(&mut self, now: Time) {
         while self.leads(now) && self.calls.limiter.ready_at() <= now {
-            let call = if self.can_bind() {
+            let call = if let Some(bill) = self.billing.outbox.pop() {
+                Some(bill)
+            } else if self.can_bind() {
                 self.next_bind_call(now)
             } else if self.can_lay_groundwork() {
                 self.next_storage_call().or_else(|| self.next_eviction_call(now))

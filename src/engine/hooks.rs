@@ -6,7 +6,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -18,8 +18,9 @@ use crate::{
     cache::{NodeSet, PodId},
     config::Hook,
     model::{Sym, Time},
+    placement::Profiles,
     plugins::Score,
-    queue::Lane,
+    queue::{Lane, Line},
 };
 
 /// A round asks about no more pods after this long, or this many.
@@ -47,10 +48,20 @@ struct Round {
     held: BTreeSet<PodId>,
     /// The members of the gang that opened it. They wait for no second round.
     gang: Vec<PodId>,
-    to_ask: VecDeque<PodId>,
+    /// By how many of its line came before each, so that all the queues are asked about.
+    to_ask: BTreeMap<(usize, Line), PodId>,
+    joined: BTreeMap<Line, usize>,
     asked: usize,
     /// The pods that have been seen to, each with the points of its best node.
     desires: HashMap<PodId, Score>,
+}
+
+impl Round {
+    fn enlist(&mut self, id: PodId, line: Line) {
+        let joined = self.joined.entry(line).or_default();
+        *joined += 1;
+        self.to_ask.insert((*joined, line), id);
+    }
 }
 
 /// All that goes on with one profile's hook.
@@ -109,9 +120,9 @@ impl Engine {
         let round = self.hooks.desks.get_mut(&pod.shape.scheduler).and_then(|desk| desk.round.as_mut());
         let Some(round) = round.filter(|_| !self.consultations.has_heard(id)) else { return false };
         round.held.insert(id);
-        round.to_ask.push_back(id);
+        round.enlist(id, self.queue.line(id));
         let standing = self.hooks.standings.entry(id).or_default();
-        standing.is_cleared = false;
+        standing.is_cleared &= standing.expires > now;
         standing.waiting_since.get_or_insert(now);
         self.queue.hold(id, pod.priority(), Lane::Active, "");
         true
@@ -160,7 +171,7 @@ impl Engine {
         }
         let round = desk.round.get_or_insert_with(|| Round { began: now, ..Round::default() });
         round.gang.extend(gang);
-        round.to_ask.extend(gang);
+        gang.iter().for_each(|member| round.enlist(*member, self.queue.line(id)));
         self.hooks.standings.entry(id).or_default().asks += 1;
         self.joins_round(id, now)
     }
@@ -173,7 +184,11 @@ impl Engine {
             let Some((hook, mut desk)) = self.hook_of(&profile).zip(self.hooks.desks.remove(&profile)) else {
                 continue;
             };
-            if let Some(question) = desk.breaker.probe(now) {
+            if let Some(mut question) = desk.breaker.probe(now) {
+                // The node that it failed on may be gone.
+                let (nodes, seed) = (self.cache.nodes().existing(), self.hints.seed);
+                question.nodes =
+                    self.profiles.of(&question.pod).shortlist(&question.pod, nodes, hook.candidates, &self.cache, seed);
                 desk.calls.push(self.calls.next_id());
                 self.send(Call::Score(question), now);
             }
@@ -185,7 +200,7 @@ impl Engine {
                     && desk.calls.len() < hook.lanes()
                     && round.asked < quota
                     && (!is_late || round.asked == 0)
-                    && let Some(id) = round.to_ask.pop_front()
+                    && let Some((_, id)) = round.to_ask.pop_first()
                 {
                     desk.calls.extend(self.ask_hook(id, (&profile, &hook), &mut round, now));
                 }
@@ -214,7 +229,8 @@ impl Engine {
         let feasible = self.profiles.get_mut(name)?.feasible(&pod, &self.cache);
         let known = self.desire(id, Some(&feasible), now);
         round.desires.insert(id, known.unwrap_or(0));
-        if known.is_some() || feasible.len() < if hook.orders_pods { 1 } else { 2 } {
+        let is_promised = self.cache.nomination(id).is_some() && pod.gang().is_none();
+        if known.is_some() || is_promised || feasible.len() < if hook.orders_pods { 1 } else { 2 } {
             return None;
         }
         self.hints.points.remove(&id);

@@ -182,7 +182,7 @@ impl Engine {
 
     /// Whether any request is in flight or due.
     pub fn has_writes(&self) -> bool {
-        !self.calls.is_empty() || self.reports.has_due()
+        !self.calls.is_empty() || self.reports.has_due() || !self.billing.outbox.is_empty()
     }
 
     /// Has every pod that waits tried again, so that its reason is that of the cluster as it now is.

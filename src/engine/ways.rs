@@ -104,8 +104,12 @@ impl Engine {
         let graces =
             victims.iter().flat_map(|unit| &unit.pods).filter_map(|id| cache.ledger()?.grace(pod, cache.pod(*id)));
         self.notices.retain(|_, end| now < *end + NOTICE_HOLDS);
-        let ends = graces.map(|(buyer, grace)| (*self.notices.entry(buyer.clone()).or_insert(now + grace), grace));
+        let graces: Vec<_> = graces.collect();
+        let ends =
+            graces.iter().map(|(buyer, grace)| (*self.notices.entry((*buyer).clone()).or_insert(now + *grace), *grace));
         let Some((end, grace)) = ends.max().filter(|(end, _)| *end > now) else { return false };
+        // In nested markets, the shorter notice must not lapse while the longer one runs.
+        self.notices.extend(graces.into_iter().map(|(buyer, _)| (buyer.clone(), end)));
         why.add_preemption(format_args!(
             "other buyers' pods will be evicted for it, after the market's grace of {grace:?}"
         ));

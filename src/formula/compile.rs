@@ -1,6 +1,6 @@
 //! Checks the names, the types and the size of a CEL expression, and makes a [`Term`] of it.
 
-use std::{cmp::Ordering, fmt};
+use std::{cmp::Ordering, fmt, thread};
 
 use cel::{
     common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators as op},
@@ -114,6 +114,13 @@ impl Formula {
         if source.len() > MAX_BYTES {
             return Err(format!("is longer than the limit of {MAX_BYTES} bytes"));
         }
+        // The parser's limit on recursion does not cover a chain such as a.b.c, which only the length bounds.
+        let roomy = thread::Builder::new().stack_size(256 << 20);
+        thread::scope(|scope| roomy.spawn_scoped(scope, || Self::parse(source)).ok()?.join().ok())
+            .ok_or("could not be parsed")?
+    }
+
+    fn parse(source: &str) -> Result<Self> {
         let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
         let expr = parser.parse(source).map_err(|errors| {
             let first =
@@ -189,7 +196,7 @@ impl Compiler {
             "pod.annotations" => Strings::PodAnnotations,
             "" => return self.literal_map(expr, *key_type),
             _ if VARIABLES.contains(&&*name) => return Err(format!("{name} is no map of strings")),
-            _ => return Err(unknown("variable", &name, VARIABLES)),
+            _ => return Err(unknown("variable", &format!("{name:.60}"), VARIABLES)),
         };
         key_type.with(Text, &format!("the key of {name}"))?;
         match key {

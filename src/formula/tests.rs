@@ -73,6 +73,9 @@ fn a_mistake_is_named_before_any_pod_is_placed() {
         (&format!("{}1", "1+".repeat(2000)), "limit"),
         (&format!("{}1{}", "(".repeat(2000), ")".repeat(2000)), "is not CEL"),
         (&format!("a{}", ".a".repeat(2000)), ""),
+        (&format!("a{}", "[0]".repeat(1300)), ""),
+        (&format!("a{}", ".f()".repeat(1000)), ""),
+        (&format!("{}a", "!-".repeat(2000)), ""),
         (&wide, "more than 256 parts"),
     ] {
         let cause = Formula::compile(source).err().unwrap_or_else(|| panic!("{source} was accepted"));

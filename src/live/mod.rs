@@ -43,7 +43,7 @@ use self::{
     driver::{Driver, Ending},
     extenders::Extenders,
     health::Health,
-    hooks::Hooks,
+    hooks::{HookThread, Hooks},
     lease::{Elector, Role},
     metrics::Metrics,
     pace::Pace,
@@ -52,7 +52,7 @@ use self::{
 };
 pub(crate) use self::{
     config_source::{ConfigSource, config_in, read_file},
-    hooks::HookThread,
+    hooks::blocking as blocking_hooks,
     survey::{Access, Wanted, survey},
 };
 use crate::{

@@ -25,6 +25,9 @@ pub(super) struct Ranking {
     scores: Vec<Score>,
     scored: NodeSet,
     blocks: Vec<Block>,
+    /// The blocks that were last searched with tilts, and the scales of those.
+    tilted: Vec<Block>,
+    scales: Vec<[u64; 3]>,
 }
 
 impl Ranking {
@@ -35,6 +38,7 @@ impl Ranking {
         nodes.all_changes().catch_up(&mut self.cursor, |node| {
             self.scored.set(node, false);
             self.blocks[node.index() / 64].among = 0;
+            self.tilted.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
         let list = feasible.minus(&self.scored).to_vec();
         for (node, score) in list.iter().zip(score(&list)) {
@@ -59,6 +63,19 @@ impl Ranking {
         block
     }
 
+    fn tilted_best_of(&mut self, index: usize, among: u64, tilts: Tilts) -> Block {
+        let scales = || tilts.iter().map(|(_, reading)| reading.scale());
+        if !scales().eq(self.scales.iter().copied()) {
+            self.scales = scales().collect();
+            self.tilted.clear();
+        }
+        self.tilted.resize(self.blocks.len(), Block::default());
+        if self.tilted[index].among != among {
+            self.tilted[index] = self.best_of(index, among, tilts);
+        }
+        self.tilted[index]
+    }
+
     /// The members of `group`, which is some of `feasible`, with the highest score.
     pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, tilts: Tilts) -> NodeSet {
         let (mut best, mut first, mut top) = (Score::MIN, 0, vec![0; group.words().len()]);
@@ -76,7 +93,11 @@ impl Ranking {
                 (block.best, block.top) = (block.best + weight * points, block.top & top);
             }
             if block.best > best && block.top & wanted == 0 {
-                block = self.best_of(index, wanted, tilts);
+                block = if tilts.is_empty() {
+                    self.best_of(index, wanted, tilts)
+                } else {
+                    self.tilted_best_of(index, wanted, tilts)
+                };
             }
             if block.best > best {
                 (best, first) = (block.best, index);

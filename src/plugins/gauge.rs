@@ -20,6 +20,7 @@ pub(crate) struct Gauge {
     /// How many evaluations have given no value.
     pub failures: u64,
     sheets: Memo<View, Sheet>,
+    sheets_made: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,6 +35,7 @@ struct Block {
 /// Its merits are the values, turned so that more is better. A node with no value has NaN.
 #[derive(Default)]
 struct Sheet {
+    serial: u64,
     cursor: Cursor,
     merits: Vec<f64>,
     known: NodeSet,
@@ -63,11 +65,15 @@ impl Block {
 
 impl Gauge {
     pub fn new(formula: Formula, auction: Option<AuctionRules>) -> Self {
-        Self { formula, auction, failures: 0, sheets: Memo::default() }
+        Self { formula, auction, failures: 0, sheets: Memo::default(), sheets_made: 0 }
     }
 
     pub fn read(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Reading<'_> {
-        let (nodes, sheet) = (cache.nodes(), self.sheets.get_or(&self.formula.view(pod), Sheet::default));
+        let blank = || {
+            self.sheets_made += 1;
+            Sheet { serial: self.sheets_made, ..Sheet::default() }
+        };
+        let (nodes, sheet) = (cache.nodes(), self.sheets.get_or(&self.formula.view(pod), blank));
         // The lowest ask stands well clear of the rest, so that small differences in other scores don't overturn it.
         let (sign, floor, span) = if self.auction.is_some() { (-1.0, 1.0, 49.0) } else { (1.0, 0.0, 100.0) };
         sheet.merits.resize(nodes.capacity(), f64::NAN);
@@ -102,6 +108,11 @@ impl Reading<'_> {
         } else {
             ((self.floor + (merit - self.worst) * self.slope) * POINT as f64) as Score
         }
+    }
+
+    /// Two readings of one gauge that agree in this give the same points to a node that has not changed.
+    pub fn scale(&self) -> [u64; 3] {
+        [self.sheet.serial, self.worst.to_bits(), self.best.to_bits()]
     }
 
     pub fn points(&self, node: NodeId) -> Score {

@@ -200,6 +200,10 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Parked(_)))
     }
 
+    pub fn line(&self, id: PodId) -> Line {
+        self.entries.get(&id).map_or(Line::Plain, |entry| entry.line)
+    }
+
     /// Its place among the pods of its priority.
     pub fn ticket(&self, id: PodId) -> u64 {
         self.entries.get(&id).map_or(0, |entry| entry.ticket)

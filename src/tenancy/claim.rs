@@ -281,7 +281,8 @@ impl<'a> Claim<'a> {
     ) -> bool {
         let Some(contested) = self.contested(pool, &toll(leaf).all) else { return false };
         let (standings, tree) = (self.ledger.standings(pool, contested), &self.ledger.tree);
-        if tree.chain(self.queue).take_while(|queue| *queue != tree[own].parent).any(|queue| tree.is_outbid(queue)) {
+        let mut claimants = tree.chain(self.queue).take_while(|queue| *queue != tree[own].parent);
+        if claimants.any(|queue| tree.is_outbid(queue)) || self.ledger.is_unpriced(own, pool, &self.asked) {
             return false;
         }
         let share = |amounts: &Amounts| amounts.shares_of(&self.ledger.pools[pool].total).nth(contested).unwrap_or(0.0);

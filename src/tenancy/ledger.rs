@@ -44,12 +44,6 @@ pub(super) struct Usage {
     pub awaited: Amounts,
 }
 
-impl Usage {
-    pub fn is_idle(&self) -> bool {
-        self.used.is_empty() && self.reserved.is_empty() && self.pending.is_empty()
-    }
-}
-
 static UNUSED: Usage = Usage {
     used: Amounts::NONE,
     drivers: Amounts::NONE,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{
-    Ledger,
+    Amounts, Ledger,
     pools::PoolId,
     tree::{QueueId, ROOT},
 };
@@ -41,7 +41,7 @@ pub(crate) struct Position {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) enum Footing {
     Active,
-    /// It has no pods.
+    /// It has no pod that it would pay for.
     #[default]
     Idle,
     NoBid,
@@ -137,6 +137,18 @@ impl Ledger {
             && (self.demand_revision > self.quoted_at || (exact && self.revision > self.quoted_at))
     }
 
+    fn has_slots(&self, market: &Market, pool: PoolId) -> bool {
+        market.slot.iter().all(|(name, _)| self.pools[pool].total.get(name) > 0)
+    }
+
+    /// Whether a queue is a buyer that would get this for nothing, and so may not evict other buyers for it.
+    pub(super) fn is_unpriced(&self, queue: QueueId, pool: PoolId, asked: &Amounts) -> bool {
+        let market = self.tree[self.tree[queue].parent].spec.market.as_ref();
+        market.is_some_and(|market| {
+            !(self.has_slots(market, pool) && market.slot.iter().any(|(name, _)| asked.get(name) > 0))
+        })
+    }
+
     /// What the seller could use of a pool without taking any from a queue outside it.
     fn on_offer(&self, seller: QueueId, market: &Market, pool: PoolId) -> i128 {
         let capacity = |name: &ResourceName| {
@@ -154,15 +166,18 @@ impl Ledger {
             let more = |name: &_| (usage.reserved.get(name) + usage.pending.get(name) - usage.leaving.get(name)).max(0);
             slots(market, |name| usage.used.get(name) + more(name)).max().unwrap_or(0)
         });
+        let wanted: Vec<_> = wanted.collect();
         let balance = self.tree[queue].spec.budget.less(spent);
         let state = match () {
             () if rate == Credits::ZERO => Footing::NoBid,
             () if balance == Credits::ZERO => Footing::NoBudget,
-            () if usages().all(super::ledger::Usage::is_idle) => Footing::Idle,
+            () if !self.pools.ids().zip(&wanted).any(|(pool, slots)| *slots > 0 && self.has_slots(market, pool)) => {
+                Footing::Idle
+            }
             () => Footing::Active,
         };
         let position = Position { state, rate, balance, spent, ..Position::default() };
-        Bidder { queue, position, used: used.collect(), wanted: wanted.collect() }
+        Bidder { queue, position, used: used.collect(), wanted }
     }
 
     /// Finds each market's price. `purse` gives a buyer's rate, and all that it has spent.

@@ -83,6 +83,7 @@ impl Ledger {
     ) -> BTreeMap<Sym, Holdings> {
         let each = self.pools.ids().filter_map(|pool| {
             let usage = account.get(pool);
+            let is_idle = usage.used.is_empty() && usage.reserved.is_empty() && usage.pending.is_empty();
             let with_awaited = |column: &Amounts, sign: i128| {
                 let mut sum = column.clone();
                 usage.awaited.iter().for_each(|(name, amount)| sum.add(name, sign * amount));
@@ -96,7 +97,7 @@ impl Ledger {
                 headroom: self.headroom(queue, pool, user),
                 share: self.share(account, pool),
             };
-            (!usage.is_idle() || wanted(pool)).then(|| (self.pools[pool].name.clone(), holdings()))
+            (!is_idle || wanted(pool)).then(|| (self.pools[pool].name.clone(), holdings()))
         });
         each.collect()
     }

@@ -196,3 +196,16 @@ fn wrong_arguments_are_named() {
         assert!(refusal.contains(said), "{args}: {refusal}");
     }
 }
+
+#[test]
+fn interrupting_a_simulation_ends_its_hooks() {
+    let [pids, file] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, config(&json!({"command": script("sleep 600", pids.path()), "timeout": "1m"})).to_string())
+        .unwrap();
+    let mut command = berth_e2e::berth(["simulate", "-f", "examples/steering/cluster.yaml", "--config"]);
+    let mut simulation = Process::spawn("simulate", command.arg(file.path()));
+    eventually("the hook to start", || std::fs::metadata(&pids).ok().filter(|file| file.len() > 0).ok_or("no ids"));
+    simulation.signal(Signal::INT);
+    assert_eq!(simulation.await_exit().code(), Some(130));
+    await_all_gone(pids.path());
+}

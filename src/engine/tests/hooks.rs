@@ -170,3 +170,28 @@ fn no_pod_is_lost_whatever_comes_and_goes_while_the_hook_is_asked() {
         assert_eq!(rig.bound("p"), rig.store.all().filter(|object| object["kind"] == "Pod").count(), "seed {seed}");
     }
 }
+
+#[test]
+fn a_probe_is_about_the_nodes_that_there_are_by_then() {
+    let mut rig = hooked(json!({}));
+    rig.create_all([Value::from(node("a")), node("leaving").into(), pod("p").into()]);
+    rig.answer(failure(408));
+    rig.delete(node("leaving"));
+    rig.wait(1.0);
+    assert!(matches!(&rig.held[..], [(_, Call::Score(probe))] if json!(probe.nodes) == json!(["a"])));
+}
+
+#[test]
+fn with_backlogs_in_two_queues_the_hook_is_asked_about_once_for_each_pod_placed() {
+    for ttl in ["0s", "30s"] {
+        let mut rig = hooked(json!({"orderPods": true, "concurrency": 1, "ttl": ttl}));
+        rig.create_all([node("a").cpu(100), node("b").cpu(100)]);
+        rig.create_all([queue("x"), queue("y")]);
+        rig.create_all(["x", "y"].map(|name| copies(100, name, |pod| pod.cpu(1).queue(name))).concat());
+        for _ in 0..60 {
+            rig.wait(0.2);
+            rig.answer(Reply::Scored(vec![0.0; 2]));
+        }
+        assert!(rig.binds().len() >= 40, "{ttl}: {}", rig.binds().len());
+    }
+}

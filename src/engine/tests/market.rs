@@ -250,3 +250,33 @@ fn bids_that_cannot_be_read_hold_no_pod_where_there_is_no_market() {
     rig.create_all([Value::from(node("n")), queue("q").into(), pod("p").into()]);
     assert_eq!(rig.node_of("p"), "n");
 }
+
+#[test]
+fn a_bid_buys_nothing_that_it_would_not_pay_for() {
+    let mut rig = selling(4, &[("a", "1000", "1"), ("b", "1000", "100")]);
+    rig.create(node("n").cpu(4).gpus(4));
+    rig.patch(queue("market"), json!({"spec": {"market": {"slot": {"cpu": null, "nvidia.com/gpu": "1"}}}}));
+    rig.create_all(units(4, "a").into_iter().map(|pod| pod.gpus(1)));
+    rig.create_all(units(4, "b"));
+    rig.wait(60.0);
+    assert_eq!((rig.accounts("state", ["b"]), rig.spent("a")), (json!(["Idle"]), "12"));
+    rig.create(pod("decoy").queue("b").gpus(1).node_selector("no", "such"));
+    rig.wait(60.0);
+    assert_eq!((rig.accounts("state", ["b"]), rig.victims().len()), (json!(["Active"]), 0));
+}
+
+#[test]
+fn a_backlog_of_binds_holds_up_no_bill() {
+    let mut config = super::rig::built_in();
+    config["clientConnection"] = json!({"qps": 2, "burst": 1});
+    let mut rig = Rig::with(crate::fixtures::config(&config));
+    rig.create_all([
+        Value::from(node("n")),
+        market("market", "20s", "0s").into(),
+        buyer("a", "100").into(),
+        bid("default", "a", "1"),
+    ]);
+    rig.create_all([pod("paid").queue("a").cpu(1).on("n")].into_iter().chain(copies(100, "p", |pod| pod.queue("a"))));
+    rig.wait(21.0);
+    assert!(rig.bound("p") < 100 && rig.spent("a") == "1");
+}

@@ -7,9 +7,12 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::uri::PathAndQuery;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    sync::watch,
+};
 
-use super::peers::Peers;
+use super::{peers::Peers, signals::Signals};
 use crate::{
     config::Target,
     engine::{Question, Reply},
@@ -19,7 +22,7 @@ use crate::{
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// Dropping it ends every call, and the processes that those started. That may not be done in async code.
-pub(crate) struct HookThread(Option<Runtime>);
+pub(super) struct HookThread(Option<Runtime>);
 
 impl HookThread {
     pub fn start() -> std::io::Result<(Self, Hooks)> {
@@ -29,6 +32,28 @@ impl HookThread {
     }
 }
 
+/// For a command that waits for each answer. A signal ends the hook's processes, which the terminal's does not reach.
+pub(crate) fn blocking() -> Result<impl Fn(&Question) -> Reply> {
+    let ((thread, hooks), (interrupt, interrupted)) = (HookThread::start()?, watch::channel(()));
+    let mut signals = hooks.thread.block_on(async { Signals::listen() })?;
+    hooks.thread.spawn(async move {
+        signals.next().await;
+        interrupt.send_replace(());
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        std::process::exit(130);
+    });
+    Ok(move |question: &Question| {
+        let (_thread, mut interrupted) = (&thread, interrupted.clone());
+        hooks.thread.block_on(async {
+            tokio::select! {
+                biased;
+                _ = interrupted.changed() => std::future::pending().await,
+                reply = hooks.answer(question) => reply,
+            }
+        })
+    })
+}
+
 impl Drop for HookThread {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
@@ -36,9 +61,9 @@ impl Drop for HookThread {
 }
 
 #[derive(Clone)]
-pub(crate) struct Hooks {
+pub(super) struct Hooks {
     pub thread: Handle,
-    pub(super) peers: Peers,
+    pub peers: Peers,
 }
 
 impl Hooks {
