@@ -119,6 +119,10 @@ rules:
     resources: [configmaps]
     resourceNames: [berth]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-last-good]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -68,6 +68,13 @@ impl Store {
         self.objects.values()
     }
 
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.objects
+            .range((kind, String::new(), String::new())..)
+            .take_while(move |(key, _)| key.0 == kind)
+            .map(|(_, object)| object)
+    }
+
     /// Returns what a watch would bring, if anything.
     pub fn edit(&mut self, edit: Edit) -> Option<Input> {
         let mut object = match edit {

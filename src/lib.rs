@@ -15,6 +15,8 @@ mod explain;
 #[cfg(test)]
 mod fixtures;
 mod formula;
+#[cfg(test)]
+mod fuzz;
 mod live;
 mod model;
 mod placement;

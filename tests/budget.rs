@@ -3,7 +3,12 @@
 use std::alloc::System;
 
 use berth::harness::{Harness, Records};
-use berth_e2e::workload::Workload;
+use berth_e2e::{
+    config::{spreading, unthrottled},
+    realistic::plain_node,
+    turnover::{home, passer_by},
+    workload::{PROFILE, Workload},
+};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, Stats, StatsAlloc};
 
 #[global_allocator]
@@ -35,6 +40,28 @@ fn measure(name: &str) -> [usize; 3] {
     ]
 }
 
+/// Over two spells in which 3,900 pods that have nothing in common come and go. Bounded memos fill and empty
+/// in cycles, so each is the least that was seen.
+fn bytes_kept_under_turnover() -> [isize; 2] {
+    let stored = |mut object: serde_json::Value| {
+        object["metadata"]["uid"] = object["metadata"]["name"].clone();
+        object
+    };
+    let (region, mut made) = (Region::new(ALLOCATOR), 0);
+    let mut engine = Harness::new(&unthrottled(&[spreading(PROFILE)]));
+    engine.feed((0..20).map(|index| plain_node(index).into()).chain([home()]).map(stored).collect());
+    // The first two applications of each wave have selectors, whose memo takes too long to fill for a test.
+    let mut wave = |_| {
+        let pods: Records = (made + 20..made + 50).map(|index| stored(passer_by(index).into())).collect();
+        made += 50;
+        engine.feed(pods.clone());
+        engine.remove(&pods);
+        region.change().bytes_allocated as isize - region.change().bytes_deallocated as isize
+    };
+    (0..100).for_each(|index| _ = wave(index));
+    [(); 2].map(|()| (0..130).map(&mut wave).min().unwrap())
+}
+
 /// One test, since the counts are the whole process's.
 #[test]
 fn placements_and_pods_stay_within_their_budgets() {
@@ -48,6 +75,8 @@ fn placements_and_pods_stay_within_their_budgets() {
         ("queues", [25, 3_400, 1_950]),
         ("unique", [39, 46_000, 330]),
     ];
+    let [settled, later] = bytes_kept_under_turnover();
+    assert!(later - settled < 20_000, "{settled} bytes grew to {later}");
     let measured = budgets.map(|(name, budget)| (name, measure(name), budget));
     let is_within = |(_, costs, budget): &(_, [usize; 3], [usize; 3])| costs.iter().zip(budget).all(|(a, b)| a <= b);
     assert!(measured.iter().all(is_within), "each workload, its costs and its budget: {measured:?}");

@@ -92,6 +92,16 @@ metrics:
     interval: 30s
     # Labels that your Prometheus selects ServiceMonitors by.
     labels: {}
+  # Alerts, for the Prometheus Operator.
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # PromQL label matchers for this release's metrics. The default suits the ServiceMonitor.
+    selector: ""
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
 # A read-only picture of the cluster. It listens on the pod's loopback, so only kubectl port-forward reaches it.
 ui:

@@ -85,8 +85,19 @@ impl Cluster {
     /// Kills the API server, and returns once a new one is ready on the same port.
     #[track_caller]
     pub fn restart_api_server(&self) {
+        self.order("restart");
+    }
+
+    /// Ends etcd, and returns once the API server is ready again with a new one on the same data.
+    #[track_caller]
+    pub fn restart_etcd(&self) {
+        self.order("restart etcd");
+    }
+
+    #[track_caller]
+    fn order(&self, line: &str) {
         let mut answers = self.answers.lock().expect("no restart has failed");
-        writeln!(self.script.stdin.as_ref().expect("a pipe"), "restart").expect("writing to hack/cluster");
+        writeln!(self.script.stdin.as_ref().expect("a pipe"), "{line}").expect("writing to hack/cluster");
         assert!(answers.any(|line| line.is_ok_and(|line| line == "ready")), "the API server did not start again");
     }
 

@@ -22,6 +22,7 @@ pub mod proxy;
 pub mod random;
 pub mod realistic;
 pub mod tenancy;
+pub mod turnover;
 pub mod upstream;
 mod violations;
 mod wait;

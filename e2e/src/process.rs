@@ -69,6 +69,7 @@ impl Output {
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub cpu: Duration,
+    pub rss_bytes: u64,
     pub peak_rss_bytes: u64,
 }
 
@@ -77,10 +78,13 @@ impl Usage {
     pub fn of(pid: u32) -> Option<Self> {
         let ticks = stat(pid)[11..=12].iter().flat_map(|field| field.parse::<u32>()).sum::<u32>();
         let status = read_proc(pid, "status");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let kilobytes = |name| {
+            status.lines().find_map(|line| line.strip_prefix(name)?.trim_end_matches("kB").trim().parse::<u64>().ok())
+        };
         Some(Self {
             cpu: Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32,
-            peak_rss_bytes: peak.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024,
+            rss_bytes: kilobytes("VmRSS:")? * 1024,
+            peak_rss_bytes: kilobytes("VmHWM:")? * 1024,
         })
     }
 }

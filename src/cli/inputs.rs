@@ -83,7 +83,11 @@ fn identity(map: &ConfigMap) -> (&str, &str) {
     (map.metadata.namespace.as_deref().unwrap_or("default"), map.metadata.name.as_deref().unwrap_or_default())
 }
 
+/// The chart labels two other ConfigMaps alike.
 fn is_berths(map: &ConfigMap) -> bool {
+    if [live::LAST_GOOD, "-dashboard"].iter().any(|suffix| identity(map).1.ends_with(suffix)) {
+        return false;
+    }
     let label = map.metadata.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/name"));
     label.is_some_and(|name| name == "berth") || identity(map).1 == "berth"
 }

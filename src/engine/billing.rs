@@ -54,7 +54,7 @@ impl Meter {
 
     fn accrue(&mut self, until: Duration) {
         let stretch = until.saturating_sub(std::mem::replace(&mut self.since, until));
-        self.accrued += u128::from(self.charge.0) * PARTS * stretch.as_micros() / self.interval.as_micros();
+        self.accrued += u128::from(self.charge.0) * PARTS * stretch.as_nanos() / self.interval.as_nanos();
     }
 
     fn run_to(&mut self, now: Duration) {

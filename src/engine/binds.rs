@@ -227,7 +227,7 @@ impl Engine {
         let Bind { step, doubt_until, .. } = self.binds.by_pod[&id];
         if step == Step::ToBind && !self.may_go(id) {
             match doubt_until {
-                Some(until) => self.binds.rest(id, until),
+                Some(until) => self.binds.rest(id, until.max(now + PAUSE_BEFORE_READ)),
                 None => self.reconsider(id, now),
             }
             return None;

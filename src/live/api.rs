@@ -129,6 +129,12 @@ impl Api {
         if head.status.is_success() {
             return Ok((body, is_protobuf));
         }
+        // kube reads a token's file once a minute, and a new client reads it at once.
+        if head.status == 401
+            && let Ok(fresh) = Client::try_from(self.0.0.clone())
+        {
+            *self.0.1.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
+        }
         let status = status(&body.collect_bytes().await.unwrap_or_default(), is_protobuf);
         let message = status.ok().map(|status| status.message).filter(|message| !message.is_empty());
         let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

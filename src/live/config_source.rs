@@ -18,7 +18,7 @@ use super::{
 use crate::{config, engine::FeedEvent};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-const KEY: &str = "config.yaml";
+pub(super) const KEY: &str = "config.yaml";
 
 #[derive(Clone, Debug)]
 pub(crate) enum ConfigSource {

@@ -97,8 +97,7 @@ impl Driver {
         self.handle(Input::Epoch(SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.saturating_sub(self.now()))));
         if leading {
             self.handle(Input::Lead { until: Time::MAX });
-            self.metrics.leader.set(1);
-            feeds = Some(self.start_feeds());
+            feeds = Some(self.take_over());
         }
         let mut stop_at: Option<Time> = None;
         let (mut synced, mut sampled, mut snapshot_at) = (false, Time::ZERO, Time::ZERO);
@@ -154,7 +153,7 @@ impl Driver {
                 },
                 () = self.reloader.changed() => {
                     let config = self.reloader.take(Some(&self.settings), leading);
-                    if config.is_some_and(|config| self.reconfigure(config)) && feeds.is_some() {
+                    if config.is_some_and(|config| self.reconfigure(config, leading)) && feeds.is_some() {
                         feeds = Some(self.relist());
                     }
                 }
@@ -184,7 +183,10 @@ impl Driver {
     }
 
     /// Returns whether the cache now lacks something that has to be kept.
-    fn reconfigure(&mut self, config: Config<Profile>) -> bool {
+    fn reconfigure(&mut self, config: Config<Profile>, leading: bool) -> bool {
+        if leading {
+            self.reloader.keep_copy();
+        }
         let old = std::mem::replace(&mut self.keep, keep_for(&config));
         self.extenders.peers.reset();
         self.hooks.peers.reset();
@@ -197,6 +199,7 @@ impl Driver {
     fn take_over(&mut self) -> Feeds {
         info!("became the leader");
         self.metrics.leader.set(1);
+        self.reloader.keep_copy();
         self.relist()
     }
 

@@ -64,3 +64,18 @@ impl Health {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_that_has_stopped_turning_is_not_alive() {
+        let health = Health::default();
+        assert_eq!(health.live(), Ok(()));
+        health.turned(Instant::now().checked_sub(STUCK_AFTER + Duration::from_secs(1)).unwrap(), true);
+        assert!(health.live().unwrap_err().starts_with("the engine has not run for 6"));
+        health.turned(Instant::now(), true);
+        assert_eq!(health.live(), Ok(()));
+    }
+}

@@ -4,6 +4,7 @@
 //! The lease and the probes have another, with its own connections, so they never wait behind that work.
 
 mod api;
+mod config_copy;
 mod config_source;
 mod discovery;
 mod driver;
@@ -39,6 +40,7 @@ use tokio::{
 
 use self::{
     api::Api,
+    config_copy::Copy,
     config_source::Version,
     driver::{Driver, Ending},
     extenders::Extenders,
@@ -51,14 +53,14 @@ use self::{
     signals::Signals,
 };
 pub(crate) use self::{
+    config_copy::LAST_GOOD,
     config_source::{ConfigSource, config_in, read_file},
     hooks::blocking as blocking_hooks,
     survey::{Access, Wanted, survey},
 };
 use crate::{
-    config::{self, Config, LeaderElection},
+    config::{self, LeaderElection},
     engine::Engine,
-    placement::Profile,
     plugin::Registry,
     wire::{Reference, Requests},
 };
@@ -115,13 +117,9 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
     }
 
     let (sender, versions) = watch::channel(first);
-    match source.clone() {
-        ConfigSource::BuiltIn => {}
-        ConfigSource::File(path) => _ = tokio::spawn(config_source::follow_file(path, sender)),
-        ConfigSource::ConfigMap { namespace, name } => {
-            tokio::spawn(config_source::follow_config_map(api.clone(), (namespace, name), sender, health.clone()));
-        }
-    }
+    let (to_copy, configs) = watch::channel(Vec::new());
+    let copy = follow(&source, &api, sender, &health);
+    copy.clone().into_iter().for_each(|copy| _ = tokio::spawn(copy.keep(configs.clone())));
     let own_namespace = env("POD_NAMESPACE").unwrap_or_else(|| cluster.default_namespace.clone());
     let election = local.as_ref().map(|config| config.settings.leader_election.clone()).unwrap_or_default();
     let requests =
@@ -135,16 +133,18 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
         api: api.clone(),
         requests: requests.clone(),
         metrics: metrics.clone(),
+        in_force: Vec::new(),
+        to_copy,
     };
     let config = if let Some(config) = local {
+        metrics.config_valid.set(1);
         config
     } else {
         tokio::select! {
-            config = first_valid(&mut reloader, &health) => config,
+            config = reloader.first(copy.as_ref(), &health) => config,
             () = signals.next() => return Ok(()),
         }
     };
-    metrics.config_valid.set(1);
     reload::log_start(&config, &reloader.source);
 
     let settings = config.settings.clone();
@@ -192,15 +192,23 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
     Ok(())
 }
 
-async fn first_valid(reloader: &mut Reloader, health: &Health) -> Config<Profile> {
-    health.set_problem("config", Some(format!("waiting for a valid config in {}", reloader.source)));
-    loop {
-        reloader.changed().await;
-        if let Some(config) = reloader.take(None, true) {
-            health.set_problem("config", None);
-            return config;
+/// Has each version of the config sent. A ConfigMap has a copy, too.
+fn follow(
+    source: &ConfigSource,
+    api: &Api,
+    versions: watch::Sender<Option<Version>>,
+    health: &Arc<Health>,
+) -> Option<Copy> {
+    match source.clone() {
+        ConfigSource::BuiltIn => {}
+        ConfigSource::File(path) => _ = tokio::spawn(config_source::follow_file(path, versions)),
+        ConfigSource::ConfigMap { namespace, name } => {
+            let copy = Copy::of(api, &namespace, &name);
+            tokio::spawn(config_source::follow_config_map(api.clone(), (namespace, name), versions, health.clone()));
+            return Some(copy);
         }
     }
+    None
 }
 
 fn env(name: &str) -> Option<String> {

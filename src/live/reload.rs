@@ -7,7 +7,9 @@ use tracing::{error, info, warn};
 
 use super::{
     api::Api,
+    config_copy::Copy,
     config_source::{ConfigSource, Version},
+    health::Health,
     metrics::Metrics,
 };
 use crate::{
@@ -16,6 +18,8 @@ use crate::{
     plugin::Registry,
     wire::{Notice, Reference, Requests},
 };
+
+const RETRY_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Reloader {
     pub source: ConfigSource,
@@ -26,6 +30,9 @@ pub(super) struct Reloader {
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
+    /// The config in force, and where the leader sends it to be copied.
+    pub in_force: Vec<u8>,
+    pub to_copy: watch::Sender<Vec<u8>>,
 }
 
 pub(super) fn load(version: &Version, registry: &Registry) -> Result<Config<Profile>, String> {
@@ -52,6 +59,42 @@ impl Reloader {
         }
     }
 
+    /// Waits for a config to start with: the source's, or else the copy of its last good one.
+    pub async fn first(&mut self, copy: Option<&Copy>, health: &Health) -> Config<Profile> {
+        health.set_problem("config", Some(format!("waiting for a valid config in {}", self.source)));
+        let config = 'found: loop {
+            self.changed().await;
+            if let Some(config) = self.take(None, true) {
+                break config;
+            }
+            while let Some(copy) = copy.filter(|_| self.versions.has_changed().is_ok_and(|changed| !changed)) {
+                let version = Version { content: copy.read().await, uid: None };
+                match load(&version, &self.registry) {
+                    Ok(config) => {
+                        warn!(name = copy.name, "starting with the copy of the last good config");
+                        self.in_force = version.content.unwrap_or_default();
+                        break 'found config;
+                    }
+                    Err(cause) => health.set_problem(
+                        "config",
+                        Some(format!(
+                            "waiting for a valid config in {}; its copy {} will not do: {cause}",
+                            self.source, copy.name
+                        )),
+                    ),
+                }
+                _ = tokio::time::timeout(RETRY_EVERY, self.versions.clone().changed()).await;
+            }
+        };
+        health.set_problem("config", None);
+        config
+    }
+
+    /// For the leader.
+    pub fn keep_copy(&self) {
+        self.to_copy.send_replace(self.in_force.clone());
+    }
+
     /// The source's latest version, if it is valid. `running` is what berth started with, if it has started.
     ///
     /// Replicas all see an edit, so only one of them should `announce` it.
@@ -62,6 +105,9 @@ impl Reloader {
         }
         let (source, loaded) = (&self.source, load(&version, &self.registry));
         self.metrics.config_valid.set(loaded.is_ok().into());
+        if let (Ok(_), Ok(content)) = (&loaded, version.content) {
+            self.in_force = content;
+        }
         let (warning, reason, note) = match (&loaded, running) {
             (Ok(_), None) => return loaded.ok(),
             (Ok(config), Some(running)) => {
@@ -73,7 +119,7 @@ impl Reloader {
                 (false, "ConfigReloaded", format!("Reloaded {source}; profiles: {}", profile_names(config)))
             }
             (Err(cause), _) => {
-                let effect = if running.is_some() { "keeping the last good one" } else { "waiting for a valid one" };
+                let effect = if running.is_some() { "keeping the last good one" } else { "looking for a valid one" };
                 error!(%source, error = cause, "invalid config; {effect}");
                 (true, "InvalidConfig", format!("{source} is invalid, so berth is {effect}: {cause}"))
             }

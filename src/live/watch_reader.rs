@@ -88,3 +88,46 @@ impl WatchReader {
 
 /// Takes an event's type and object, and returns the status of an error.
 type Take<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Option<Status>>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        fuzz::fuzz,
+        wire::protobuf::{ListReader, schema::POD},
+    };
+
+    /// A field that has a length.
+    fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+        let bytes = parts.concat();
+        [&[number << 3 | 2, u8::try_from(bytes.len()).unwrap()][..], &bytes].concat()
+    }
+
+    #[test]
+    fn a_garbled_watch_or_list_is_read_or_refused_in_any_pieces() {
+        let label = field(11, &[&field(1, &[b"app"]), &field(2, &[b"web"])]);
+        let metadata = field(1, &[&field(1, &[b"p"]), &field(8, &[b"\x08\x01"]), &label]);
+        let pod = [metadata, field(2, &[&field(2, &[&field(1, &[b"main"])]), &field(10, &[b"n"])])].concat();
+        let event = [field(1, &[b"ADDED"]), field(2, &[&field(1, &[b"k8s\0", &field(2, &[&pod])])])].concat();
+        let frame = [&(event.len() as u32).to_be_bytes()[..], &event].concat();
+        let line = b"{\"type\": \"ADDED\", \"object\": {\"metadata\": {}}}\n";
+        for (sample, schema) in [(&frame[..], Some(POD)), (line, None)] {
+            fuzz(&[&sample.repeat(2)], 10_000, |bytes| {
+                let [whole, in_pieces] = [bytes.len().max(1), 3].map(|size| {
+                    let (mut reader, mut events) = (WatchReader::new(schema), 0);
+                    let mut count = |_: Seen| {
+                        events += 1;
+                        Ok(())
+                    };
+                    (bytes.chunks(size).all(|piece| reader.read(piece, &mut count).is_ok()), events)
+                });
+                assert_eq!(whole, in_pieces);
+                whole == (true, 2)
+            });
+        }
+        fuzz(&[&[&b"k8s\0"[..], &field(2, &[&field(2, &[&pod]), &field(2, &[&pod])])].concat()], 10_000, |bytes| {
+            let mut reader = ListReader::new(POD);
+            bytes.chunks(5).all(|piece| reader.read(piece, |_| Ok(())).is_ok()) && reader.finish().is_ok()
+        });
+    }
+}

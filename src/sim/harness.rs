@@ -49,4 +49,9 @@ impl Harness {
         }
         binds.len()
     }
+
+    /// Deletes the objects.
+    pub fn remove(&mut self, records: &Records) {
+        records.0.iter().for_each(|record| self.0.delete(record.key()));
+    }
 }

@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// Each costs a pass over the nodes or the pods, during which no other pod is placed.
+const MAX_RULES: usize = 256;
+
 #[derive(Deserialize)]
 pub(super) struct PodJson {
     metadata: Metadata,
@@ -171,7 +174,14 @@ impl PodJson {
         if spec.node_name.is_empty() {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
-            shape.unsupported = spec.unsupported().or(defect).map(|why| why.as_str().into());
+            let rules = rule.terms.as_ref().map_or(0, Vec::len)
+                + preferences.len()
+                + shape.affinity.len()
+                + spec.topology_spread_constraints.len();
+            let excess = (rules > MAX_RULES).then(|| {
+                format!("the pod has {rules} affinity terms and spread constraints, more than the limit of {MAX_RULES}")
+            });
+            shape.unsupported = spec.unsupported().or(defect).or(excess).map(|why| why.as_str().into());
             shape.never_preempts = spec.preemption_policy == "Never";
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);

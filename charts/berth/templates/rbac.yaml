@@ -100,6 +100,10 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "berth.name" . }}]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "berth.name" . }}-last-good]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -47,6 +47,7 @@ pub struct Call {
     pub path: String,
     pub query: String,
     pub body: Bytes,
+    pub token: String,
     /// The API server's answer, once it has given one.
     pub status: Option<u16>,
 }
@@ -163,6 +164,7 @@ pub struct Proxy {
     server: JoinHandle<()>,
     url: String,
     kubeconfig: PathBuf,
+    token: PathBuf,
 }
 
 impl Proxy {
@@ -171,7 +173,8 @@ impl Proxy {
         let listener = listener.expect("a free loopback port");
         let address = listener.local_addr().expect("the listener's address");
         let url = format!("http://{address}");
-        let config = kubeconfig(&json!({"server": url}), &json!({}));
+        let token = cluster.write(&format!("token-{}", address.port()), "first");
+        let config = kubeconfig(&json!({"server": url}), &json!({"tokenFile": token}));
         let shared = Arc::new(Shared {
             upstream: cluster.client.clone(),
             ledger: Mutex::default(),
@@ -182,6 +185,7 @@ impl Proxy {
             kubeconfig: cluster.write(&format!("kubeconfig-{}", address.port()), config.to_string()),
             shared,
             url,
+            token,
         }
     }
 
@@ -191,6 +195,16 @@ impl Proxy {
 
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// Gives the kubeconfig a new token, and refuses the old one from now on.
+    pub fn rotate_token(&self) {
+        let old = std::fs::read_to_string(&self.token).expect("reading the token");
+        let staged = self.token.with_extension("new");
+        std::fs::write(&staged, format!("{old}-next"))
+            .and_then(|()| std::fs::rename(staged, &self.token))
+            .expect("writing the token");
+        self.always(move |call| call.token == old, Fault::Refuse(401));
     }
 
     /// Applies `fault` to the next call that matches.

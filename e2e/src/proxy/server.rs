@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures::stream;
-use http::header::{CONTENT_TYPE, HOST, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -40,7 +40,9 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 async fn handle(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Response<Body>> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(HOST);
+    let token = head.headers.remove(AUTHORIZATION);
     let call = Call {
+        token: token.as_ref().and_then(|token| token.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or_default().into(),
         at: Instant::now(),
         method: head.method.clone(),
         path: head.uri.path().into(),

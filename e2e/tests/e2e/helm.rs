@@ -89,6 +89,33 @@ fn berth_schedules_as_the_chart_runs_it_and_follows_an_upgrade() {
 }
 
 #[test]
+fn a_replica_that_starts_while_the_config_is_invalid_uses_the_leaders_copy() {
+    let cluster = installed();
+    cluster.create(node("n"));
+    let (pod_of_chart, map) = (admitted_pod(&cluster), |name| object("v1", "ConfigMap", HOME, name));
+    let mut leader = run_as(&cluster, &pod_of_chart);
+    helm(&cluster, "upgrade", &json!({"profiles": [spreading("good")]}));
+    cluster.await_object(map("berth-last-good"), |copy| text(&copy["data"]["config.yaml"]).contains("good"));
+    helm(
+        &cluster,
+        "upgrade",
+        &json!({"profiles": [{"schedulerName": "bad", "pluginConfig": [{"name": "TightPack", "args": {"x": 1}}]}]}),
+    );
+    leader.await_metric("berth_config_valid", 0);
+    leader.signal(Signal::TERM);
+    leader.await_exit();
+
+    let successor = run_as(&cluster, &pod_of_chart);
+    cluster.place(pod("served").scheduler("good"));
+    assert_eq!(successor.metric("berth_config_valid"), 0);
+    helm(&cluster, "upgrade", &json!({"profiles": [spreading("mended")]}));
+    cluster.place(pod("later").scheduler("mended"));
+    cluster.await_object(map("berth-last-good"), |copy| text(&copy["data"]["config.yaml"]).contains("mended"));
+    let explained = berth_e2e::guide::run("berth explain later", Some(&cluster));
+    assert!(explained.contains("the config is from ConfigMap berth-system/berth\n"), "{explained}");
+}
+
+#[test]
 fn a_hook_runs_as_a_sidecar_under_the_restricted_standard() {
     let cluster = installed();
     let file = std::fs::read_to_string(repository().join("examples/steering/sidecar-values.yaml")).unwrap();
@@ -146,6 +173,9 @@ fn the_service_account_can_do_no_more_than_schedule() {
         "list configmaps berth-system",
         "get configmaps default/berth",
         "update configmaps berth-system/berth",
+        "patch configmaps berth-system/berth",
+        "create configmaps berth-system",
+        "create bids.berth.dev default",
         "create pods default",
         "patch pods default/web",
         "deletecollection pods default",

@@ -6,6 +6,7 @@ mod differential;
 mod election;
 mod explain;
 mod extenders;
+mod faults;
 mod footprint;
 mod formulas;
 mod gangs;
@@ -13,6 +14,9 @@ mod helm;
 mod hooks;
 mod library;
 mod market;
+#[cfg(feature = "promtool")]
+mod monitoring;
+mod monsters;
 mod neighbours;
 mod observability;
 mod ordering;

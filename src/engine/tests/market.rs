@@ -280,3 +280,14 @@ fn a_backlog_of_binds_holds_up_no_bill() {
     rig.wait(21.0);
     assert!(rig.bound("p") < 100 && rig.spent("a") == "1");
 }
+
+#[test]
+fn an_interval_that_is_metered_in_many_odd_stretches_costs_exactly_its_charge() {
+    let mut rig = selling(12, &[("a", "1000", "100")]);
+    rig.create_all(units(1, "a"));
+    for index in 0..300 {
+        rig.wait(0.070_000_999);
+        rig.create(bid("other", "a", &index.to_string()));
+    }
+    assert_eq!(rig.spent("a"), "100");
+}

@@ -4,6 +4,7 @@ mod auctions;
 mod binds;
 mod churn;
 mod extenders;
+mod faults;
 mod formulas;
 mod gangs;
 mod hooks;

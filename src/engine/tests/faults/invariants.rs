@@ -1,0 +1,136 @@
+//! berth's promises, checked against what the API server has.
+
+use std::collections::BTreeMap;
+
+use berth_e2e::{items, storage::claim, tenancy::queue, text};
+use serde_json::Value;
+
+use super::{
+    users::{CPUS, NODES},
+    world::{EPOCH, World, new_engine},
+};
+use crate::{
+    engine::{Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input},
+    fixtures,
+    model::{Credits, Kind, Time, Uid},
+    placement::Profiles,
+};
+
+pub fn title(call: &Call) -> String {
+    match call {
+        Call::Bind { pod, node, .. } => format!("a bind of {pod} to {node}"),
+        Call::Read { pod } => format!("a read of {pod}"),
+        Call::Status { pod, condition, nominated } => format!("{pod}'s status {condition:?} {nominated:?}"),
+        Call::Evict { victim, preemptor, step, cause } => format!("{step:?} of {victim} for {preemptor}, as {cause:?}"),
+        Call::Event(event) => format!("an event for {}", event.pod),
+        Call::Storage { claim, write, .. } => format!("{write:?} for {}", claim.1),
+        other => format!("{other:?}"),
+    }
+}
+
+fn calls_of(engine: &mut Engine, now: Time) -> Vec<Call> {
+    while engine.step(now, &mut |_, _| {}) {}
+    engine.effects().filter_map(|effect| if let Effect::Call(_, call) = effect { Some(call) } else { None }).collect()
+}
+
+/// A leader that was stopped until its lease had run out writes nothing more.
+pub fn check_thawed(mut engine: Engine, now: Time) {
+    assert_eq!(Vec::from_iter(calls_of(&mut engine, now).iter().map(title)), [""; 0]);
+}
+
+fn cpus(pod: &Value) -> usize {
+    text(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]).parse().unwrap()
+}
+
+fn is_solo(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["app"] == "solo"
+}
+
+fn gang(pod: &Value) -> Option<&str> {
+    pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"].as_str()
+}
+
+impl World {
+    fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.store.of(Kind::Pod).filter(move |pod| pod["spec"]["nodeName"] == node)
+    }
+
+    /// No eviction is without cause, by all that the leader knows when it asks for it.
+    pub fn check_request(&mut self, call: &Call) {
+        let (Call::Evict { victim, preemptor, step: EvictStep::Delete, cause }, Some(leader)) =
+            (call, &mut self.leader)
+        else {
+            return;
+        };
+        let is_justified = match cause {
+            Cause::Priority => victim.priority() < preemptor.priority(),
+            Cause::Reclaim => !leader.cache.share_a_queue(victim, preemptor),
+            Cause::Release => victim.gang() == preemptor.gang(),
+        };
+        let waits = leader.cache.pod_id(&preemptor.uid).is_some_and(|id| leader.cache.node_of(id).is_none());
+        let fits =
+            preemptor.gang().is_none() && !leader.profiles.of(preemptor).feasible(preemptor, &leader.cache).is_empty();
+        assert!(is_justified && waits && !fits, "needless: {}", title(call));
+    }
+
+    /// For a request that is about to take effect.
+    pub fn check_landing(&mut self, call: &Call) {
+        match call {
+            Call::Bind { .. } => self.count("bind"),
+            Call::Evict { .. } => self.count("eviction"),
+            Call::Storage { .. } => self.count("volume"),
+            Call::Publish { key, bulletin: Bulletin::Bill { billed, .. } } => {
+                self.count("bill");
+                let before = &self.store.get(queue(key.name().1)).unwrap()["status"]["billing"];
+                let paid: Credits = text(&before["spent"]).parse().unwrap_or_default();
+                let since = text(&before["billedUntil"])
+                    .parse()
+                    .map_or(EPOCH.as_secs(), |time: jiff::Timestamp| time.as_second() as u64);
+                let intervals = (billed.until.as_secs().saturating_sub(since) / 20) as f64;
+                let most = intervals * (NODES.len() * CPUS) as f64;
+                assert!(billed.spent > paid && billed.spent.less(paid).as_f64() <= most, "{billed:?} after {before}");
+                assert!(billed.until <= EPOCH + self.now);
+            }
+            _ => {}
+        }
+    }
+
+    /// No node is overcommitted, and no hard constraint is broken.
+    pub fn check_cluster(&self) {
+        for node in NODES {
+            assert!(self.pods_on(node).map(cpus).sum::<usize>() <= CPUS, "{node} is overcommitted");
+            assert!(
+                self.pods_on(node).filter(|pod| is_solo(pod)).count() <= 1,
+                "{node} has two pods that repel each other"
+            );
+            for mount in self.pods_on(node).flat_map(|pod| items(&pod["spec"]["volumes"])) {
+                let claim = self.store.get(claim(text(&mount["persistentVolumeClaim"]["claimName"]), "", 0)).unwrap();
+                assert_eq!(claim["spec"]["volumeName"], node, "a pod is away from its volume");
+            }
+        }
+    }
+
+    /// Once the faults are over: no room is leaked, every pod that fits is bound, and the rest say why not.
+    pub fn check_rest(&self) {
+        let leader = self.leader.as_ref().expect("a leader");
+        assert!(!leader.has_unsettled_binds() && leader.cache.pod_ids().len() == self.store.of(Kind::Pod).count());
+        let mut gangs = BTreeMap::<&str, Vec<bool>>::new();
+        for pod in self.store.of(Kind::Pod) {
+            let (name, home) = (&pod["metadata"]["name"], pod["spec"]["nodeName"].as_str());
+            let id = leader.cache.pod_id(&Uid(text(&pod["metadata"]["uid"]).into())).unwrap();
+            assert_eq!(leader.cache.node_of(id).map(|node| &*leader.cache.nodes()[node].node.name), home, "{name}");
+            assert!(home.is_some() || pod["status"]["conditions"][0]["reason"].is_string(), "{name} gives no reason");
+            gang(pod).into_iter().for_each(|gang| gangs.entry(gang).or_default().push(home.is_some()));
+        }
+        assert!(gangs.values().all(|bound| bound.len() < 2 || bound[0] == bound[1]), "a gang is torn: {gangs:?}");
+
+        // A fresh leader has no memory to be misled by.
+        let mut fresh = new_engine();
+        self.store.all().for_each(|object| fresh.handle(fixtures::input(object, false), Time::ZERO));
+        Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
+        let placed = calls_of(&mut fresh, Time::ZERO)
+            .into_iter()
+            .filter(|call| matches!(call, Call::Bind { .. } | Call::Storage { .. }));
+        assert_eq!(Vec::from_iter(placed.map(|call| title(&call))), [""; 0], "a pod that fits was left waiting");
+    }
+}

@@ -1,0 +1,112 @@
+//! What users and controllers do meanwhile.
+
+use berth_e2e::{
+    Pod,
+    config::{PACK, SPREAD},
+    node, pod,
+    random::Edit,
+    storage::{NO_PROVISIONER, binding, claim, class, volume},
+    tenancy::{bid, buyer, market},
+    text,
+};
+use serde_json::{Value, json};
+
+use super::world::World;
+use crate::{
+    engine::{Call, StorageWrite},
+    model::Kind,
+};
+
+pub const NODES: [&str; 3] = ["n0", "n1", "n2"];
+pub const CPUS: usize = 3;
+
+impl World {
+    fn put(&mut self, object: impl Into<Value>) {
+        self.write(Edit::Put(object.into()));
+    }
+
+    /// A volume has the name of its node. The buyers pay 1 for a CPU for 20 seconds.
+    pub fn furnish(&mut self) {
+        NODES.into_iter().for_each(|name| self.put(node(name).cpu(CPUS)));
+        self.put(class("local", NO_PROVISIONER));
+        NODES[..2].iter().for_each(|name| self.put(volume(name, "local", 1, name)));
+        if self.dice.percent(30) {
+            self.put(market("market", "20s", "2s"));
+            for name in ["a", "b"] {
+                self.put(buyer(name, "1000000"));
+                self.put(bid("default", name, "1"));
+            }
+        }
+    }
+
+    fn any_pod(&mut self) -> Pod {
+        self.serial += 1;
+        let it = pod(&format!("p{}", self.serial)).scheduler(self.dice.pick(&[SPREAD, PACK]));
+        let it = it.cpu(self.dice.int(1..=2)).priority(self.dice.pick(&[0, 0, 5]));
+        if self.store.of(Kind::Queue).next().is_some() { it.queue(self.dice.pick(&["a", "b"])) } else { it }
+    }
+
+    fn remove_pods(&mut self, is_meant: impl Fn(&Value) -> bool) {
+        let meant: Vec<_> = self.store.of(Kind::Pod).filter(|pod| is_meant(pod)).cloned().collect();
+        for pod in meant {
+            self.trace(format_args!("{} is deleted", pod["metadata"]["name"]));
+            self.write(Edit::Delete(pod));
+        }
+    }
+
+    pub fn act(&mut self) {
+        let (it, earlier) = (self.any_pod(), format!("p{}", self.dice.int(1..=self.serial)));
+        let (name, place) = (format!("p{}", self.serial), self.dice.pick(&NODES));
+        let mut made: Vec<Value> = Vec::new();
+        match self.dice.int(1..=14) {
+            1..=3 => made.push(it.into()),
+            4 | 5 => made.push(it.label("app", "solo").repels("solo").into()),
+            6 => made.extend([claim(&name, "local", 1), it.claim(&name).into()]),
+            7 | 8 => {
+                let member = |index| {
+                    it.clone().gang(&name, 2).with(json!({"metadata": {"name": format!("{name}-{index}")}})).into()
+                };
+                made.extend((0..2).map(member));
+            }
+            9 | 10 => self.remove_pods(|pod| text(&pod["metadata"]["name"]).split('-').next() == Some(&earlier)),
+            11 => {
+                self.remove_pods(|pod| pod["metadata"]["name"] == *earlier);
+                made.push(it.with(json!({"metadata": {"name": earlier}})).into());
+            }
+            12 => {
+                self.trace(format_args!("{place} is deleted"));
+                self.write(Edit::Delete(node(place).into()));
+                self.remove_pods(|pod| pod["spec"]["nodeName"] == place);
+            }
+            13 => made.push(node(place).cpu(CPUS).into()),
+            _ if self.store.get(pod(&earlier)).is_some() => {
+                self.count("garble");
+                self.write(Edit::Patch(pod(&earlier).into(), json!({"status": {"startTime": "garbled"}})));
+            }
+            _ => {}
+        }
+        for object in made {
+            self.trace(format_args!("{object}"));
+            self.put(object);
+        }
+    }
+
+    pub fn mend_objects(&mut self) {
+        let garbled: Vec<_> =
+            self.store.of(Kind::Pod).filter(|pod| pod["status"]["startTime"].is_string()).cloned().collect();
+        garbled.into_iter().for_each(|pod| self.write(Edit::Patch(pod, json!({"status": {"startTime": null}}))));
+    }
+
+    /// What the volume controller does: it binds a claim to the first volume that is reserved for it, and frees any other.
+    pub fn follow_up(&mut self, call: &Call) {
+        if let Call::Storage { claim: (_, name), write: StorageWrite::Reserve { volume: reserved, .. }, .. } = call {
+            let is_bound =
+                self.store.get(claim(name, "", 0)).is_some_and(|claim| claim["spec"]["volumeName"].is_string());
+            if is_bound {
+                self.write(Edit::Patch(volume(reserved, "", 0, ""), json!({"spec": {"claimRef": null}})));
+            } else {
+                self.write(Edit::Patch(claim(name, "", 0), binding(reserved)));
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! An API server and one leader at a time, with a network between them that loses, delays and refuses.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use berth_e2e::random::{Dice, Edit};
+
+use super::super::{
+    rig::{built_in, failure},
+    server,
+};
+use crate::{
+    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
+    fixtures::{self, Store},
+    model::{Kind, Time},
+};
+
+const LEASE: Duration = Duration::from_secs(15);
+/// The longest that berth waits for an answer, and that it expects a request to be under way after that.
+const CALL_LIMIT: u64 = 10_000;
+pub const EPOCH: Duration = Duration::from_hours(500_000);
+/// The kinds that these worlds have.
+const KINDS: [Kind; 6] =
+    [Kind::Pod, Kind::Node, Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::Queue, Kind::Bid];
+
+/// How often each thing of note happened.
+pub type Tally = BTreeMap<&'static str, usize>;
+
+enum Event {
+    /// The server gets a request. The answer is sent if there is someone to send it to, after a delay.
+    Land(Box<Call>, Option<(CallId, Duration)>),
+    Answer(CallId, Reply),
+    /// A watch delivers what it has, or starts again with a list.
+    Flow(Kind),
+    Start,
+}
+
+#[derive(Default)]
+struct Watch {
+    owed: VecDeque<Input>,
+    is_broken: bool,
+    flows_at: Time,
+}
+
+pub struct World {
+    pub dice: Dice,
+    pub store: Store,
+    pub now: Time,
+    pub tally: Tally,
+    pub leader: Option<Engine>,
+    pub serial: usize,
+    /// Counts the leaders. What was on its way to an earlier one is dropped.
+    life: usize,
+    watches: BTreeMap<Kind, Watch>,
+    events: BTreeMap<(Time, usize), (usize, Event)>,
+    planned: usize,
+    /// The percentage of requests that something goes wrong with.
+    unrest: u32,
+    down_until: Time,
+    is_traced: bool,
+}
+
+pub fn new_engine() -> Engine {
+    let mut engine = Engine::new(fixtures::config(&built_in()), 0);
+    engine.withhold_statuses();
+    engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
+    engine
+}
+
+impl World {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        let dice = Dice::new(seed);
+        let mut world = Self {
+            unrest: dice.pick(&[0, 10, 30, 60]),
+            dice,
+            store: Store::default(),
+            now: Time::ZERO,
+            tally: Tally::new(),
+            leader: None,
+            serial: 0,
+            life: 0,
+            watches: BTreeMap::new(),
+            events: BTreeMap::new(),
+            planned: 0,
+            down_until: Time::ZERO,
+            is_traced,
+        };
+        world.plan(Duration::ZERO, Event::Start);
+        world
+    }
+
+    pub fn trace(&self, what: impl std::fmt::Display) {
+        if self.is_traced {
+            println!("{:9.3} {what}", self.now.as_secs_f64());
+        }
+    }
+
+    pub fn count(&mut self, what: &'static str) {
+        self.trace(what);
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn plan(&mut self, after: Duration, event: Event) {
+        self.planned += 1;
+        self.events.insert((self.now + after, self.planned), (self.life, event));
+    }
+
+    fn within(&self, millis: u64) -> Duration {
+        Duration::from_millis(self.dice.int(0..=millis as usize) as u64)
+    }
+
+    pub fn write(&mut self, edit: Edit) {
+        let Some(input) = self.store.edit(edit) else { return };
+        let kind = match &input {
+            Input::Apply(object) => object.key().kind(),
+            Input::Delete(key) => key.kind(),
+            _ => unreachable!("a watch brings only objects"),
+        };
+        self.watches.entry(kind).or_default().owed.push_back(input);
+        self.plan(self.within(20), Event::Flow(kind));
+    }
+
+    fn tell(&mut self, input: Input) {
+        self.leader.iter_mut().zip([input]).for_each(|(leader, input)| leader.handle(input, self.now));
+    }
+
+    fn hold_watch(&mut self, kind: Kind, is_broken: bool, time: Duration) {
+        let watch = self.watches.entry(kind).or_default();
+        (watch.is_broken, watch.flows_at) = (watch.is_broken || is_broken, watch.flows_at.max(self.now + time));
+        self.plan(time, Event::Flow(kind));
+        if is_broken {
+            self.tell(Input::Feed(kind, FeedEvent::Interrupted));
+        }
+    }
+
+    fn flow(&mut self, kind: Kind) {
+        let watch = self.watches.entry(kind).or_default();
+        if self.now < watch.flows_at {
+            return;
+        }
+        let mut inputs = Vec::from(std::mem::take(&mut watch.owed));
+        if std::mem::take(&mut watch.is_broken) {
+            let listed = self.store.of(kind).map(|object| fixtures::input(object, false));
+            let [listing, done, watching] =
+                [FeedEvent::Listing, FeedEvent::Listed, FeedEvent::Watching].map(|it| Input::Feed(kind, it));
+            inputs = [listing].into_iter().chain(listed).chain([done, watching]).collect();
+        }
+        inputs.into_iter().for_each(|input| self.tell(input));
+    }
+
+    fn start(&mut self) {
+        self.trace("a leader starts");
+        self.leader = Some(new_engine());
+        self.tell(Input::Epoch(Some(EPOCH)));
+        for kind in Kind::ALL {
+            if KINDS.contains(&kind) {
+                self.hold_watch(kind, true, self.within(50));
+            } else {
+                self.watches.entry(kind).or_default().is_broken = true;
+                self.flow(kind);
+            }
+        }
+    }
+
+    /// The next one has to wait for the lease, and then for the server.
+    fn lose_leader(&mut self) -> Option<Engine> {
+        let old = self.leader.take()?;
+        self.life += 1;
+        self.plan(LEASE + self.within(2000), Event::Start);
+        Some(old)
+    }
+
+    pub fn inject(&mut self) {
+        let kind = self.dice.pick(&[&KINDS[..], &[Kind::Pod; 4]].concat());
+        match self.dice.int(1..=8) {
+            1 => self.lose_leader().into_iter().for_each(|_| self.count("kill")),
+            2 => {
+                self.tell(Input::Lead { until: self.now + Duration::from_secs(10) });
+                if let Some(frozen) = self.lose_leader() {
+                    self.count("freeze");
+                    super::invariants::check_thawed(frozen, self.now + LEASE);
+                }
+            }
+            3 => {
+                self.count("outage");
+                let time = self.within(8000);
+                self.down_until = self.down_until.max(self.now + time);
+                KINDS.into_iter().for_each(|kind| self.hold_watch(kind, true, time + self.within(500)));
+            }
+            4 | 5 => {
+                self.count("cut");
+                self.hold_watch(kind, true, self.within(3000));
+            }
+            _ => {
+                self.count("stall");
+                self.hold_watch(kind, false, self.within(20_000));
+            }
+        }
+    }
+
+    pub fn heal(&mut self) {
+        self.trace("no more faults");
+        self.unrest = 0;
+    }
+
+    fn send(&mut self, id: CallId, call: Call) {
+        self.check_request(&call);
+        let (call, soon) = (Box::new(call), self.within(20));
+        let refusal = match if self.dice.percent(self.unrest) { self.dice.int(1..=7) } else { 0 } {
+            _ if self.now < self.down_until => failure(None),
+            0 => return self.plan(soon, Event::Land(call, Some((id, self.within(20))))),
+            1 => return self.plan(soon, Event::Land(call, Some((id, self.within(CALL_LIMIT - 20))))),
+            2 => Reply::Throttled(Duration::from_secs(1)),
+            3 => failure(self.dice.pick(&[401, 403, 500, 503])),
+            4 => failure(None),
+            // It lands, before or after berth is told that it failed.
+            _ => {
+                self.count("late landing");
+                self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT - 100])), Event::Land(call, None));
+                failure(self.dice.pick(&[None, Some(500), Some(504)]))
+            }
+        };
+        self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT])), Event::Answer(id, refusal));
+    }
+
+    fn happen(&mut self, life: usize, event: Event) {
+        match event {
+            Event::Land(call, answer) => {
+                let (reply, edit) = server::serve(&call, &self.store);
+                self.trace(format_args!("{} gets {reply:?}", super::invariants::title(&call)));
+                if let Some(edit) = edit {
+                    self.check_landing(&call);
+                    self.write(edit);
+                    self.follow_up(&call);
+                    self.check_cluster();
+                }
+                answer.into_iter().filter(|_| life == self.life).for_each(|(id, delay)| {
+                    self.planned += 1;
+                    self.events.insert((self.now + delay, self.planned), (life, Event::Answer(id, reply.clone())));
+                });
+            }
+            Event::Answer(id, reply) if life == self.life => self.tell(Input::Reply(id, reply)),
+            Event::Answer(..) => {}
+            Event::Flow(kind) => self.flow(kind),
+            Event::Start => self.start(),
+        }
+    }
+
+    fn turn(&mut self) {
+        for _ in 0..5000 {
+            let Some(leader) = &mut self.leader else { return };
+            let tried = leader.step(self.now, &mut |_, _| {});
+            let effects: Vec<_> = leader.effects().collect();
+            if !tried && effects.is_empty() {
+                return;
+            }
+            for effect in effects {
+                if let Effect::Call(id, call) = effect {
+                    self.send(id, call);
+                }
+            }
+        }
+        panic!("the engine is spinning");
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        loop {
+            self.turn();
+            let timer = self.leader.as_ref().and_then(|leader| leader.next_deadline(self.now));
+            assert!(timer.is_none_or(|at| at > self.now), "a deadline has passed unserved");
+            let event = self.events.keys().next().map(|(at, _)| *at);
+            let Some(next) = timer.into_iter().chain(event).min().filter(|at| *at <= end) else {
+                return self.now = end;
+            };
+            self.now = next;
+            if event == Some(next) {
+                let (_, (life, event)) = self.events.pop_first().unwrap();
+                self.happen(life, event);
+            }
+        }
+    }
+}
