@@ -58,7 +58,7 @@ fn bytes_kept_under_turnover() -> [isize; 2] {
         engine.remove(&pods);
         region.change().bytes_allocated as isize - region.change().bytes_deallocated as isize
     };
-    (0..100).for_each(|index| _ = wave(index));
+    (0..400).for_each(|index| _ = wave(index));
     [(); 2].map(|()| (0..130).map(&mut wave).min().unwrap())
 }
 

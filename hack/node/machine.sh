@@ -32,7 +32,8 @@ isolate() {
 
 build_images() {
   local box
-  export STORAGE_DRIVER=vfs BUILDAH_ISOLATION=chroot
+  export STORAGE_DRIVER=vfs BUILDAH_ISOLATION=chroot CONTAINERS_CONF=$work/containers.conf
+  printf '[network]\nnetwork_config_dir = "%s"\n' "$work/buildah-networks" >"$CONTAINERS_CONF"
   BUILDER=buildah CARGO_NET_OFFLINE=true "$root/hack/image" localhost/berth:test >"$work/image.log" 2>&1
   box=$(buildah from scratch)
   buildah copy --quiet "$box" "$(command -v busybox)" /busybox
