@@ -40,7 +40,7 @@ fn measure(name: &str) -> [usize; 3] {
     ]
 }
 
-/// Over two spells in which 3,900 pods that have nothing in common come and go. Bounded memos fill and empty
+/// Over two spells in which 6,500 pods that have nothing in common come and go. Bounded memos fill and empty
 /// in cycles, so each is the least that was seen.
 fn bytes_kept_under_turnover() -> [isize; 2] {
     let stored = |mut object: serde_json::Value| {
@@ -50,15 +50,14 @@ fn bytes_kept_under_turnover() -> [isize; 2] {
     let (region, mut made) = (Region::new(ALLOCATOR), 0);
     let mut engine = Harness::new(&unthrottled(&[spreading(PROFILE)]));
     engine.feed((0..20).map(|index| plain_node(index).into()).chain([home()]).map(stored).collect());
-    // The first two applications of each wave have selectors, whose memo takes too long to fill for a test.
     let mut wave = |_| {
-        let pods: Records = (made + 20..made + 50).map(|index| stored(passer_by(index).into())).collect();
+        let pods: Records = (made..made + 50).map(|index| stored(passer_by(index).into())).collect();
         made += 50;
         engine.feed(pods.clone());
         engine.remove(&pods);
         region.change().bytes_allocated as isize - region.change().bytes_deallocated as isize
     };
-    (0..400).for_each(|index| _ = wave(index));
+    (0..300).for_each(|index| _ = wave(index));
     [(); 2].map(|()| (0..130).map(&mut wave).min().unwrap())
 }
 

@@ -11,7 +11,7 @@ export KUBECONFIG=$work/cluster/kubeconfig PATH=$KUBEBUILDER_ASSETS:$PATH
 isolate() {
   local folder name target type options hierarchies
   (($$ == 1)) || die "only hack/test-node runs this"
-  for folder in /run /var/lib /var/log /var/tmp; do mount -t tmpfs tmpfs "$folder"; done
+  for folder in /dev/shm /run /var/lib /var/log /var/tmp; do mount -t tmpfs tmpfs "$folder"; done
   mkdir -p "$work"/{home,sysctl,cni}
   for name in "${node_sysctls[@]}"; do
     cat "/proc/sys/$name" >"$work/sysctl/${name//\//.}"

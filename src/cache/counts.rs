@@ -56,6 +56,12 @@ impl<K: Clone + Eq + Hash> Counts<K> {
         })
     }
 
+    fn close(&mut self, key: &K) {
+        if let Some(counted) = self.entries.remove(key) {
+            self.index.remove(counted.anchors, key);
+        }
+    }
+
     fn close_where(&mut self, unwanted: impl Fn(&K, &Counted) -> bool) {
         for (key, counted) in self.entries.extract_if(|key, counted| unwanted(key, counted)) {
             self.index.remove(counted.anchors, &key);
@@ -89,11 +95,16 @@ impl Counts<Shared<PodQuery>> {
     }
 
     pub fn charge(&mut self, pod: &Pod, namespace_labels: Option<&Labels>, node: NodeId, sign: i32) {
+        let mut emptied = Vec::new();
         for query in self.index.near(pod).filter(|query| query.matches(pod, namespace_labels)) {
             if let Some(counted) = self.entries.get_mut(query) {
                 counted.add(node, sign);
+                let is_labelled = || counted.anchors.iter().all(|anchor| matches!(anchor, Anchor::Label(..)));
+                emptied.extend((counted.nodes.is_empty() && is_labelled()).then(|| query.clone()));
             }
         }
+        // Most likely its application has ended. If not, its labels make it quick to count again.
+        emptied.iter().for_each(|query| self.close(query));
     }
 
     /// Drops the counts that depend on namespace labels.
@@ -108,10 +119,8 @@ impl Counts<Shared<AffinityTerm>> {
         for term in &pod.shape.affinity {
             let counted = self.open(term, || Anchor::choose(std::slice::from_ref(&term.pods), &cost));
             counted.add(node, sign);
-            if counted.nodes.is_empty()
-                && let Some(counted) = self.entries.remove(term)
-            {
-                self.index.remove(counted.anchors, term);
+            if counted.nodes.is_empty() {
+                self.close(term);
             }
         }
     }

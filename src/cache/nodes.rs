@@ -1,13 +1,14 @@
 //! The node table: each node, what is charged to it, and what changed.
 
-use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, ops::Index, sync::Arc};
+use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, iter::repeat, ops::Index, sync::Arc};
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
 use crate::model::{
-    HostPort, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time, Tolerations,
+    HostPort, Labels, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
+    Tolerations,
 };
 
 /// Each may need the nodes grouped by another label.
@@ -80,6 +81,9 @@ pub(crate) struct Nodes {
     ring: BTreeSet<(u64, NodeId)>,
     occupied: NodeSet,
     images: Images,
+    /// How many nodes have each label key.
+    label_keys: HashMap<Sym, i32>,
+    no_topology: Arc<Topology>,
     spec_changes: Journal,
     all_changes: Journal,
     matching: RefCell<SetMemo<Shared<NodeRule>>>,
@@ -220,6 +224,10 @@ impl Nodes {
 
     /// The nodes grouped by their value for the label `key`.
     pub fn topology(&self, key: &Sym) -> Arc<Topology> {
+        // Pods can name any number of keys, and would push the real ones out of the memo.
+        if !self.label_keys.contains_key(key) {
+            return self.no_topology.clone();
+        }
         let mut memo = self.topologies.borrow_mut();
         let (cursor, topology) = memo.get_or(key, Default::default);
         if *cursor != self.spec_changes.head() {
@@ -258,7 +266,7 @@ impl Nodes {
             return None;
         }
         std::mem::swap(current, &mut node);
-        self.respecify(id, true);
+        self.respecify(id, &node.labels, true);
         Some(id)
     }
 
@@ -268,12 +276,19 @@ impl Nodes {
         let blank = Node { name: name.clone(), ..Node::default() };
         let old = std::mem::replace(&mut self.slots[id.index()].node, blank);
         self.images.replace(id, &old.images, &[]);
-        self.respecify(id, false);
+        self.respecify(id, &old.labels, false);
         Some(id)
     }
 
-    fn respecify(&mut self, id: NodeId, exists: bool) {
+    fn respecify(&mut self, id: NodeId, old_labels: &Labels, exists: bool) {
         let state = &mut self.slots[id.index()];
+        for ((key, _), sign) in state.node.labels.iter().zip(repeat(1)).chain(old_labels.iter().zip(repeat(-1))) {
+            let count = self.label_keys.entry(key.clone()).or_default();
+            *count += sign;
+            if *count == 0 {
+                self.label_keys.remove(key);
+            }
+        }
         state.room.set_allocatable(&state.node.allocatable);
         _ = if exists { self.ring.insert((state.hash, id)) } else { self.ring.remove(&(state.hash, id)) };
         self.tainted.set(id, !state.node.taints.is_empty());

@@ -131,6 +131,7 @@ impl Api {
         }
         // kube reads a token's file once a minute, and a new client reads it at once.
         if head.status == 401
+            && self.0.0.auth_info.token_file.is_some()
             && let Ok(fresh) = Client::try_from(self.0.0.clone())
         {
             *self.0.1.lock().unwrap_or_else(PoisonError::into_inner) = fresh;

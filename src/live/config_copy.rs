@@ -58,7 +58,9 @@ impl Copy {
                 let config = configs.borrow_and_update().clone();
                 let Err(failure) = self.write(config).await else { break };
                 warn!(error = %failure, name = self.name, "cannot keep a copy of the config");
-                _ = tokio::time::timeout(RETRY_EVERY, configs.changed()).await;
+                if let Ok(Err(_)) = tokio::time::timeout(RETRY_EVERY, configs.changed()).await {
+                    return;
+                }
             }
         }
     }

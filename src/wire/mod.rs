@@ -14,6 +14,7 @@ mod node;
 mod pod;
 mod pod_demand;
 mod pod_group;
+mod pod_limits;
 mod pod_rules;
 pub(crate) mod protobuf;
 mod queue;
@@ -168,7 +169,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Defect> 
 fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
     let applied = |(object, metadata)| (Input::Apply(object), metadata);
     Ok(match kind {
-        Kind::Pod => parse::<pod::PodJson>(json)?.into_input(),
+        Kind::Pod => pod::PodJson::parse(json)?.into_input(),
         Kind::Node => parse::<node::NodeJson>(json)?.into_input(),
         Kind::Namespace => {
             let Slim::<Nothing> { metadata, .. } = parse(json)?;
@@ -203,7 +204,7 @@ pub(crate) fn decode_strictly(kind: Kind, json: &str) -> Result<Input, Defect> {
 /// Decodes a pod as one that waits, with all that placing it needs, and then says where it is.
 pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
     let annotated = |pod| Pod { annotations: keep::annotations(json, |_| true), ..pod };
-    Ok(parse::<pod::PodJson>(json)?.into_movable().map(annotated))
+    Ok(pod::PodJson::parse(json)?.into_movable().map(annotated))
 }
 
 /// The kind that an `apiVersion` and a `kind` stand for, if berth follows it.

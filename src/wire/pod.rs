@@ -4,8 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
+    Defect,
     meta::{Metadata, ResourceList},
-    pod_demand,
+    pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
     storage::MountJson,
     ties,
@@ -17,9 +18,6 @@ use crate::{
         Whole,
     },
 };
-
-/// Each costs a pass over the nodes or the pods, during which no other pod is placed.
-const MAX_RULES: usize = 256;
 
 #[derive(Deserialize)]
 pub(super) struct PodJson {
@@ -152,6 +150,11 @@ impl Spec {
 }
 
 impl PodJson {
+    pub fn parse(json: &str) -> Result<Self, Defect> {
+        let pod: Self = super::parse(json)?;
+        pod_limits::check_resources(&pod.spec).map(|()| pod)
+    }
+
     pub fn into_movable(mut self) -> Option<Pod> {
         let node = std::mem::take(&mut self.spec.node_name);
         let (Input::Apply(Object::Pod(pod)), _) = self.into_input() else { return None };
@@ -174,20 +177,14 @@ impl PodJson {
         if spec.node_name.is_empty() {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
-            let rules = rule.terms.as_ref().map_or(0, Vec::len)
-                + preferences.len()
-                + shape.affinity.len()
-                + spec.topology_spread_constraints.len();
-            let excess = (rules > MAX_RULES).then(|| {
-                format!("the pod has {rules} affinity terms and spread constraints, more than the limit of {MAX_RULES}")
-            });
-            shape.unsupported = spec.unsupported().or(defect).or(excess).map(|why| why.as_str().into());
+            let unsupported = spec.unsupported().or(defect);
             shape.never_preempts = spec.preemption_policy == "Never";
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);
             shape.node_preferences = Shared::new(preferences);
             shape.tolerations = Shared::new(Tolerations(spec.tolerations.into_iter().map(Into::into).collect()));
             shape.spread = spec.topology_spread_constraints.into_iter().map(|c| c.compile(&metadata)).collect();
+            shape.unsupported = unsupported.or_else(|| pod_limits::excess(&shape)).map(|why| why.as_str().into());
         }
         let mut pod = Pod {
             mounts: Shared::new(spec.volumes.iter().filter_map(|volume| volume.compile(&metadata)).collect()),

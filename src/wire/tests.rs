@@ -67,6 +67,18 @@ fn what_berth_lacks_is_named() {
     for (spec, named) in [
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
         (json!({"schedulingGroup": {"other": "g"}}), "spec.schedulingGroup"),
+        (
+            json!({"nodeSelector": Value::from_iter((0..513).map(|key| (key.to_string(), "v")))}),
+            "513 terms and requirements",
+        ),
+        (
+            json!({"containers": [{"ports": Value::from_iter((1..=4097).map(|port| json!({"hostPort": port})))}]}),
+            "4097 host ports",
+        ),
+        (
+            json!({"containers": [{"resources": {"requests": Value::from_iter((0..257).map(|key| (format!("a.b/{key}"), "1")))}}]}),
+            "over 256 kinds",
+        ),
         (json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}), "\"Gt\""),
     ] {
         let why = record(pod("p").spec(spec)).shape.unsupported.clone();

@@ -17,6 +17,7 @@ groups:
       - alert: BerthBindsFail
         expr: >-
           sum(rate(berth_binds_total{SELECTOR, outcome!="done"}[10m])) / sum(rate(berth_binds_total{SELECTOR}[10m])) > 0.1
+          and sum(increase(berth_binds_total{SELECTOR, outcome!="done"}[10m])) > 10
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Over a tenth of binds are refused or go unanswered."}

@@ -87,6 +87,22 @@ fn only_the_leader_writes_and_it_hands_over_when_stopped() {
 }
 
 #[test]
+fn a_standby_whose_watch_lags_catches_up_before_its_first_bind() {
+    let cluster = Cluster::start();
+    let (mut leader, standby) = pair(&cluster, LONG);
+    leader.proxy.always(|call| call.is_bind() && call.is_for("one-more"), Fault::Refuse(403));
+    cluster.create(pod("one-more").cpu(1));
+    standby.berth.await_metric(r#"scheduler_cache_size{type="pods"}"#, 1);
+    standby.proxy.stall_watches();
+    cluster.place(pod("filler").cpu(4));
+
+    leader.berth.signal(Signal::TERM);
+    leader.berth.await_exit();
+    standby.berth.await_metric(r#"scheduler_schedule_attempts_total{result="unschedulable"}"#, 1);
+    assert_eq!(standby.binds(), 0);
+}
+
+#[test]
 fn the_lease_is_released_only_after_binds_in_flight_end() {
     let cluster = Cluster::start();
     cluster.create(node("a"));

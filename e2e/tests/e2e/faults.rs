@@ -134,6 +134,9 @@ impl Storm<'_> {
                 self.proxy.always(|call| is_work(call) && rand::random_ratio(1, 3), fault),
             ];
             self.churn(3);
+            self.cluster.create(pod("extra").queue("work"));
+            rules[0].await_hits(1);
+            self.delete("extra");
             rules.iter().for_each(berth_e2e::proxy::Rule::lift);
         }
     }
@@ -160,6 +163,16 @@ impl Storm<'_> {
         self.cluster.await_bound("stranded");
         self.cluster.create(node(&target).cpu(CPUS));
         self.jobs.push(vec!["stranded".into()]);
+    }
+
+    fn rotate_the_token(&mut self) {
+        let leader = self.leader();
+        self.proxy.rotate_token();
+        self.cluster.place(pod("extra").queue("work"));
+        self.delete("extra");
+        let renewals = || self.proxy.calls(|call| call.method == Method::PUT && call.token == "first-next").len();
+        eventually("the lease to be renewed", || Some(renewals()).filter(|count| *count > 1).ok_or("not yet"));
+        assert!(self.replicas[leader].is_running());
     }
 
     fn kill_the_leader(&mut self) {
@@ -216,7 +229,7 @@ fn every_promise_holds_through_every_kind_of_fault() {
             storm.cluster.create(with(pod_group(PLUGINS, "garbled", 1), json!({"spec": {"minMember": "many"}})));
             storm.cluster.create(queue("garbled").namespaces(&[]).max("gpu", 1));
         }),
-        ("a rotated token", |storm| storm.proxy.rotate_token()),
+        ("a rotated token", |storm| storm.rotate_the_token()),
         ("a node", |storm| storm.delete_a_node_during_a_bind()),
         ("SIGKILL", |storm| storm.kill_the_leader()),
         ("SIGSTOP", |storm| storm.freeze_the_leader()),
@@ -238,7 +251,6 @@ fn every_promise_holds_through_every_kind_of_fault() {
     storm.await_calm();
     let evictions = storm.proxy.calls(|call| call.method == Method::DELETE || call.path.ends_with("/eviction"));
     assert!(evictions.is_empty(), "{evictions:?}");
-    assert!(storm.proxy.calls(|call| call.token == "first-next").len() > 10);
 
     let mut bills = BTreeMap::new();
     for call in storm.proxy.calls(|call| call.path.ends_with("/meter/status") && call.status == Some(200)) {

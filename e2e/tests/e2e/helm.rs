@@ -143,6 +143,24 @@ fn the_charts_default_profiles_are_the_built_in_ones() {
 }
 
 #[test]
+fn a_missing_permission_fails_readiness_by_name_until_it_is_granted() {
+    let cluster = installed();
+    let role = cluster.get(object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "berth"));
+    let fewer: Value = serde_json::from_str(&role["rules"].to_string().replace(r#""csinodes","#, "")).unwrap();
+    cluster.patch(role.clone(), &json!({"rules": fewer}));
+    let account = cluster.kubeconfig_of(HOME, "berth");
+    let listing = json!({"verb": "list", "group": "storage.k8s.io", "resource": "csinodes"});
+    eventually("the permission to go", || (!Api::connect(&account).may(&listing)).then_some(()).ok_or("allowed"));
+    let berth = cluster.berth().kubeconfig(account).spawn();
+    eventually("a probe that says why", || {
+        let (status, body) = berth.http("/readyz");
+        if status == 503 && body.contains(r#"cannot list resource "csinodes""#) { Ok(()) } else { Err(body) }
+    });
+    cluster.patch(role.clone(), &json!({"rules": role["rules"]}));
+    berth.await_ready();
+}
+
+#[test]
 fn the_service_account_can_do_no_more_than_schedule() {
     let cluster = installed();
     let account = Api::connect(&cluster.kubeconfig_of(HOME, "berth"));

@@ -32,7 +32,7 @@ fn monsters() -> Vec<Pod> {
         let resources = json!({"cpu": amount, "memory": amount, "ephemeral-storage": amount});
         json!({"name": name, "image": name, "resources": {"requests": resources, "limits": resources}})
     };
-    let ports = Value::from_iter((1..=9000).map(|port| json!({"containerPort": port, "hostPort": port})));
+    let ports = Value::from_iter((1..=4000).map(|port| json!({"containerPort": port, "hostPort": port})));
     let mut specs = vec![
         json!({"containers": many(3, |name| container(name, &most)), "initContainers": [container("i".into(), "1e300")]}),
         json!({"containers": many(2000, |name| container(name, "1n"))}),

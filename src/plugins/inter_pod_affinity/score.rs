@@ -27,11 +27,11 @@ impl Credits {
             return;
         }
         let key = &term.topology_key;
-        let index = self.0.iter().position(|(known, ..)| known == key).unwrap_or_else(|| {
-            self.0.push((key.clone(), cache.nodes().topology(key), HashMap::default()));
-            self.0.len() - 1
-        });
-        let (_, topology, credits) = &mut self.0[index];
+        if !self.0.iter().any(|(known, ..)| known == key) {
+            let topology = Some(cache.nodes().topology(key)).filter(|topology| !topology.labelled().is_empty());
+            self.0.extend(topology.map(|topology| (key.clone(), topology, HashMap::default())));
+        }
+        let Some((_, topology, credits)) = self.0.iter_mut().find(|(known, ..)| known == key) else { return };
         for (&node, &count) in pods {
             if let Some(domain) = topology.domain_of(node) {
                 *credits.entry(domain).or_default() += weight * i64::from(count);
