@@ -44,7 +44,7 @@ pub struct Fit {
     pub reason: Option<String>,
 }
 
-/// A cluster in memory, under berth's own filters and scores. It does not preempt, or call permits or extenders.
+/// A cluster in memory, under berth's own filters and scores. It does not preempt, or call permits, hooks or extenders.
 ///
 /// Objects are anything that serializes as the API's JSON, `apiVersion` and `kind` included: k8s-openapi's types, or
 /// a `serde_json::Value`. A pod's limits stand in for missing requests; other defaults, such as the priority of a

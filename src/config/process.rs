@@ -94,7 +94,7 @@ impl ClientConnection {
             field.fields(["kubeconfig", "acceptContentTypes", "contentType", "qps", "burst"])?;
         for field in [accept, content_type] {
             if !matches!(field.text()?, "" | "application/json") {
-                field.unused("berth speaks JSON");
+                field.unused("berth chooses the encoding itself");
             }
         }
         let kubeconfig = kubeconfig.text()?;

@@ -142,7 +142,7 @@ impl Engine {
         true
     }
 
-    /// Has the statuses of Queues and PodGroups left alone.
+    /// Has the statuses of Queues, PodGroups and Bids left alone.
     pub fn withhold_statuses(&mut self) {
         self.statuses.are_withheld = true;
     }

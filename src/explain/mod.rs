@@ -146,13 +146,9 @@ impl Explanation {
         let has_queues = profile.queues.is_some() && cache.ledger().is_some();
         let mustered = gang.as_ref().map_or(Ok(None), |key| {
             let roll = cache.roll(key);
-            muster(
-                key,
-                &roll,
-                roll.unplaced.iter().copied().filter(|id| !profile.gates(cache.pod(*id))).collect(),
-                false,
-                cache,
-            )
+            let can_start = |pod: &Pod| !profile.gates(pod) && pod.shape.unsupported.is_none();
+            let ready = roll.unplaced.iter().copied().filter(|id| can_start(cache.pod(*id))).collect();
+            muster(key, &roll, ready, false, cache)
         });
         let hints = Hints::default();
         let mut planner = Planner::new(profile, &hints);

@@ -119,8 +119,7 @@ impl NodeShape {
                 Ok(Node { cordoned: false, images: Box::default(), ..node })
             }
             Self::Sized(sizes) => {
-                let labels =
-                    [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64"), ("berth.dev/pool", "added")];
+                let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
                 Ok(Node {
                     allocatable: sizes.clone().into_iter().collect(),
                     labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),

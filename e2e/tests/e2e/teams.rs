@@ -33,6 +33,14 @@ fn groups_of_one_name_in_three_apis_are_three_gangs() {
 }
 
 #[test]
+fn a_member_that_berth_cannot_place_is_not_counted_towards_its_gang() {
+    let device = pod("b").gang("g", 2).spec(json!({"resourceClaims": [{"name": "gpu"}]}));
+    let objects = [node("n").cpu(4).into(), pod("a").gang("g", 2).into(), device.into()];
+    let explained = offline(&["explain", "a"], &objects).success();
+    assert!(explained.contains(r#"the gang "g" needs 2 members, and fewer are ready to start"#), "{explained}");
+}
+
+#[test]
 fn a_reclaim_is_foreseen_and_a_replay_gives_each_queues_waits() {
     let at = |pod: berth_e2e::Pod, second: u32| {
         pod.cpu(1).with(json!({"metadata": {"creationTimestamp": format!("2030-01-01T00:00:{second:02}Z")}}))

@@ -1,6 +1,7 @@
 //! Repacking, comparing, draining, growing and replaying.
 
 use berth_e2e::storage::{claim, class, other, with};
+use berth_e2e::tenancy::queue;
 use berth_e2e::{Output, berth, budget, node, pod, repository};
 use serde_json::{Value, json};
 
@@ -72,6 +73,16 @@ fn as_many_nodes_are_added_as_help() {
             "{shape}"
         );
         assert_eq!(pending(&result).len(), if needed > 0 { 1 } else { 298 });
+    }
+}
+
+#[test]
+fn a_queues_limit_holds_on_added_nodes() {
+    let objects =
+        objects![node("a").cpu(2), queue("team").max("cpu", 6), pod("web").cpu(1).replicated("Deployment", 20)];
+    for shape in ["a", "cpu=2"] {
+        let result = simulate(&objects, &["--add-nodes", shape]);
+        assert_eq!((&result["nodesAdded"], pending(&result).len()), (&json!(2), 14), "{shape}");
     }
 }
 
