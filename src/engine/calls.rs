@@ -1,7 +1,8 @@
 //! Which request goes out next, and where its reply belongs.
 //!
 //! When they compete for the rate limit, binds outrank volume writes and evictions, which outrank status writes,
-//! which outrank events. A market's few bills go before them all. Each class has its own bound on requests in flight, so none can hold another's slots.
+//! which outrank events. A market's few bills go before them all. Each class has its own bound on requests in flight,
+//! so none can hold another's slots.
 
 use foldhash::HashMap;
 
