@@ -212,7 +212,7 @@ impl Snapshot {
         let namesake = self.set(key.clone(), None);
         self.cache.settle();
         let (profile, cache) = (&mut self.profiles[index], &self.cache);
-        let name = |id| cache.nodes()[id].node.name.to_string();
+        let name = |id| cache.nodes().name(id).to_string();
         let mut fit = Fit { best: None, nodes: Vec::new(), reason: pod.shape.unsupported.as_ref().map(Sym::to_string) };
         if fit.reason.is_none() {
             let feasible = profile.feasible(&pod, cache);

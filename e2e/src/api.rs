@@ -69,6 +69,13 @@ impl Api {
         }
     }
 
+    /// Whether the server is of Kubernetes 1.`minor` or later.
+    #[track_caller]
+    pub fn is_at_least(&self, minor: u32) -> bool {
+        let version = self.must(&Method::GET, "/version", &Value::Null);
+        version["minor"].as_str().and_then(|own| own.parse::<u32>().ok()).expect("a minor version") >= minor
+    }
+
     #[track_caller]
     pub fn create(&self, object: impl Into<Value>) -> Value {
         let object = object.into();
@@ -134,7 +141,7 @@ impl Api {
         self.must(&Method::PATCH, &path, &json!({"status": status}))
     }
 
-    /// Changes the requests of a pod's first container in place.
+    /// Changes the requests of a pod's first container in place, which needs Kubernetes 1.33.
     #[track_caller]
     pub fn resize(&self, pod: impl Into<Value>, requests: &Value) -> Value {
         let path = path(pod);

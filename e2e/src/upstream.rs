@@ -16,6 +16,10 @@ pub fn scheduler(cluster: &Cluster, kubeconfig: &Path, config: &Value, flags: &[
     let file = cluster.write("kube-scheduler.json", config.to_string());
     let mut command = cluster.tool("kube-scheduler");
     command.args(QUIET).args(flags).arg("--config").arg(file);
+    // It would wait for ever to list resource claims.
+    if !cluster.is_at_least(34) {
+        command.arg("--feature-gates=DynamicResourceAllocation=false");
+    }
     Process::spawn("kube-scheduler", &mut command)
 }
 

@@ -37,7 +37,7 @@ impl Deref for Draft<'_> {
 impl Draft<'_> {
     /// Moves a pod to a node, or off its node.
     pub fn put(&mut self, id: PodId, node: Option<NodeId>) {
-        let name = |node: NodeId| self.cache.nodes[node].node.name.clone();
+        let name = |node: NodeId| self.cache.nodes.name(node).clone();
         let (from, to) = (self.cache.node_of(id).map(name), node.map(name));
         self.undo.push(Undo::Move(id, from));
         match to {
@@ -51,7 +51,7 @@ impl Draft<'_> {
         let name = self.cache.nomination(id)?.clone();
         self.undo.push(Undo::Nominate(id, name.clone(), self.cache.is_loosely_nominated(id)));
         self.cache.nominate(id, None);
-        self.cache.nodes.id(&name).filter(|node| self.cache.nodes.get(*node).is_some())
+        self.cache.nodes.find(&name)
     }
 
     /// The pledge ends with the draft, even one that is committed.

@@ -167,7 +167,7 @@ impl Cache {
         let named = |name| Key::cluster_scoped(kind, name);
         match kind {
             Kind::Pod => self.pods.iter().map(|(_, entry)| Key::Pod(entry.pod.uid.clone())).collect(),
-            Kind::Node => self.nodes.existing().iter().map(|id| named(&self.nodes[id].node.name)).collect(),
+            Kind::Node => self.nodes.existing().iter().map(|id| named(self.nodes.name(id))).collect(),
             Kind::Namespace => self.namespaces.keys().map(named).collect(),
             Kind::DaemonSet => self.daemons.templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
             Kind::PodDisruptionBudget => self.disruption.budget_keys().collect(),
@@ -304,7 +304,7 @@ impl Cache {
             return id;
         };
         let old = self.pod(id).clone();
-        let old_node = self.node_of(id).map(|node| self.nodes[node].node.name.clone());
+        let old_node = self.node_of(id).map(|node| self.nodes.name(node).clone());
         let node = pod.node.as_ref().or(old_node.as_ref());
         let recharge = node != old_node.as_ref() || !counts_alike(&old, &pod);
         if recharge {
@@ -354,7 +354,7 @@ impl Cache {
     /// Shows `look` the cache without a placed pod, and puts it back. No change is reported.
     pub fn without<T>(&mut self, id: PodId, look: impl FnOnce(&Self) -> T) -> T {
         let reported = self.changes.len();
-        let node = self.node_of(id).map(|node| self.nodes[node].node.name.clone());
+        let node = self.node_of(id).map(|node| self.nodes.name(node).clone());
         self.unplace(id);
         let seen = look(self);
         if let Some(name) = node {

@@ -105,6 +105,16 @@ impl Nodes {
         self.existing.contains(id).then(|| &self[id])
     }
 
+    pub fn name(&self, id: NodeId) -> &Sym {
+        &self[id].node.name
+    }
+
+    /// The slot of a node that exists.
+    pub fn find(&self, name: &Sym) -> Option<NodeId> {
+        self.id(name).filter(|id| self.existing.contains(*id))
+    }
+
+    /// The slot for a name, which may hold only the pods of a node that has gone or has yet to come.
     pub fn id(&self, name: &Sym) -> Option<NodeId> {
         self.by_name.get(name).copied()
     }
@@ -272,7 +282,7 @@ impl Nodes {
 
     /// Returns the slot, if the node existed.
     pub(super) fn remove(&mut self, name: &Sym) -> Option<NodeId> {
-        let id = self.id(name).filter(|id| self.existing.contains(*id))?;
+        let id = self.find(name)?;
         let blank = Node { name: name.clone(), ..Node::default() };
         let old = std::mem::replace(&mut self.slots[id.index()].node, blank);
         self.images.replace(id, &old.images, &[]);

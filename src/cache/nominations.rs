@@ -45,7 +45,7 @@ impl Cache {
             self.ledger()
                 .is_some_and(|ledger| ledger.pools.of(node).is_some_and(|pool| ledger.is_guaranteed(pod, pool)))
         };
-        let name = &self.nodes[node].node.name;
+        let name = self.nodes.name(node);
         let is_promised =
             move || self.nominees(name).any(|id| self.pod(id).uid == pod.uid && !self.is_loosely_nominated(id));
         let holds = move |id: &PodId| {

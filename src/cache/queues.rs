@@ -49,6 +49,11 @@ impl Cache {
         self.ledger().is_none_or(|ledger| ledger.queue_of(a) == ledger.queue_of(b))
     }
 
+    /// The label that names a node's pool.
+    pub fn pool_label(&self) -> Sym {
+        self.queues.pool_label.clone().unwrap_or(DEFAULT_POOL_LABEL.into())
+    }
+
     pub fn set_pool_label(&mut self, label: Option<Sym>) {
         if std::mem::replace(&mut self.queues.pool_label, label) != self.queues.pool_label {
             self.queues.outdate();
@@ -61,7 +66,7 @@ impl Cache {
             return false;
         }
         if !self.queues.specs.is_empty() {
-            let label = self.queues.pool_label.clone().unwrap_or(DEFAULT_POOL_LABEL.into());
+            let label = self.pool_label();
             let nodes = self.nodes.existing().iter().map(|id| (id, &self.nodes[id].node));
             self.queues.ledger = Some(Ledger::new(&self.queues.specs, &label, nodes));
             Vec::from_iter(self.pod_ids()).into_iter().for_each(|id| self.book(id));
@@ -104,9 +109,7 @@ impl Cache {
             return;
         }
         let entry = self.pods.get(id.0 as usize).and_then(|entry| {
-            let promised = || {
-                self.nomination(id).and_then(|name| self.nodes.id(name)).filter(|node| self.nodes.get(*node).is_some())
-            };
+            let promised = || self.nomination(id).and_then(|name| self.nodes.find(name));
             let (stage, node) = match entry.node {
                 Some(node) if self.is_leaving(id) => (Stage::Leaving, Some(node)),
                 Some(node) => (Stage::Used, Some(node)),

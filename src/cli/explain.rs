@@ -4,10 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use super::{
-    hooks::Failures,
-    inputs::{Inputs, Output},
-};
+use super::{hooks::Failures, inputs::Inputs, output::Output};
 use crate::{config, explain::explain, plugin::Registry};
 
 #[derive(clap::Args)]
@@ -65,7 +62,7 @@ pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
 
     let mut cache = world.cache(&config.profiles);
     let id = cache.pod_id(&pod.uid).context("the pod has no UID of its own")?;
-    let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], world.oracle.as_ref(), &mut cache);
+    let mut explanation = explain(id, &mut config.profiles[index.unwrap_or(0)], world.call_hook.as_ref(), &mut cache);
     explanation.notes.extend(world.notes.into_iter().chain(failures.notes()));
     args.output.print(&explanation, &explanation.notes)?;
     Ok(ExitCode::SUCCESS)

@@ -30,7 +30,7 @@ impl Failures {
             return Ok(failures);
         }
         let (ask, seen) = (blocking_hooks()?, failures.clone());
-        world.oracle = Some(Rc::new(move |question: &Question| {
+        world.call_hook = Some(Rc::new(move |question: &Question| {
             let reply = ask(question);
             if let Reply::Failed { message, .. } = &reply {
                 seen.0.borrow_mut().entry(question.pod.shape.scheduler.clone()).or_insert((0, message.clone())).0 += 1;

@@ -1,23 +1,16 @@
-//! Where `simulate` and `explain` get a cluster and a config from, and how they print.
+//! Where `simulate` and `explain` get a cluster and a config from.
 
-use std::{
-    fmt::Display,
-    io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use k8s_openapi::api::core::v1::ConfigMap;
-use serde::Serialize;
 
+use super::output::progress_bar;
 use crate::{
     config::{self, Config},
     live::{self, Access, Wanted},
     placement::{self, Profile},
     plugin::Registry,
-    report::printable,
     sim::{Loader, World},
 };
 
@@ -65,7 +58,7 @@ impl ConfigText {
 
     pub fn read(path: &Path) -> Result<Self> {
         let (origin, file) = (path.display().to_string(), if path == "-" { Path::new("/dev/stdin") } else { path });
-        Ok(Self { bytes: live::read_file(file).with_context(|| origin.clone())?, origin })
+        Ok(Self { bytes: config::read_file(file).with_context(|| origin.clone())?, origin })
     }
 
     fn of(map: &ConfigMap) -> Result<Self> {
@@ -90,13 +83,6 @@ fn is_berths(map: &ConfigMap) -> bool {
     }
     let label = map.metadata.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/name"));
     label.is_some_and(|name| name == "berth") || identity(map).1 == "berth"
-}
-
-/// It shows only on a terminal, and leaves nothing behind.
-pub(super) fn progress_bar(label: &'static str, counts: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{prefix}} {{wide_bar}} {counts}"))
-        .unwrap_or(ProgressStyle::default_bar());
-    ProgressBar::no_length().with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear)
 }
 
 impl Inputs {
@@ -155,30 +141,5 @@ impl Inputs {
         let Some(text) = installed.into_iter().nth(index.unwrap_or(0)) else { return Ok(ConfigText::built_in()) };
         world.notes.push(format!("the config is from {}", text.origin));
         Ok(text)
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Output {
-    #[value(alias = "text")]
-    Table,
-    Json,
-    Yaml,
-}
-
-impl Output {
-    /// The notes go to standard error, whatever the format.
-    pub fn print(self, result: &(impl Display + Serialize), notes: &[String]) -> Result<()> {
-        notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
-        let mut out = BufWriter::new(io::stdout().lock());
-        match self {
-            Self::Table => write!(out, "{result}")?,
-            Self::Json => {
-                serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from)?;
-                writeln!(out)?;
-            }
-            Self::Yaml => out.write_all(serde_saphyr::to_string(result)?.as_bytes())?,
-        }
-        Ok(out.flush()?)
     }
 }

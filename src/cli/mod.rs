@@ -3,6 +3,7 @@
 mod explain;
 mod hooks;
 mod inputs;
+mod output;
 mod run;
 mod simulate;
 mod validate;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     hooks::Failures,
-    inputs::{Inputs, Output, progress_bar},
+    inputs::Inputs,
+    output::{Output, progress_bar},
 };
 use crate::{
     plugin::Registry,

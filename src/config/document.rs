@@ -1,14 +1,23 @@
 //! Finds the configuration in a file's bytes.
 
+use std::{io::Read, path::Path};
+
 use serde_json::Value;
 
 use super::{Field, Problem, Result};
 
 /// A ConfigMap holds no more than this either.
-pub(crate) const MAX_BYTES: usize = 1 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
+
+/// Reads a config file, stopping just past the size limit.
+pub(crate) fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
 
 /// The file's documents, but for the empty ones.
 pub(super) fn parse(mut bytes: &[u8]) -> Result<Vec<Value>> {

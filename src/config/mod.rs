@@ -15,7 +15,7 @@ mod tests;
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
 pub(crate) use self::{
-    document::MAX_BYTES,
+    document::read_file,
     extender::{Extender, Tls},
     field::{Field, Problem, Result, unknown},
     hook::{Hook, Target},

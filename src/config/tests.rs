@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{BUILT_IN, Config, MAX_BYTES, Point};
+use super::{BUILT_IN, Config, Point, document::MAX_BYTES};
 use crate::{placement::Profile, plugin::Registry};
 
 const HEADER: &str = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";

@@ -6,7 +6,7 @@ use super::{Effect, Engine, Note, Outcome, extenders::Heard};
 use crate::{
     cache::{NodeId, NodeSet, PodId},
     config::Point,
-    model::{Condition, Pod, Sym, Time},
+    model::{Pod, Reason, Sym, Time},
     placement::{Diagnosis, FilterSet, Profiles},
     queue::Parking,
 };
@@ -23,7 +23,7 @@ impl Engine {
         };
         if let Some(message) = pod.shape.unsupported.clone() {
             // Nothing in the cluster can help, but the timer keeps its event fresh.
-            return self.turn_down(id, &Diagnosis::held("Unsupported", &message), None, now);
+            return self.turn_down(id, &Diagnosis::held(Reason::Unsupported, &message), None, now);
         }
         if pod.gang().zip(gangs).is_some_and(|(key, rules)| self.attempt_gang(id, key, rules, now)) {
             return;
@@ -111,7 +111,7 @@ impl Engine {
     }
 
     /// Has the pod tried again after its backoff, for a fault that is not the cluster's.
-    pub(super) fn retry_after_error(&mut self, id: PodId, reason: &str, message: Sym, binding: Duration, now: Time) {
+    pub(super) fn retry_after_error(&mut self, id: PodId, reason: Reason, message: Sym, binding: Duration, now: Time) {
         let pod = self.cache.pod(id).clone();
         if self.wants_placing(&pod) {
             self.hooks.end_turn(id);
@@ -123,10 +123,9 @@ impl Engine {
         self.effects.push(Effect::Note(Note::Attempted { pod, outcome: Outcome::Error(message), binding }));
     }
 
-    pub(super) fn report(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
-        let condition = Condition { reason: reason.into(), message };
+    pub(super) fn report(&mut self, id: PodId, reason: Reason, message: Sym, now: Time) {
         // Autoscalers ignore a nominated pod, and a gang that starves would be glad of new nodes.
         let nominated = self.cache.nomination(id).filter(|_| !self.cache.is_loosely_nominated(id)).cloned();
-        self.reports.want(id, self.cache.pod(id), condition, nominated, now);
+        self.reports.want(id, self.cache.pod(id), reason.because(message), nominated, now);
     }
 }

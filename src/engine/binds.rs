@@ -19,9 +19,9 @@ use foldhash::HashMap;
 use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Outcome, Reply};
 use crate::{
     cache::{NodeId, PodId},
-    model::{Key, Sym, Time},
-    placement::{Sale, WAITING_FOR_GANG},
-    plugin::Verdict,
+    model::{Key, Reason, Sym, Time},
+    placement::Sale,
+    plugins::Verdict,
     queue::Timers,
 };
 
@@ -142,7 +142,7 @@ impl Engine {
     pub(super) fn assume(&mut self, id: PodId, node: NodeId, sale: Option<Sale>, now: Time) {
         self.pledge_volumes(id, node);
         let is_placed = self.cache.node_of(id) == Some(node);
-        let node = self.cache.nodes()[node].node.name.clone();
+        let node = self.cache.nodes().name(node).clone();
         if !is_placed {
             self.cache.place(id, &node);
         }
@@ -185,16 +185,16 @@ impl Engine {
                 let Bind { node, step, assumed_at, .. } = &self.binds.by_pod[&id];
                 let deadline = assumed_at.saturating_add(limit.min(MAX_PERMIT_WAIT));
                 if deadline <= now {
-                    return self.give_up(id, "PermitDenied", "timed out waiting for a permit".into(), now);
+                    return self.give_up(id, Reason::PermitDenied, "timed out waiting for a permit".into(), now);
                 }
                 if *step != Step::AwaitPermit {
                     let message = format!("waiting for a permit to use node {node:?}");
-                    self.report(id, "WaitingForPermit", message.as_str().into(), now);
+                    self.report(id, Reason::WaitingForPermit, message.into(), now);
                 }
                 self.binds.step(id, Step::AwaitPermit);
                 self.binds.timers.set(id, deadline.min(now + ASK_PERMIT_EVERY));
             }
-            Verdict::Deny(why) => self.give_up(id, "PermitDenied", why.as_str().into(), now),
+            Verdict::Deny(why) => self.give_up(id, Reason::PermitDenied, why.into(), now),
         }
     }
 
@@ -213,7 +213,7 @@ impl Engine {
             match self.binds.by_pod[&id].step {
                 Step::AwaitPermit => self.ask_permit(id, now),
                 Step::AwaitGang => {
-                    self.give_up(id, WAITING_FOR_GANG, "the rest of its gang was not ready in time".into(), now);
+                    self.give_up(id, Reason::WaitingForGang, "the rest of its gang was not ready in time".into(), now);
                 }
                 _ => self.binds.step(id, Step::ToRead),
             }
@@ -289,7 +289,7 @@ impl Engine {
                 return self.bound(id, &node, now);
             }
         };
-        bind.error = format!("running Bind plugin \"DefaultBinder\": {message}").as_str().into();
+        bind.error = format!("running Bind plugin \"DefaultBinder\": {message}").into();
         if reply.bind_answer() == BindAnswer::Unknown {
             bind.sends += 1;
             bind.doubt_until = Some(now + DOUBT);
@@ -299,7 +299,7 @@ impl Engine {
             self.binds.step(id, Step::ToRead);
         } else {
             let error = bind.error.clone();
-            self.give_up(id, "SchedulerError", error, now);
+            self.give_up(id, Reason::SchedulerError, error, now);
         }
     }
 
@@ -315,14 +315,14 @@ impl Engine {
                 }
                 Some(until) if until > read_at => {
                     self.binds.rest(id, until);
-                    self.report(id, "SchedulerError", error, now);
+                    self.report(id, Reason::SchedulerError, error, now);
                 }
-                _ => self.give_up(id, "SchedulerError", error, now),
+                _ => self.give_up(id, Reason::SchedulerError, error, now),
             },
             Reply::Found { .. } | Reply::Failed { code: Some(404), .. } => self.delete(&Key::Pod(own_uid)),
             _ => {
                 self.binds.rest(id, now + PAUSE_AFTER_FAILED_READ);
-                self.report(id, "SchedulerError", error, now);
+                self.report(id, Reason::SchedulerError, error, now);
             }
         }
     }
@@ -381,7 +381,7 @@ impl Engine {
     }
 
     /// The pod backs off, and then prefers other nodes.
-    pub(super) fn give_up(&mut self, id: PodId, reason: &str, message: Sym, now: Time) {
+    pub(super) fn give_up(&mut self, id: PodId, reason: Reason, message: Sym, now: Time) {
         let failed = self.hints.let_down_by.entry(id).or_default();
         failed.extend(self.binds.by_pod.get(&id).map(|bind| bind.node.clone()));
         let binding = self.forget(id, now);

@@ -46,7 +46,7 @@ pub(super) enum Proof {
 pub(super) struct SeatProof {
     pub seats: Vec<(Uid, Sym)>,
     pub units: Vec<Unit<Uid>>,
-    /// `Engine::epoch` when it last held.
+    /// `Engine::all_changes` when it last held.
     pub as_of: Option<u64>,
 }
 
@@ -181,9 +181,9 @@ impl Engine {
         let Some(eviction) = self.evictions.by_pod.get_mut(&id) else { return false };
         let holds = match &mut eviction.proof {
             Proof::Release => true,
-            Proof::Seats(proof) if proof.as_of == Some(self.epoch) => true,
+            Proof::Seats(proof) if proof.as_of == Some(self.all_changes) => true,
             Proof::Seats(proof) => {
-                proof.as_of = Some(self.epoch);
+                proof.as_of = Some(self.all_changes);
                 let (proof, begun) = (proof.clone(), eviction.begun);
                 self.holds(&proof, begun).is_some()
             }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     config::Extender,
-    model::{Pod, Sym, Time},
+    model::{Pod, Reason, Sym, Time},
     placement::Plan,
     plugins::{POINT, Score},
     queue::Lane,
@@ -170,7 +170,7 @@ impl Engine {
         for id in Vec::from_iter(behind) {
             self.report(
                 id,
-                "WaitingForExtender",
+                Reason::WaitingForExtender,
                 "the pod is in line for an extender that is slow to answer".into(),
                 now,
             );
@@ -248,7 +248,7 @@ impl Engine {
                 if self.queue.errors_in_a_row(id) + 1 >= ERRORS_TO_LOSE_ROOM {
                     self.cache.nominate(id, None);
                 }
-                return self.retry_after_error(id, "SchedulerError", message.as_str().into(), Duration::ZERO, now);
+                return self.retry_after_error(id, Reason::SchedulerError, message.into(), Duration::ZERO, now);
             }
             _ => {}
         }

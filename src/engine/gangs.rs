@@ -10,8 +10,8 @@ use foldhash::HashMap;
 use super::{Engine, launches::Launch, ways::Way};
 use crate::{
     cache::{PodId, Roll},
-    model::{Condition, Key, Time},
-    placement::{Diagnosis, Party, Planner, Seat, WAITING_FOR_GANG, muster, try_gang},
+    model::{Condition, Key, Reason, Time},
+    placement::{Diagnosis, Party, Planner, Seat, muster, try_gang},
     plugins::GangRules,
 };
 
@@ -109,7 +109,10 @@ impl Engine {
         let binds_fail = party.members.iter().any(|id| self.queue.errors_in_a_row(*id) > 0);
         let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let tried = if must_release && binds_fail {
-            Err(Diagnosis::held(WAITING_FOR_GANG, &format!("the binds of the gang {:?} keep failing", key.name().1)))
+            Err(Diagnosis::held(
+                Reason::WaitingForGang,
+                &format!("the binds of the gang {:?} keep failing", key.name().1),
+            ))
         } else {
             try_gang(key, &party, &mut planner, true, &mut self.cache)
         };
@@ -147,21 +150,23 @@ impl Engine {
     fn muster(&self, key: &Key, roll: &Roll, waiting: Vec<PodId>, makes_do: bool) -> Result<Option<Party>, Diagnosis> {
         if !self.feeds.is_current(key.kind()) {
             return Err(Diagnosis::held(
-                WAITING_FOR_GANG,
+                Reason::WaitingForGang,
                 "berth cannot read the PodGroups just now; its /readyz says why",
             ));
         }
         let party = muster(key, roll, waiting, makes_do, &self.cache)?;
         let mut members = party.iter().flat_map(|party| &party.members);
         if members.any(|id| self.consultations.filters(self.cache.pod(*id))) {
-            return Err(Diagnosis::held("Unsupported", "berth does not place a gang whose pods an extender filters"));
+            return Err(Diagnosis::held(
+                Reason::Unsupported,
+                "berth does not place a gang whose pods an extender filters",
+            ));
         }
         Ok(party)
     }
 
     fn remember(&mut self, key: &Key, why: &Diagnosis, now: Time) {
-        self.gangs.state(key, now).last_word =
-            Some(Condition { reason: why.reason().into(), message: why.message.clone() });
+        self.gangs.state(key, now).last_word = Some(why.reason().because(why.message.clone()));
         self.statuses.touch(key);
     }
 
@@ -172,7 +177,7 @@ impl Engine {
         let state = self.gangs.state(key, now);
         state.starving_since = None;
         let gathered_by = state.first_seen + GATHERING;
-        if now < gathered_by && !self.reports.has(id) && why.held_as == Some(WAITING_FOR_GANG) {
+        if now < gathered_by && !self.reports.has(id) && why.held_as == Some(Reason::WaitingForGang) {
             why.retry_by(gathered_by);
             return self.park(id, &why, None, now);
         }
@@ -219,7 +224,7 @@ impl Engine {
         let seats = planner.reserve(party, &mut self.cache).unwrap_or_default();
         *work += planner.work;
         if !seats.is_empty() {
-            why.message = format!("{} Room that comes free is being kept for the gang.", why.message).as_str().into();
+            why.message = format!("{} Room that comes free is being kept for the gang.", why.message).into();
             if !is_short && self.gangs.holder.as_ref() != Some(key) {
                 let younger = self.gangs.holder.replace(key.clone());
                 self.gangs.touch(younger.as_ref(), true);

@@ -17,7 +17,7 @@ use super::{Call, CallId, Effect, Engine, HookNews, Note, Question, Reply, break
 use crate::{
     cache::{NodeSet, PodId},
     config::Hook,
-    model::{Sym, Time},
+    model::{Reason, Sym, Time},
     placement::Profiles,
     plugins::Score,
     queue::{Lane, Line},
@@ -254,7 +254,12 @@ impl Engine {
         for id in held {
             let since = self.hooks.standings.get(&id).and_then(|standing| standing.waiting_since);
             if since.is_some_and(|since| now >= since + REPORT_AFTER) && !self.hooks.is_cleared(id) {
-                self.report(id, "WaitingForScore", "the pod is in line for its profile's scoring hook".into(), now);
+                self.report(
+                    id,
+                    Reason::WaitingForScore,
+                    "the pod is in line for its profile's scoring hook".into(),
+                    now,
+                );
             }
             self.queue.resume(id);
         }

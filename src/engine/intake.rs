@@ -4,7 +4,7 @@ use super::{Engine, Event, FeedEvent, Happening, extenders::Consultations, hooks
 use crate::{
     cache::PodId,
     config::Config,
-    model::{Condition, Key, Kind, Object, Pod, PodGroup, Time},
+    model::{Key, Kind, Object, Pod, PodGroup, Reason, Time},
     placement::Profile,
     queue::Lane,
 };
@@ -129,13 +129,13 @@ impl Engine {
             if pod.terminating {
                 self.reports.forget(id);
             } else {
-                let message = format!("berth no longer has the profile {:?}", pod.shape.scheduler).as_str().into();
-                self.reports.sign_off(id, pod, Condition { reason: "Unsupported".into(), message }, now);
+                let message = format!("berth no longer has the profile {:?}", pod.shape.scheduler).into();
+                self.reports.sign_off(id, pod, Reason::Unsupported.because(message), now);
             }
             self.drop_plans(id);
             self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
             if self.queue.remove(id).is_some() && pod.terminating && self.leads(now) {
-                let message = format!("skip schedule deleting pod: {pod}").as_str().into();
+                let message = format!("skip schedule deleting pod: {pod}").into();
                 self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::FailedScheduling { message } });
             }
         } else if self.profiles[&pod.shape.scheduler].gates(pod) {

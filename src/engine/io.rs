@@ -1,6 +1,6 @@
 //! What goes into the engine and what comes out.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -116,6 +116,9 @@ pub(crate) struct Question {
     /// No pod waits for the answer. It only shows whether the hook works again.
     pub is_probe: bool,
 }
+
+/// Answers a question at once, for a driver that can wait for the hook.
+pub(crate) type HookCaller = Rc<dyn Fn(&Question) -> Reply>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StorageWrite {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::{Engine, binds::Readiness};
 use crate::{
     cache::{PodId, Roll},
-    model::{Key, Time},
-    placement::{Party, Profiles, Seat, WAITING_FOR_GANG},
+    model::{Key, Reason, Time},
+    placement::{Party, Profiles, Seat},
 };
 
 pub(super) struct Launch {
@@ -133,7 +133,7 @@ impl Engine {
                     "the pod has a node, and others of the gang {:?} wait for a permit or a volume",
                     key.name().1
                 );
-                self.report(id, WAITING_FOR_GANG, message.as_str().into(), now);
+                self.report(id, Reason::WaitingForGang, message.into(), now);
             }
         }
     }

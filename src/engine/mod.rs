@@ -32,7 +32,7 @@ use foldhash::HashMap;
 
 pub(crate) use self::io::{
     Advice, BindAnswer, Bulletin, Call, CallId, Cause, Effect, Event, EvictStep, FeedEvent, GroupPhase, GroupStatus,
-    Happening, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StorageWrite,
+    Happening, HookCaller, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StorageWrite,
 };
 use self::{
     attempt::Lap, billing::Billing, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions,
@@ -74,8 +74,7 @@ pub(crate) struct Engine {
     diagnoses: HashMap<Likeness, Diagnosis>,
     /// Counts the changes that a placement made earlier may not have allowed for.
     outside_changes: u64,
-    /// Counts all changes.
-    epoch: u64,
+    all_changes: u64,
     lead_until: Time,
     stopping: bool,
 }
@@ -242,7 +241,7 @@ impl Engine {
                 return changed;
             }
             changed = true;
-            self.epoch += 1;
+            self.all_changes += 1;
             self.diagnoses.clear();
             self.plan_sweep(&changes, now);
             for change in &changes {

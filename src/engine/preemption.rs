@@ -88,7 +88,7 @@ impl Engine {
     ) {
         let (pod, nominated) = (self.cache.pod(id).clone(), self.cache.nomination(id).cloned());
         let must_vet = !self.consultations.vetters(&pod).is_empty();
-        let is_in_queue = self.cache.ledger().is_some() && self.profiles[&pod.shape.scheduler].queues.is_some();
+        let is_in_queue = self.profiles[&pod.shape.scheduler].has_queues(&self.cache);
         if diagnosis.is_final || (is_in_queue && !must_vet) {
             return self.make_room_in_queue(id, diagnosis, is_ordinary, now);
         }
@@ -102,9 +102,8 @@ impl Engine {
         if profile.preempts() && heard.vetted.is_none() {
             self.effects.push(Effect::Note(Note::PreemptionTried));
         }
-        let is_waiting = |plan: &Plan| {
-            plan.victims.is_empty() && Some(&self.cache.nodes()[plan.node].node.name) == nominated.as_ref()
-        };
+        let is_waiting =
+            |plan: &Plan| plan.victims.is_empty() && Some(self.cache.nodes().name(plan.node)) == nominated.as_ref();
         let is_paused = self.rounds.get(&id).is_some_and(|rounds| rounds.next_at > now);
         match (plans.first(), &heard.vetted) {
             (None, _) if is_ordinary && profile.is_impersonal(diagnosis.rejected_by) => {
@@ -131,7 +130,7 @@ impl Engine {
         let Some(plan) = plans.into_iter().next() else {
             return self.turn_down(id, &diagnosis, None, now);
         };
-        let node = self.cache.nodes()[plan.node].node.name.clone();
+        let node = self.cache.nodes().name(plan.node).clone();
         diagnosis.retry_at = plan.clear_by;
         plan.victims.iter().for_each(|victim| self.withdraw_if_safe(*victim));
         // A pod whose bind has not gone out has only to give its place back.

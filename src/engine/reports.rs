@@ -1,4 +1,4 @@
-//! `PodScheduled` conditions and events that have yet to be written.
+//! `PodScheduled` conditions, events, and the statuses of other objects, that have yet to be written.
 //!
 //! A status write names the version of the pod that it was made for, so it can never land on a pod that has
 //! been bound or replaced. That version is then spent, and the next write waits for the watch to bring another.
@@ -34,7 +34,7 @@ type Ticket = (Reverse<bool>, u64);
 struct Report {
     wanted: Condition,
     nominated: Option<Sym>,
-    /// The message of the last event, and when it was raised.
+    /// The condition of the last event, and when it was raised.
     announced: Option<(Condition, Time)>,
     spent_version: Option<Box<str>>,
     /// Its key in `Reports::due`.

@@ -11,7 +11,7 @@ use std::{
 use super::{Call, CallId, Engine, Reply, StorageWrite};
 use crate::{
     cache::{Cache, NodeId, Pledge, PodId},
-    model::{Claim, Name, Sym, Time},
+    model::{Claim, Name, Reason, Time},
     plugins::{node_may_use, pledges_for},
     queue::Timers,
 };
@@ -183,7 +183,7 @@ impl Engine {
     fn fail_volumes(&mut self, id: PodId, why: &str, now: Time) {
         self.withdraw_if_safe(id);
         let message = format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
-        self.give_up(id, "SchedulerError", message.as_str().into(), now);
+        self.give_up(id, Reason::SchedulerError, message.into(), now);
     }
 
     pub(super) fn next_storage_call(&mut self) -> Option<Call> {
@@ -232,9 +232,9 @@ impl Engine {
             let names = Vec::from_iter(unbound.map(|(_, name)| format!("{name:?}"))).join(", ");
             if let Some(deadline) = deadline.filter(|deadline| *deadline > now) {
                 self.volumes.timers.set(id, deadline);
-                let node = self.cache.node_of(id).map(|node| self.cache.nodes()[node].node.name.clone());
+                let node = self.cache.node_of(id).map(|node| self.cache.nodes().name(node).clone());
                 let message = format!("waiting for a volume for {names} on node {:?}", node.unwrap_or_default());
-                self.report(id, "WaitingForVolume", Sym::from(&*message), now);
+                self.report(id, Reason::WaitingForVolume, message.into(), now);
             } else {
                 self.withdraw(id);
                 self.fail_volumes(id, &format!("timed out waiting for a volume for {names}"), now);

@@ -38,7 +38,7 @@ impl Engine {
             why.add_preemption("an extender vets it, and cannot be asked about a gang");
             return Way::None;
         }
-        let has_queues = profile.queues.is_some() && self.cache.ledger().is_some();
+        let has_queues = profile.has_queues(&self.cache);
         let mut planner = Planner::new(&mut self.profiles, &self.hints);
         let seating = planner
             .make_way(party, &mut self.cache)
@@ -84,7 +84,7 @@ impl Engine {
         };
         let doomed: Vec<_> = doomed.into_iter().map(|id| (id, cause(id))).collect();
         let proof = SeatProof {
-            seats: seats.iter().map(|(id, node)| (uid(id), self.cache.nodes()[*node].node.name.clone())).collect(),
+            seats: seats.iter().map(|(id, node)| (uid(id), self.cache.nodes().name(*node).clone())).collect(),
             units: victims
                 .iter()
                 .map(|Unit { pods, whole }| Unit { pods: pods.iter().map(uid).collect(), whole: whole.clone() })
@@ -123,7 +123,7 @@ impl Engine {
         let seat = |(uid, name): &(_, _)| {
             let id =
                 cache.pod_id(uid).filter(|id| cache.node_of(*id).is_none() && self.wants_placing(cache.pod(*id)))?;
-            Some((id, cache.nodes().id(name).filter(|node| cache.nodes().get(*node).is_some())?))
+            Some((id, cache.nodes().find(name)?))
         };
         let seats: Vec<_> = proof.seats.iter().map(seat).collect::<Option<_>>()?;
         let staying = |Unit { pods, whole }: &Unit<_>| {
@@ -143,7 +143,7 @@ impl Engine {
     fn promise(&mut self, party: &Party, promised: &[Seat], kept: &[Seat]) {
         let nodes: foldhash::HashMap<_, _> = promised.iter().chain(kept).copied().collect();
         for &id in &party.members {
-            let node = nodes.get(&id).map(|node| self.cache.nodes()[*node].node.name.clone());
+            let node = nodes.get(&id).map(|node| self.cache.nodes().name(*node).clone());
             self.cache.nominate(id, node.as_ref());
             self.cache.loosen(id, node.is_some() && promised.is_empty());
         }

@@ -10,9 +10,9 @@ use serde::Serialize;
 use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, PodId},
+    engine::HookCaller,
     model::{Pod, Sym},
     placement::{Diagnosis, Hints, Miss, Party, Planner, Profile, Sale, muster, try_gang},
-    sim::Oracle,
     tenancy::Position,
 };
 
@@ -79,11 +79,16 @@ pub(crate) struct Explanation {
 }
 
 fn name(node: NodeId, cache: &Cache) -> Sym {
-    cache.nodes()[node].node.name.clone()
+    cache.nodes().name(node).clone()
 }
 
 /// Looks at the cluster as it would be without the pod.
-pub(crate) fn explain(id: PodId, profile: &mut Profile, oracle: Option<&Oracle>, cache: &mut Cache) -> Explanation {
+pub(crate) fn explain(
+    id: PodId,
+    profile: &mut Profile,
+    call_hook: Option<&HookCaller>,
+    cache: &mut Cache,
+) -> Explanation {
     let (pod, nominated) = (cache.pod(id).clone(), cache.nomination(id).cloned());
     let shown = pod.status.as_ref().and_then(|status| status.condition.as_ref());
     let mut it = Explanation {
@@ -118,7 +123,7 @@ pub(crate) fn explain(id: PodId, profile: &mut Profile, oracle: Option<&Oracle>,
             return it;
         }
     }
-    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, oracle, cache));
+    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, call_hook, cache));
     if pod.node.is_none() {
         it.look_at_party(id, profile, cache);
     }
@@ -143,7 +148,7 @@ impl Explanation {
     /// Corrects what was found for the pod alone, by its gang and by what its queue may take back.
     fn look_at_party(&mut self, id: PodId, profile: &mut Profile, cache: &mut Cache) {
         let gang = cache.pod(id).gang().cloned().filter(|_| profile.gangs.is_some());
-        let has_queues = profile.queues.is_some() && cache.ledger().is_some();
+        let has_queues = profile.has_queues(cache);
         let mustered = gang.as_ref().map_or(Ok(None), |key| {
             let roll = cache.roll(key);
             let can_start = |pod: &Pod| !profile.gates(pod) && pod.shape.unsupported.is_none();
@@ -184,18 +189,19 @@ impl Explanation {
         pod: &Arc<Pod>,
         nominated: Option<&Sym>,
         profile: &mut Profile,
-        oracle: Option<&Oracle>,
+        call_hook: Option<&HookCaller>,
         cache: &Cache,
     ) {
         let mut feasible = profile.feasible(pod, cache);
         self.feasible_nodes = feasible.len();
         let misses = profile.misses(pod, &feasible, cache);
-        let existing = |name: &Sym| cache.nodes().id(name).filter(|id| cache.nodes().get(*id).is_some());
+        let existing = |name: &Sym| cache.nodes().find(name);
         let gaps = |profile: &Profile, miss: &Miss| Gaps {
             node: name(miss.node, cache),
             gaps: profile.gaps(pod, miss, cache),
         };
-        let bonus = oracle.and_then(|oracle| ask_hook(pod, &feasible, profile, oracle, cache)).unwrap_or_default();
+        let bonus =
+            call_hook.and_then(|call_hook| ask_hook(pod, &feasible, profile, call_hook, cache)).unwrap_or_default();
         let subject = if let Some(home) = &pod.node {
             let Some(home) = existing(home) else { return self.notes.push("its node no longer exists".into()) };
             self.nearest.extend(misses.iter().find(|miss| miss.node == home).map(|miss| gaps(profile, miss)));
@@ -209,7 +215,7 @@ impl Explanation {
             if diagnosis.held_as.is_some() {
                 return self.refuse(diagnosis);
             }
-            let has_queues = profile.queues.is_some() && cache.ledger().is_some();
+            let has_queues = profile.has_queues(cache);
             let plan = (!has_queues).then(|| profile.preempt(pod, nominated, 1, &mut diagnosis, cache).pop()).flatten();
             self.preemption = plan.map(|plan| Preemption {
                 node: name(plan.node, cache),

@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::{Explanation, name};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
-    engine::{Question, Reply},
+    engine::{HookCaller, Question, Reply},
     model::{Pod, Sym},
     placement::{Profile, Sale},
     plugins::{POINT, Score},
     report::fallback_note,
-    sim::Oracle,
 };
 
 const RUNNERS_UP: usize = 3;
@@ -34,14 +33,14 @@ pub(super) fn ask_hook(
     pod: &Arc<Pod>,
     feasible: &NodeSet,
     profile: &mut Profile,
-    oracle: &Oracle,
+    call_hook: &HookCaller,
     cache: &Cache,
 ) -> Option<Vec<(NodeId, Score)>> {
     let hook = profile.hook.as_ref()?.1.clone();
     let mut nodes = profile.shortlist(pod, feasible, hook.candidates, cache, 0);
     nodes.extend(pod.node.clone().filter(|own| !nodes.contains(own)));
     let question = (!nodes.is_empty()).then(|| Question { hook, pod: pod.clone(), nodes, is_probe: false })?;
-    let Reply::Scored(scores) = oracle(&question) else { return None };
+    let Reply::Scored(scores) = call_hook(&question) else { return None };
     let points = profile.hook_points(&question.nodes, &scores).into_iter();
     Some(points.filter_map(|(name, points)| Some((cache.nodes().id(&name)?, points))).collect())
 }

@@ -23,13 +23,13 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(super) struct Copy {
+pub(super) struct ConfigCopy {
     api: Api,
     maps: Request,
     pub name: String,
 }
 
-impl Copy {
+impl ConfigCopy {
     pub fn of(api: &Api, namespace: &str, name: &str) -> Self {
         let maps = Request::new(format!("/api/v1/namespaces/{namespace}/configmaps"));
         Self { api: api.clone(), maps, name: format!("{name}{LAST_GOOD}") }

@@ -1,7 +1,6 @@
 //! Where the config comes from, and each new version of it.
 
 use std::{
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -46,15 +45,8 @@ pub(super) struct Version {
     pub uid: Option<String>,
 }
 
-/// Reads a config file, stopping just past the size limit.
-pub(crate) fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 pub(super) fn file_version(path: &Path) -> Version {
-    Version { content: read_file(path).map_err(|error| error.to_string()), uid: None }
+    Version { content: config::read_file(path).map_err(|error| error.to_string()), uid: None }
 }
 
 fn publish(versions: &watch::Sender<Option<Version>>, version: Version) {

@@ -10,29 +10,20 @@ use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
-use tracing::{debug, info, warn};
+use tracing::info;
 
 use super::{
-    api::{Api, Failure},
-    extenders::Extenders,
-    feeds::Feeds,
-    health::Health,
-    hooks::Hooks,
-    lease::Role,
-    metrics::Metrics,
-    pace::Pace,
-    reload::Reloader,
-    signals::Signals,
-    ui::Ask,
+    api::Api, extenders::Extenders, feeds::Feeds, health::Health, hooks::Hooks, lease::Role, log::log,
+    metrics::Metrics, pace::Pace, reload::Reloader, replies::reply, signals::Signals, ui::Ask,
 };
 use crate::{
     config::{Config, Point, Settings},
-    engine::{Call, CallId, Effect, Engine, FeedEvent, HookNews, Input, Note, Outcome, Reply},
+    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
     model::{Kind, Time},
     placement::Profile,
     report::Picture,
     tenancy::Ledger,
-    wire::{self, Keep, Requests},
+    wire::{Keep, Requests},
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -263,69 +254,5 @@ impl Driver {
                 }
             }
         }
-    }
-}
-
-fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
-    let result = result.and_then(|body| match call {
-        Call::Read { .. } => wire::found(&body).map_err(Failure::unanswered),
-        _ => Ok(Reply::Done),
-    });
-    result.unwrap_or_else(|Failure { code, message, retry_after }| {
-        let (what, pod) = match call {
-            // A bill is sent again for the queue's new version.
-            Call::Publish { .. } if code == Some(409) => return Reply::Failed { code, message },
-            Call::Publish { key, .. } => {
-                let (namespace, name) = key.name();
-                warn!(
-                    kind = wire::Collection::title(key.kind()),
-                    namespace,
-                    name,
-                    error = message,
-                    "cannot update the status"
-                );
-                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
-            }
-            Call::Bind { pod, .. } => ("bind", pod),
-            Call::Read { pod } => ("read", pod),
-            Call::Status { pod, .. } => ("update the status of", pod),
-            Call::Storage { pod, .. } => ("bind a volume for", pod),
-            Call::Evict { victim, .. } => ("evict", victim),
-            Call::Consult { pod, .. } | Call::Vet { pod, .. } => ("ask about", pod),
-            Call::Score(question) => ("ask about", &question.pod),
-            Call::Event(event) => ("write an event for", &event.pod),
-        };
-        // A pod that changed or went away meanwhile is routine.
-        if matches!(code, Some(404 | 409)) {
-            debug!(%pod, error = message, "cannot {what} the pod");
-        } else {
-            warn!(%pod, error = message, "cannot {what} the pod");
-        }
-        // The Eviction API says 429 for a spent budget too, which is no sign of a busy server.
-        let retry_after = retry_after.filter(|_| !message.contains("disruption budget"));
-        retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled)
-    })
-}
-
-fn log(note: &Note) {
-    match note {
-        Note::Attempted { pod, outcome, .. } => match outcome {
-            Outcome::Scheduled { node, .. } => debug!(%pod, %node, "bound"),
-            Outcome::Unschedulable(reason) => debug!(%pod, %reason, "cannot place the pod"),
-            Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
-        },
-        Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
-        Note::Hook { profile, news } => match news {
-            HookNews::Failed(error) => warn!(%profile, error, "the scoring hook failed"),
-            HookNews::Breaker { is_open: true } => {
-                warn!(%profile, "placing pods without the scoring hook until it answers");
-            }
-            HookNews::Breaker { is_open: false } => info!(%profile, "the scoring hook answers again"),
-            HookNews::Answered | HookNews::Skipped => {}
-        },
-        Note::Collision { pod, node } => {
-            warn!(%pod, %node, "another scheduler's pod overfilled a node that berth had just used");
-        }
-        _ => {}
     }
 }

@@ -15,12 +15,14 @@ mod hooks;
 mod informer;
 mod lease;
 mod load;
+mod log;
 mod metrics;
 mod pace;
 mod pager;
 mod peers;
 mod queue_metrics;
 mod reload;
+mod replies;
 mod server;
 mod signals;
 mod survey;
@@ -40,7 +42,7 @@ use tokio::{
 
 use self::{
     api::Api,
-    config_copy::Copy,
+    config_copy::ConfigCopy,
     config_source::Version,
     driver::{Driver, Ending},
     extenders::Extenders,
@@ -54,7 +56,7 @@ use self::{
 };
 pub(crate) use self::{
     config_copy::LAST_GOOD,
-    config_source::{ConfigSource, config_in, read_file},
+    config_source::{ConfigSource, config_in},
     hooks::blocking as blocking_hooks,
     survey::{Access, Wanted, survey},
 };
@@ -198,12 +200,12 @@ fn follow(
     api: &Api,
     versions: watch::Sender<Option<Version>>,
     health: &Arc<Health>,
-) -> Option<Copy> {
+) -> Option<ConfigCopy> {
     match source.clone() {
         ConfigSource::BuiltIn => {}
         ConfigSource::File(path) => _ = tokio::spawn(config_source::follow_file(path, versions)),
         ConfigSource::ConfigMap { namespace, name } => {
-            let copy = Copy::of(api, &namespace, &name);
+            let copy = ConfigCopy::of(api, &namespace, &name);
             tokio::spawn(config_source::follow_config_map(api.clone(), (namespace, name), versions, health.clone()));
             return Some(copy);
         }

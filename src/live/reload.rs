@@ -7,7 +7,7 @@ use tracing::{error, info, warn};
 
 use super::{
     api::Api,
-    config_copy::Copy,
+    config_copy::ConfigCopy,
     config_source::{ConfigSource, Version},
     health::Health,
     metrics::Metrics,
@@ -60,7 +60,7 @@ impl Reloader {
     }
 
     /// Waits for a config to start with: the source's, or else the copy of its last good one.
-    pub async fn first(&mut self, copy: Option<&Copy>, health: &Health) -> Config<Profile> {
+    pub async fn first(&mut self, copy: Option<&ConfigCopy>, health: &Health) -> Config<Profile> {
         health.set_problem("config", Some(format!("waiting for a valid config in {}", self.source)));
         let config = 'found: loop {
             self.changed().await;

@@ -25,6 +25,12 @@ impl From<&str> for Sym {
     }
 }
 
+impl From<String> for Sym {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
 impl Deref for Sym {
     type Target = str;
 

@@ -9,7 +9,7 @@ use super::{Labels, Resources, Sym, Whole};
 pub(crate) struct Node {
     pub name: Sym,
     pub labels: Labels,
-    /// Only those that a formula may read.
+    /// `berth run` keeps only those that a formula reads.
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,

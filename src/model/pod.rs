@@ -18,7 +18,7 @@ pub(crate) struct Pod {
     pub uid: Uid,
     pub name: Box<str>,
     pub labels: Labels,
-    /// Only those that a formula may read.
+    /// `berth run` keeps only those that a formula reads, and only while the pod has no node.
     pub annotations: Labels,
     pub shape: Shared<Shape>,
     /// Outside the shape, since each pod of a StatefulSet has claims of its own.

@@ -122,7 +122,7 @@ impl Profile {
             let cost = (
                 (judge.violations(&units)?, outranked, victims().count(), Reverse(least_excess)),
                 (Some(node) != promised, victims().map(Pod::priority).max(), Reverse(victims().map(started).min())),
-                &cache.nodes()[node].node.name,
+                cache.nodes().name(node),
             );
             Some((cost, Clearing { node, units, leaving }))
         });

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
     cache::{Cache, NodeSet},
-    model::{Pod, Sym, Time},
+    model::{Pod, Reason, Sym, Time},
     plugins::{Findings, Rejection},
 };
 
@@ -39,7 +39,7 @@ impl FilterSet {
 pub(crate) struct Diagnosis {
     pub message: Sym,
     /// The reason for the pod's condition, if more nodes would not help.
-    pub held_as: Option<&'static str>,
+    pub held_as: Option<Reason>,
     /// Neither evictions nor a reservation would help.
     pub is_final: bool,
     /// It took so long to reach that the next try has to wait for the backoff.
@@ -58,12 +58,12 @@ impl Diagnosis {
     }
 
     /// One that no filter had a part in, and that more nodes would not change.
-    pub fn held(reason: &'static str, message: &str) -> Self {
+    pub fn held(reason: Reason, message: &str) -> Self {
         Self { held_as: Some(reason), is_final: true, ..Self::bare(message.into()) }
     }
 
-    pub fn reason(&self) -> &'static str {
-        self.held_as.unwrap_or("Unschedulable")
+    pub fn reason(&self) -> Reason {
+        self.held_as.unwrap_or(Reason::Unschedulable)
     }
 
     pub(super) fn new(findings: Findings, node_count: usize) -> Self {
@@ -82,7 +82,7 @@ impl Diagnosis {
             histogram.add(reason, nodes.len());
         }
         let body = refusal.map_or_else(|| histogram.to_string(), |refusal| refusal.reason);
-        let message = format!("0/{node_count} nodes are available: {body}.").as_str().into();
+        let message = format!("0/{node_count} nodes are available: {body}.").into();
         Self { rejected_by, contested, retry_at: lapses_at, ..Self::bare(message) }
     }
 
@@ -94,14 +94,14 @@ impl Diagnosis {
     pub fn heeding_funds(&self, pod: &Pod, cache: &Cache) -> Cow<'_, Self> {
         let lack = cache.ledger().filter(|_| self.held_as.is_none()).and_then(|ledger| ledger.lack_of_funds(pod));
         lack.map_or(Cow::Borrowed(self), |lack| {
-            let message = format!("{lack}: {}", self.message.trim_end_matches('.')).as_str().into();
-            Cow::Owned(Self { message, held_as: Some("NoBudget"), ..self.clone() })
+            let message = format!("{lack}: {}", self.message.trim_end_matches('.')).into();
+            Cow::Owned(Self { message, held_as: Some(Reason::NoBudget), ..self.clone() })
         })
     }
 
     /// Adds why preemption does not help.
     pub fn add_preemption(&mut self, why: impl std::fmt::Display) {
-        self.message = format!("{} preemption: {why}.", self.message).as_str().into();
+        self.message = format!("{} preemption: {why}.", self.message).into();
     }
 }
 

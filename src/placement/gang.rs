@@ -8,12 +8,9 @@ use super::{
 };
 use crate::{
     cache::{Cache, Draft, PodId, Roll},
-    model::{Key, Kind, Pod, ResourceName},
-    plugins::QUEUE_LIMIT,
+    model::{Key, Kind, Pod, Reason, ResourceName},
     tenancy::Amounts,
 };
-
-pub(crate) const WAITING_FOR_GANG: &str = "WaitingForGang";
 
 /// Those of a gang's `waiting` members that have to start together; `None` if each may start alone.
 ///
@@ -27,7 +24,7 @@ pub(crate) fn muster(
 ) -> Result<Option<Party>, Diagnosis> {
     let ((_, name), group) = (key.name(), cache.pod_group(key));
     if let Some(why) = group.and_then(|group| group.unsupported.as_ref()) {
-        return Err(Diagnosis::held("Unsupported", why));
+        return Err(Diagnosis::held(Reason::Unsupported, why));
     }
     let Some(min) = roll.min else {
         let hint = if key.kind() == Kind::NativePodGroup {
@@ -35,7 +32,7 @@ pub(crate) fn muster(
         } else {
             ", and no member has the annotation berth.dev/min-members"
         };
-        return Err(Diagnosis::held(WAITING_FOR_GANG, &format!("the gang {name:?} has no PodGroup{hint}")));
+        return Err(Diagnosis::held(Reason::WaitingForGang, &format!("the gang {name:?} has no PodGroup{hint}")));
     };
     let mut need = min.max(1).saturating_sub(roll.placed.len());
     if need == 0 {
@@ -43,14 +40,14 @@ pub(crate) fn muster(
     }
     if waiting.len() < need && (!has_run || waiting.is_empty()) {
         return Err(Diagnosis::held(
-            WAITING_FOR_GANG,
+            Reason::WaitingForGang,
             &format!("the gang {name:?} needs {min} members, and fewer are ready to start"),
         ));
     }
     let needs_all = group.is_some_and(|group| group.needs_all);
     if needs_all && waiting.len() < roll.unplaced.len() {
         return Err(Diagnosis::held(
-            WAITING_FOR_GANG,
+            Reason::WaitingForGang,
             &format!("the gang {name:?} has minTaskMember, and not all its members are ready to start"),
         ));
     }
@@ -112,12 +109,12 @@ pub(crate) fn try_gang(
     let everything = |diagnosis| Diagnosis { rejected_by: FilterSet::ALL, ..diagnosis };
     if let Some(why) = limit(party, cache).filter(|_| planner.profiles.of(cache.pod(party.members[0])).queues.is_some())
     {
-        return Err(everything(Diagnosis::held(QUEUE_LIMIT, &format!("the gang {name:?} cannot start: {why}"))));
+        return Err(everything(Diagnosis::held(Reason::QueueLimit, &format!("the gang {name:?} cannot start: {why}"))));
     }
     let conclude = |draft: Draft, seated| {
         if let Some(why) = lacking(key, &draft) {
             let message = format!("the gang {name:?} cannot start: {why}.");
-            return Err(everything(Diagnosis { is_final: true, ..Diagnosis::bare(message.as_str().into()) }));
+            return Err(everything(Diagnosis { is_final: true, ..Diagnosis::bare(message.into()) }));
         }
         if commit {
             draft.commit();
@@ -145,6 +142,6 @@ pub(crate) fn try_gang(
         "the gang {name:?} needs {need} more placed together, and only {seated} can be. For {member}: {}",
         diagnosis.message
     );
-    diagnosis.message = message.as_str().into();
+    diagnosis.message = message.into();
     Err(diagnosis)
 }

@@ -1,6 +1,6 @@
 //! Which pods a gang, or a pod in a queue, may have evicted.
 //!
-//! Within its queue those of lower priority; from other queues those that `tenancy::Claim` allows. A gang goes whole, or
+//! Within its queue those of lower priority; from other queues those that `tenancy::Claimant` allows. A gang goes whole, or
 //! gives up only its surplus.
 
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::{
     cache::{Cache, Fate, NodeId, PodId, Roll},
     model::{Demand, Key, Pod, Shared, Time},
     plugins::Preemption,
-    tenancy::{Claim, Loss, PoolId, QueueId},
+    tenancy::{Claimant, Loss, PoolId, QueueId},
 };
 
 /// Pods that are evicted together or not at all.
@@ -38,16 +38,16 @@ impl Unit {
     }
 }
 
-fn claim<'a>(members: &[PodId], cache: &'a Cache) -> Option<Claim<'a>> {
-    Claim::new(&Vec::from_iter(members.iter().map(|id| (Some(*id), &**cache.pod(*id)))), cache.ledger()?)
+fn claimant<'a>(members: &[PodId], cache: &'a Cache) -> Option<Claimant<'a>> {
+    Claimant::new(&Vec::from_iter(members.iter().map(|id| (Some(*id), &**cache.pod(*id)))), cache.ledger()?)
 }
 
 /// False if no other queue could be made to give up anything for a pod like this.
 pub(crate) fn may_reclaim(pod: &Pod, cache: &Cache) -> bool {
     cache.ledger().is_some_and(|ledger| {
-        let claim = Claim::new(&[(None, pod)], ledger);
-        claim.is_some_and(|claim| {
-            ledger.pools.ids().any(|pool| ledger.pools[pool].offers(pod) && claim.has_prospects(pool))
+        let claimant = Claimant::new(&[(None, pod)], ledger);
+        claimant.is_some_and(|claimant| {
+            ledger.pools.ids().any(|pool| ledger.pools[pool].offers(pod) && claimant.has_prospects(pool))
         })
     })
 }
@@ -58,7 +58,7 @@ pub(super) struct Judge<'a> {
     pod: &'a Pod,
     /// `None` if pods are only being waited out, so that any will do.
     rules: Option<Preemption>,
-    claim: Option<Claim<'a>>,
+    claimant: Option<Claimant<'a>>,
     /// Victims that are off their nodes already.
     earlier: &'a [Unit],
     /// For one pod with this queue, pool and demand: how far ahead its queue is, if it may go.
@@ -74,7 +74,7 @@ impl<'a> Judge<'a> {
             cache,
             pod,
             rules: None,
-            claim: None,
+            claimant: None,
             earlier: &[],
             excesses: HashMap::default(),
             rolls: HashMap::default(),
@@ -86,17 +86,17 @@ impl<'a> Judge<'a> {
         let least = members.iter().copied().min_by_key(|id| cache.pod(*id).priority())?;
         let rules =
             profile.preemption.clone().filter(|_| members.iter().all(|id| !cache.pod(*id).shape.never_preempts))?;
-        let claim = claim(members, cache).filter(|_| profile.queues.is_some());
-        Some(Self { rules: Some(rules), claim, earlier, ..Self::patient(least, cache) })
+        let claimant = claimant(members, cache).filter(|_| profile.queues.is_some());
+        Some(Self { rules: Some(rules), claimant, earlier, ..Self::patient(least, cache) })
     }
 
     /// False if it would allow no eviction anywhere.
     pub fn has_prospects(&self) -> bool {
-        let ledger = self.cache.ledger().zip(self.claim.as_ref());
+        let ledger = self.cache.ledger().zip(self.claimant.as_ref());
         self.rules.is_none()
             || self.cache.has_pods_below(self.pod.priority())
             || self.cache.has_leavers()
-            || ledger.is_some_and(|(ledger, claim)| ledger.pools.ids().any(|pool| claim.has_prospects(pool)))
+            || ledger.is_some_and(|(ledger, claimant)| ledger.pools.ids().any(|pool| claimant.has_prospects(pool)))
     }
 
     pub fn evicts(&self) -> bool {
@@ -105,7 +105,7 @@ impl<'a> Judge<'a> {
 
     /// Whether a pod is in another queue than the members.
     pub fn is_foreign(&self, other: &Pod) -> bool {
-        self.claim.is_some() && !self.cache.share_a_queue(self.pod, other)
+        self.claimant.is_some() && !self.cache.share_a_queue(self.pod, other)
     }
 
     /// When a pod that is on its way out should be gone, if its room is worth waiting for.
@@ -134,12 +134,12 @@ impl<'a> Judge<'a> {
     /// `None` if the pod could not go even alone. Otherwise how far ahead its queue is, or 0 for the members' own.
     pub fn excess(&mut self, id: PodId, node: NodeId) -> Option<f64> {
         let other = Some(&**self.cache.pod(id)).filter(|_| self.is_in_reach(id))?;
-        let Some((claim, ledger)) = self.claim.as_ref().zip(self.cache.ledger()) else { return Some(0.0) };
+        let Some((claimant, ledger)) = self.claimant.as_ref().zip(self.cache.ledger()) else { return Some(0.0) };
         let (queue, pool) = (ledger.queue_of(other), ledger.pools.of(node)?);
-        if queue == claim.queue() {
+        if queue == claimant.queue() {
             return Some(0.0);
         }
-        let work_out = || claim.allows(&[(id, other)], &[pool]).then(|| claim.excess(other, pool));
+        let work_out = || claimant.allows(&[(id, other)], &[pool]).then(|| claimant.excess(other, pool));
         *self.excesses.entry((queue, pool, other.shape.demand.clone())).or_insert_with(work_out)
     }
 
@@ -169,11 +169,11 @@ impl<'a> Judge<'a> {
 
     /// Whether all of `units` may go, for members that are to start on `nodes`.
     pub fn allows(&self, units: &[Unit], nodes: impl Iterator<Item = NodeId>) -> bool {
-        self.claim.as_ref().zip(self.cache.ledger()).is_none_or(|(claim, ledger)| {
+        self.claimant.as_ref().zip(self.cache.ledger()).is_none_or(|(claimant, ledger)| {
             let losses: Vec<Loss> =
                 units.iter().flat_map(|unit| &unit.pods).map(|id| (*id, &**self.cache.pod(*id))).collect();
             self.violations(units).is_some()
-                && claim.allows(&losses, &Vec::from_iter(nodes.filter_map(|node| ledger.pools.of(node))))
+                && claimant.allows(&losses, &Vec::from_iter(nodes.filter_map(|node| ledger.pools.of(node))))
         })
     }
 }

@@ -46,7 +46,7 @@ impl Profile {
         };
         let mut misses: Vec<_> = refusing.iter().map(miss).collect();
         misses.sort_by(|a, b| {
-            a.distance.total_cmp(&b.distance).then_with(|| nodes[a.node].node.name.cmp(&nodes[b.node].node.name))
+            a.distance.total_cmp(&b.distance).then_with(|| nodes[a.node].node.name.cmp(nodes.name(b.node)))
         });
         misses
     }

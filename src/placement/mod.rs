@@ -20,7 +20,7 @@ mod trial;
 pub(crate) use self::{
     auction::Sale,
     diagnosis::{Diagnosis, FilterSet},
-    gang::{WAITING_FOR_GANG, muster, try_gang},
+    gang::{muster, try_gang},
     hints::Hints,
     judge::{Unit, may_reclaim},
     misses::Miss,

@@ -44,7 +44,7 @@ fn harm<'a>(node: NodeId, ids: &[PodId], violations: usize, clear_by: Option<Tim
     (
         (violations, top, at_top().filter(|victim| victim.shape.is_daemon()).count()),
         (priorities, ids.len(), victims().filter(|victim| victim.shape.is_daemon()).count()),
-        (Reverse(at_top().map(started).min()), clear_by, &cache.nodes()[node].node.name),
+        (Reverse(at_top().map(started).min()), clear_by, cache.nodes().name(node)),
     )
 }
 

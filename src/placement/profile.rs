@@ -7,10 +7,9 @@ use crate::{
     cache::{Cache, Memo, NodeId},
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
     model::{Demand, Extras, Pod, Shared, Sym},
-    plugin::Verdict,
     plugins::{
         Descriptor, GangRules, Gauge, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer,
-        SetScore,
+        SetScore, Verdict,
     },
 };
 
@@ -92,6 +91,11 @@ impl Profile {
     /// The `poolLabel` that any of these profiles sets.
     pub fn pool_label<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Option<Sym> {
         profiles.into_iter().find_map(|profile| profile.queues.as_ref()?.pool_label.clone())
+    }
+
+    /// Whether its pods are in queues, which takes both the plugin and a Queue object.
+    pub fn has_queues(&self, cache: &Cache) -> bool {
+        self.queues.is_some() && cache.ledger().is_some()
     }
 
     /// Whether the pod is to be left alone for now, with no word.

@@ -99,7 +99,7 @@ impl Profile {
             ranked.truncate(count);
         }
         ranked.sort_unstable();
-        ranked.into_iter().map(|(.., node)| nodes[node].node.name.clone()).collect()
+        ranked.into_iter().map(|(.., node)| nodes.name(node).clone()).collect()
     }
 
     /// The weighted points for a hook's scores.

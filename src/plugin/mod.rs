@@ -33,11 +33,12 @@
 mod adapter;
 mod views;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use serde::{Deserialize, de::DeserializeOwned};
 
 pub use self::views::{Cluster, Node, Pod};
+pub use crate::plugins::Verdict;
 use crate::plugins::{BUILT_IN, Descriptor};
 
 /// A stage of scheduling that a plugin takes part in.
@@ -50,18 +51,6 @@ pub enum Point {
     Score,
     /// [`Plugin::permit`]
     Permit,
-}
-
-/// Whether a pod that holds its room may be bound yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Bind it.
-    Allow,
-    /// Hold the room, for at most this long after the node was chosen, and never more than 15 minutes.
-    Wait(Duration),
-    /// Free the room. The pod shows this message, and is tried again after its backoff.
-    Deny(String),
 }
 
 /// The arguments of a plugin that takes none.

@@ -56,7 +56,7 @@ impl<'a> Node<'a> {
 
     /// `metadata.name`
     pub fn name(&self) -> &'a str {
-        &self.cache.nodes()[self.id].node.name
+        self.cache.nodes().name(self.id)
     }
 
     /// The value of one of its labels.

@@ -9,7 +9,6 @@ use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, Hook, PluginInfo, Point, Settings},
     model::{Demand, Pod},
-    plugin::Verdict,
 };
 
 /// A plugin's score for a node, from 0 to `100 * POINT`.
@@ -203,6 +202,18 @@ impl Feasible<'_> {
         let max = values().max().filter(|max| *max > 0)?;
         Some(values().map(|value| 100 * value.max(0) / max).collect())
     }
+}
+
+/// Whether a pod that holds its room may be bound yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Bind it.
+    Allow,
+    /// Hold the room, for at most this long after the node was chosen, and never more than 15 minutes.
+    Wait(Duration),
+    /// Free the room. The pod shows this message, and is tried again after its backoff.
+    Deny(String),
 }
 
 /// Decides whether a pod that holds its room may be bound yet.

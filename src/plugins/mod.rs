@@ -30,6 +30,7 @@ mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
+pub use self::api::Verdict;
 pub(crate) use self::{
     api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Wake, WhatIf},
     classes::Classes,
@@ -38,7 +39,7 @@ pub(crate) use self::{
     gauge::{Gauge, Reading},
     node_auction::AuctionRules,
     node_readable::NodeReadable,
-    queues::{QUEUE_LIMIT, QueueRules},
+    queues::QueueRules,
     sieve::{Findings, Rejection, Sieve},
     volume_binding::{node_may_use, pledges_for},
 };

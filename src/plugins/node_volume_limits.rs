@@ -69,7 +69,7 @@ impl<'a> Slots<'a> {
 impl WhatIf for Slots<'_> {
     fn visit(&mut self, node: NodeId) {
         let (cache, storage) = (self.cache, self.cache.storage());
-        let name = &cache.nodes()[node].node.name;
+        let name = cache.nodes().name(node);
         self.limits = storage.csi_node(name).map_or(&[], |node| &node.limits);
         self.on_node.clear();
         cache.pods_on(node).for_each(|other| self.shift(other, 1));

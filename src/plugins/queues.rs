@@ -4,7 +4,7 @@ use super::{Descriptor, Filter, Plugin, Sieve, Wake};
 use crate::{
     cache::{Cache, Change, NodeId},
     config::Point,
-    model::{Pod, Requirement, Sym},
+    model::{Pod, Reason, Requirement, Sym},
     tenancy::{Ledger, PoolId},
 };
 
@@ -18,8 +18,6 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new("Queues", &[Point::PreFilt
 pub(crate) struct QueueRules {
     pub pool_label: Option<Sym>,
 }
-
-pub(crate) const QUEUE_LIMIT: &str = "QueueLimit";
 
 struct Limits;
 
@@ -40,7 +38,7 @@ impl Filter for Limits {
     /// This comes before the other filters, so that a pod that no new node would help is not called unschedulable.
     fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
         if let Some(why) = refusal(pod, cache) {
-            return sieve.hold("InvalidQueue", &why);
+            return sieve.hold(Reason::InvalidQueue, &why);
         }
         let Some(ledger) = cache.ledger().filter(|ledger| ledger.is_limited(pod)) else { return };
         let mut closed: Vec<_> =
@@ -60,7 +58,7 @@ impl Filter for Limits {
         }
         closed.sort_by_key(|(pool, _)| (!usable.contains(pool), &ledger.pools[*pool].name));
         if usable.iter().all(|pool| closed.iter().any(|(closed, _)| closed == pool)) {
-            return sieve.hold(QUEUE_LIMIT, &closed[0].1);
+            return sieve.hold(Reason::QueueLimit, &closed[0].1);
         }
         for (pool, _) in closed {
             sieve.remove(&ledger.pools[pool].nodes, "node(s) were in a pool where the pod's queue is at a limit");

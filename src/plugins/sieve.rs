@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use super::WhatIf;
 use crate::{
     cache::{NodeId, NodeSet},
-    model::Time,
+    model::{Reason, Time},
 };
 
 /// Nodes that one filter refused for one reason.
@@ -23,7 +23,7 @@ pub(crate) struct Findings {
     /// The first refusal of the pod as a whole.
     pub refusal: Option<Rejection>,
     /// The reason for the pod's condition, if that refusal is one that no new node would lift.
-    pub held_as: Option<&'static str>,
+    pub held_as: Option<Reason>,
     /// The nodes that were lost to other pods, where evictions might help.
     pub contested: NodeSet,
     /// When a rejection will lapse by itself.
@@ -128,10 +128,10 @@ impl Sieve {
     }
 
     /// Refuses the pod as a whole, for a cause that no new node would lift. That outranks any other refusal.
-    pub fn hold(&mut self, condition_reason: &'static str, message: &str) {
+    pub fn hold(&mut self, reason: Reason, message: &str) {
         if let Some(findings) = &mut self.findings {
             findings.rejections.extend(findings.refusal.take());
-            findings.held_as = Some(condition_reason);
+            findings.held_as = Some(reason);
         }
         self.refuse(message);
     }

@@ -132,7 +132,7 @@ function section(panel, nodes, size) {
     figure(number(pending), "pending", pending > 0),
   ];
   if (panel.freed) figures.push(figure(number(panel.freed), "nodes freed"));
-  const usage = ({ name, utilisation, stranded }) => [name, percent(utilisation), amount(name, stranded)];
+  const usage = ({ name, utilization, stranded }) => [name, percent(utilization), amount(name, stranded)];
   const share = ({ scheduler, pods, nodes }) => [scheduler || "default-scheduler", number(pods), number(nodes)];
   const { workloads, onOneNode, inOneZone } = summary.spread;
   return make(

@@ -12,9 +12,8 @@ use crate::{
     tenancy::{Ledger, QueueReport},
 };
 
-/// A node's pool is the first of these that it has.
-const POOL_LABELS: [&str; 6] = [
-    "berth.dev/pool",
+/// For a node that lacks the queues' label, its pool is the first of these that it has.
+const POOL_LABELS: [&str; 5] = [
     "karpenter.sh/nodepool",
     "eks.amazonaws.com/nodegroup",
     "cloud.google.com/gke-nodepool",
@@ -90,7 +89,8 @@ pub(crate) struct Picture {
 impl Picture {
     /// With no pod waiting.
     pub fn of(cache: &Cache) -> Self {
-        let (summary, pools, zone) = (Summary::of(cache), POOL_LABELS.map(Sym::from), Sym::from(ZONE));
+        let (summary, zone) = (Summary::of(cache), Sym::from(ZONE));
+        let pools = Vec::from_iter([cache.pool_label()].into_iter().chain(POOL_LABELS.map(Sym::from)));
         let mut shares = HashMap::<&Sym, (usize, usize, Option<NodeId>)>::default();
         let tile = |id: NodeId| {
             for pod in cache.pods_on(id).filter(|pod| !pod.shape.is_daemon()) {
@@ -154,5 +154,22 @@ impl Picture {
             .filter(|tile| tile.in_use && !still.contains(&tile.name))
             .map(|tile| tile.name.clone())
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Node, Object};
+
+    #[test]
+    fn a_tile_is_in_the_pool_that_the_queues_see() {
+        let labels =
+            [("team", "ads"), ("karpenter.sh/nodepool", "spot")].map(|(key, value)| (key.into(), value.into()));
+        let mut cache = Cache::default();
+        cache.upsert(Object::Node(Node { name: "a".into(), labels: labels.into_iter().collect(), ..Node::default() }));
+        assert_eq!(Picture::of(&cache).nodes[0].pool.as_deref(), Some("spot"));
+        cache.set_pool_label(Some("team".into()));
+        assert_eq!(Picture::of(&cache).nodes[0].pool.as_deref(), Some("ads"));
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Usage {
     pub allocatable: i64,
     pub requested: i64,
     /// On the nodes in use, as a fraction of what they have.
-    pub utilisation: f64,
+    pub utilization: f64,
     /// Free on a node in use, where no pod that asks for this resource would fit.
     pub stranded: i64,
 }
@@ -85,12 +85,12 @@ impl Summary {
                     }
                 }
             }
-            let utilisation = (used as f64 / in_use.max(1) as f64 * 1e4).round() / 1e4;
+            let utilization = (used as f64 / in_use.max(1) as f64 * 1e4).round() / 1e4;
             Usage {
                 name: name.clone(),
                 allocatable: clamp(allocatable),
                 requested: clamp(requested),
-                utilisation,
+                utilization,
                 stranded: clamp(stranded),
             }
         };

@@ -137,7 +137,7 @@ impl Report {
         row("Longest wait, in seconds", &|_, run| Some(run?.replay.as_ref()?.waits.longest_wait_seconds.to_string()));
         for name in self.runs[0].picture.summary.resources.iter().map(|usage| &usage.name) {
             let usage = |picture: &Picture| {
-                picture.summary.resources.iter().find(|u| u.name == *name).map(|u| (u.utilisation, u.stranded))
+                picture.summary.resources.iter().find(|u| u.name == *name).map(|u| (u.utilization, u.stranded))
             };
             row(&format!("{name} used, on those nodes"), &|picture, _| {
                 Some(format!("{:.0}%", 100.0 * usage(picture)?.0))

@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use super::{Oracle, volumes};
+use super::volumes;
 use crate::{
     cache::Cache,
     config::Config,
-    engine::{Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, Note, Outcome, Reply, StorageWrite},
+    engine::{
+        Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply,
+        StorageWrite,
+    },
     model::{Key, Kind, Load, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
     placement::{Profile, Sale},
     tenancy::Ledger,
@@ -36,15 +39,15 @@ pub(super) struct Simulation {
     /// Set by a caller that wants the claims and volumes, as each became once it was bound.
     pub bound_storage: Option<Vec<Object>>,
     pub sales: HashMap<Uid, Sale>,
-    oracle: Option<Oracle>,
+    call_hook: Option<HookCaller>,
     bills: bool,
     version: u64,
     progress: ProgressBar,
 }
 
 impl Simulation {
-    pub fn new(mut config: Config<Profile>, seed: u64, oracle: Option<Oracle>, progress: &ProgressBar) -> Self {
-        config.profiles.iter_mut().filter(|_| oracle.is_none()).for_each(|profile| profile.hook = None);
+    pub fn new(mut config: Config<Profile>, seed: u64, call_hook: Option<HookCaller>, progress: &ProgressBar) -> Self {
+        config.profiles.iter_mut().filter(|_| call_hook.is_none()).for_each(|profile| profile.hook = None);
         config.settings.client.qps = None;
         config.settings.extenders.clear();
         let mut engine = Engine::new(config, seed);
@@ -59,7 +62,7 @@ impl Simulation {
             evictions: Vec::new(),
             bound_storage: None,
             sales: HashMap::default(),
-            oracle,
+            call_hook,
             bills: false,
             version: 0,
             progress: progress.clone(),
@@ -126,9 +129,9 @@ impl Simulation {
                 match effect {
                     Effect::Call(id, Call::Score(question)) => {
                         // A hook that has tripped its breaker is not waited for again.
-                        let oracle = self.oracle.as_ref().filter(|_| !question.is_probe);
-                        let reply =
-                            oracle.map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
+                        let call_hook = self.call_hook.as_ref().filter(|_| !question.is_probe);
+                        let reply = call_hook
+                            .map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
                         self.engine.handle(Input::Reply(id, reply), self.now);
                     }
                     Effect::Call(id, call) => {
@@ -172,7 +175,7 @@ impl Simulation {
             Call::Evict { victim, preemptor, step: EvictStep::Delete, cause } => {
                 let cache = self.cache();
                 let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));
-                let node = node.map(|id| cache.nodes()[id].node.name.clone()).unwrap_or_default();
+                let node = node.map(|id| cache.nodes().name(id).clone()).unwrap_or_default();
                 self.delete(Key::Pod(victim.uid.clone()));
                 self.evictions.push(Eviction { victim, node, by: preemptor, cause });
             }

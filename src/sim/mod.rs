@@ -9,21 +9,13 @@ mod replay;
 mod scenario;
 mod trial;
 mod volumes;
+mod world;
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
-pub(crate) use self::{
-    grow::NodeShape,
-    load::{Loader, World},
-    scenario::Scenario,
-};
-use crate::{
-    engine::{Question, Reply},
-    model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid},
-};
-
-/// Calls a scoring hook, and waits for it.
-pub(crate) type Oracle = Rc<dyn Fn(&Question) -> Reply>;
+use self::world::Resident;
+pub(crate) use self::{grow::NodeShape, load::Loader, scenario::Scenario, world::World};
+use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};
 
 /// A pod like this one, under another name, that has yet to be placed.
 fn stamp(model: &Pod, name: &str) -> Pod {

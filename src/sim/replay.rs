@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{load::Resident, trial::Trial};
+use super::{Resident, trial::Trial};
 use crate::{
     model::{Key, Pod, Sym, Time, Uid},
     report::{Picture, Replay, Waits},

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{NodeShape, World, load::Resident, replay, trial::Trial};
+use super::{NodeShape, Resident, World, replay, trial::Trial};
 use crate::{
-    cache::Cache,
     config::Config,
     model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time},
     placement::Profile,
@@ -30,10 +29,6 @@ pub(crate) struct Scenario {
 }
 
 impl World {
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
-    }
-
     /// Does what a plain simulation would before anyone could ask about a pod that is not from a cluster: places the
     /// pods ahead of it, or all if it comes from a template, binds their claims, and takes their victims away.
     pub fn play_out(&mut self, position: usize, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
@@ -49,7 +44,7 @@ impl World {
         };
         let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
 
-        let mut trial = Trial::new(config, forced, 0, self.oracle.clone(), &ProgressBar::hidden())?;
+        let mut trial = Trial::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
         trial.sim.bound_storage = Some(Vec::new());
         let [daemons, others] = Scenario::default().cast(self, &mut trial, &mut BTreeSet::new())?;
         daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| trial.submit(pod));
@@ -73,31 +68,6 @@ impl World {
             self.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
         }
         Ok(())
-    }
-
-    /// Whether a disruption budget's status forbids evicting the pod now.
-    fn guards(&self) -> impl Fn(&Pod) -> bool {
-        let spent = self.objects.iter().filter_map(|object| match object {
-            Object::Budget((namespace, _), budget) if budget.disruptions_allowed <= 0 => Some((namespace, budget)),
-            _ => None,
-        });
-        let spent: Vec<_> = spent.collect();
-        move |pod| spent.iter().any(|(own, budget)| *own == pod.namespace() && budget.selector.matches(&pod.labels))
-    }
-
-    /// The cluster as it stands.
-    pub fn cache(&self, profiles: &[Profile]) -> Cache {
-        let mut cache = Cache::default();
-        cache.set_pool_label(Profile::pool_label(profiles));
-        for object in
-            self.objects.iter().cloned().chain(self.pods.iter().map(|resident| Object::Pod(resident.pod.clone())))
-        {
-            cache.restore(object);
-            cache.take_changes();
-        }
-        cache.measure(&self.loads);
-        cache.settle();
-        cache
     }
 }
 
@@ -189,7 +159,7 @@ impl Scenario {
             notes.insert("the config's extenders are not called".into());
         }
         let reads_load = Profile::extras(&config.profiles).load;
-        let mut trial = Trial::new(config, forced, self.seed, world.oracle.clone(), progress)?;
+        let mut trial = Trial::new(config, forced, self.seed, world.call_hook.clone(), progress)?;
         let waves = self.cast(world, &mut trial, notes)?;
         notes.extend(reads_load.then(|| fallback_note(trial.sim.cache())).flatten());
         progress.reset();

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{Oracle, driver::Simulation, load::Resident};
+use super::{Resident, driver::Simulation};
 use crate::{
     config::{self, Config},
+    engine::HookCaller,
     model::{Object, Pod, Shape, Shared, Sym, Time, Uid},
     placement::Profile,
 };
@@ -57,7 +58,7 @@ impl Trial {
         config: Config<Profile>,
         forced: Option<&str>,
         seed: u64,
-        oracle: Option<Oracle>,
+        call_hook: Option<HookCaller>,
         progress: &ProgressBar,
     ) -> Result<Self> {
         let profiles: Vec<_> = config.profiles.iter().map(|profile| profile.name.clone()).collect();
@@ -65,7 +66,7 @@ impl Trial {
             bail!("--profile: {}", config::unknown("profile", name, profiles.iter().map(|name| &**name)));
         }
         let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
-        let sim = Simulation::new(config, seed, oracle, progress);
+        let sim = Simulation::new(config, seed, call_hook, progress);
         Ok(Self { sim, router, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
     }
 
@@ -96,7 +97,7 @@ impl Trial {
         let reason = |pod: &Pod| match self.sim.reasons.get(&pod.uid) {
             Some(reason) => reason.clone(),
             None if !self.router.profiles.contains(&pod.shape.scheduler) => {
-                format!("no profile is named {:?}; --profile places such pods too", pod.shape.scheduler).as_str().into()
+                format!("no profile is named {:?}; --profile places such pods too", pod.shape.scheduler).into()
             }
             None if pod.gated => "the pod has scheduling gates".into(),
             None => "the pod holds a node, and waits for a volume or a permit".into(),

@@ -17,7 +17,7 @@ pub(super) fn bind(claim: &Claim, volume: Volume) -> [Object; 2] {
 
 /// A new volume for a claim. One that is made for a node reaches that node's zone, as most cloud disks do.
 pub(super) fn provision(claim: &Claim, class: Option<&StorageClass>, node: Option<&Node>) -> Volume {
-    let name = claim.volume.clone().unwrap_or_else(|| format!("{}/{}", claim.name.0, claim.name.1).as_str().into());
+    let name = claim.volume.clone().unwrap_or_else(|| format!("{}/{}", claim.name.0, claim.name.1).into());
     let key = Sym::from(ZONE);
     let zone = node.and_then(|node| node.labels.get(&key)).map(|zone| Requirement::equals(&key, zone));
     Volume {

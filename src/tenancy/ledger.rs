@@ -1,4 +1,5 @@
-//! What each queue, user and application holds and waits for in each pool. It is derived from the pods alone.
+//! What each queue, user and application holds and waits for in each pool. It is stored nowhere, and can be
+//! made anew from the queues, the nodes and the pods.
 
 use std::{
     cell::RefCell,
@@ -9,9 +10,9 @@ use foldhash::HashMap;
 
 use super::{
     Amounts,
-    claim::Standings,
     market::{Offer, Position},
     pools::{ALL, PoolId, Pools},
+    reclaim::Standings,
     tree::{QueueId, ROOT, Tree},
 };
 use crate::{

@@ -3,12 +3,12 @@
 //! The cache keeps the [`Ledger`] in step with its pods and nodes.
 
 mod amounts;
-mod claim;
 mod ledger;
 mod limits;
 mod market;
 mod order;
 mod pools;
+mod reclaim;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -16,12 +16,12 @@ mod tree;
 
 pub(crate) use self::{
     amounts::Amounts,
-    claim::{Claim, Loss},
     ledger::{Ledger, Stage},
     limits::Ask,
     market::{BidReport, Movement, Position},
     order::Order,
     pools::{DEFAULT_POOL_LABEL, PoolId},
+    reclaim::{Claimant, Loss},
     report::{Holdings, QueueReport},
     tree::QueueId,
 };

@@ -89,7 +89,7 @@ impl Sources {
             ("rbd", &self.rbd),
         ];
         let (kind, disk) = sources.into_iter().find_map(|(kind, disk)| Some((kind, disk.as_deref()?)))?;
-        let id = |monitor: &str| format!("{kind} {monitor} {} {}", disk.pool, disk.image).as_str().into();
+        let id = |monitor: &str| format!("{kind} {monitor} {} {}", disk.pool, disk.image).into();
         let ids = if kind == "rbd" { disk.monitors.iter().map(|monitor| id(monitor)).collect() } else { vec![id("")] };
         Some(DiskLock { ids, shared: disk.read_only && kind != "ebs" })
     }

@@ -4,6 +4,7 @@
 
 mod bid;
 mod defaults;
+mod events;
 pub(crate) mod extender;
 pub(crate) mod hook;
 mod in_tree;
@@ -31,10 +32,11 @@ use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     bid::BidSpecJson,
     defaults::{add_daemon_tolerations, default_pod_spec},
+    events::Notice,
     keep::{Keep, with_annotations},
     load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
     queue::QueueSpecJson,
-    requests::{Endpoint, Notice, Reference, Requests, found},
+    requests::{Endpoint, Reference, Requests, found},
 };
 use crate::{
     engine::Input,

@@ -72,11 +72,7 @@ impl Container {
 
     fn tagged_image(&self) -> Sym {
         let last_part = self.image.rsplit('/').next().unwrap_or_default();
-        if last_part.contains(':') {
-            self.image.as_str().into()
-        } else {
-            format!("{}:latest", self.image).as_str().into()
-        }
+        if last_part.contains(':') { self.image.as_str().into() } else { format!("{}:latest", self.image).into() }
     }
 }
 
@@ -246,7 +242,7 @@ pub(super) struct Routing {
 pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &str) -> Pod {
     let shape = Shape {
         unreadable: true,
-        unsupported: Some(format!("berth does not understand the pod's {path}").as_str().into()),
+        unsupported: Some(format!("berth does not understand the pod's {path}").into()),
         ..base_shape(metadata, &spec.scheduler_name, 0, ties::read(metadata, None).0)
     };
     let conditions = serde_json::from_str::<Conditions>(json).unwrap_or_default().status.conditions;

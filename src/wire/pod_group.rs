@@ -85,7 +85,7 @@ impl PodGroupJson {
                 .collect(),
             timeout_seconds: spec.schedule_timeout_seconds.filter(|seconds| *seconds > 0),
             unsupported: lacking.map(|(field, _)| {
-                format!("berth does not implement spec.{field} of the PodGroup {:?}", metadata.name).as_str().into()
+                format!("berth does not implement spec.{field} of the PodGroup {:?}", metadata.name).into()
             }),
             has_started: status.phase == "Running",
             is_untouched: matches!(&*status.phase, "" | "Pending") && status.conditions.is_empty(),
@@ -96,7 +96,7 @@ impl PodGroupJson {
 
 /// Stands in for a PodGroup that can't be decoded: its pods wait with the reason.
 pub(super) fn unreadable(kind: Kind, metadata: &Metadata, defect: &super::Defect) -> Object {
-    let unsupported = Some(format!("berth cannot read the PodGroup {:?}: {defect}", metadata.name).as_str().into());
+    let unsupported = Some(format!("berth cannot read the PodGroup {:?}: {defect}", metadata.name).into());
     Object::PodGroup(
         metadata.key(kind),
         PodGroup { uid: metadata.uid(), min_members: u32::MAX, unsupported, ..PodGroup::default() },

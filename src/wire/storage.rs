@@ -43,7 +43,7 @@ impl MountJson {
             return Some(Mount::Claim(source.claim_name.clone()));
         }
         if self.ephemeral.is_some() {
-            return Some(Mount::Ephemeral(format!("{}-{}", pod.name, self.name).as_str().into(), pod.uid()));
+            return Some(Mount::Ephemeral(format!("{}-{}", pod.name, self.name).into(), pod.uid()));
         }
         let (attached_as, lock) = (self.sources.attachment(), self.sources.lock());
         (attached_as.is_some() || lock.is_some()).then_some(Mount::Disk { attached_as, lock })

@@ -108,7 +108,10 @@ fn pods_over_a_limit_are_not_unschedulable_and_everything_shows_the_numbers() {
         Output::of(cluster.tool("kubectl").arg("--kubeconfig").arg(cluster.kubeconfig()).args(["get", "queues"]))
             .success();
     let words: Vec<_> = table.split_whitespace().take(18).collect();
-    assert_eq!(words.join(" "), "NAME PARENT WEIGHT READY SHARE USED PENDING PRICE BOUGHT BALANCE SPENT AGE team 1 True 12% cpu=1 4");
+    assert_eq!(
+        words.join(" "),
+        "NAME PARENT WEIGHT READY SHARE USED PENDING PRICE BOUGHT BALANCE SPENT AGE team 1 True 12% cpu=1 4"
+    );
 
     let explained = Output::of(berth(["explain", "p4", "--kubeconfig"]).arg(cluster.kubeconfig())).success();
     assert_eq!(explained, format!("default/p4 waits: {why}.\n"));

@@ -40,7 +40,9 @@ fn a_pod_that_fits_nowhere_says_why_in_kubectl_describe() {
 
     let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) were unschedulable.";
     assert_eq!(cluster.park(pod("web").cpu(2), message).reason, "Unschedulable");
-    assert_eq!(condition(&cluster, "web", "PodScheduled")["observedGeneration"], 1);
+    if cluster.is_at_least(34) {
+        assert_eq!(condition(&cluster, "web", "PodScheduled")["observedGeneration"], 1);
+    }
     let event = cluster.await_event("web", "FailedScheduling");
     assert_eq!((text(&event["type"]), text(&event["action"])), ("Warning", "Scheduling"));
 
@@ -123,10 +125,13 @@ fn a_pod_that_needs_a_resource_claim_waits_with_a_reason_that_buys_no_nodes() {
     cluster.create(node("a"));
     let _berth = cluster.berth().start();
 
-    let device = pod("device").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
-    let waiting = cluster.park(device, "resource claim");
-    assert_eq!(waiting.reason, "Unsupported");
-    assert_eq!(cluster.await_event("device", "FailedScheduling")["note"], waiting.message);
+    // An older server drops the field.
+    if cluster.is_at_least(34) {
+        let device = pod("device").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
+        let waiting = cluster.park(device, "resource claim");
+        assert_eq!(waiting.reason, "Unsupported");
+        assert_eq!(cluster.await_event("device", "FailedScheduling")["note"], waiting.message);
+    }
 
     cluster.place(pod("plain-volumes").spec(json!({"volumes": [
         {"name": "a", "emptyDir": {}},

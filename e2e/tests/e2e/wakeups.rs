@@ -83,9 +83,11 @@ fn freed_room_wakes_pods() {
     assert_woken(cluster, waiter("finish").cpu(1), "Insufficient cpu", || {
         cluster.patch_status(pod("finish-hog"), &json!({"phase": "Succeeded"}))
     });
-    assert_woken(cluster, waiter("resize").cpu(1), "Insufficient cpu", || {
-        cluster.resize(pod("resize-hog"), &json!({"cpu": "3"}))
-    });
+    if cluster.is_at_least(33) {
+        assert_woken(cluster, waiter("resize").cpu(1), "Insufficient cpu", || {
+            cluster.resize(pod("resize-hog"), &json!({"cpu": "3"}))
+        });
+    }
     assert_woken(cluster, waiter("port").host_port(80), "free ports", || cluster.delete(pod("port-hog")));
 }
 
@@ -137,9 +139,11 @@ fn changes_to_the_waiting_pod_wake_it() {
     assert_woken(cluster, waiter("relabel").label("app", "x"), "existing pods anti-affinity", || {
         cluster.patch(pod("relabel"), &labels(&json!({"app": "y"})))
     });
-    assert_woken(cluster, waiter("resize").cpu(5), "Insufficient cpu", || {
-        cluster.resize(pod("resize"), &json!({"cpu": "4"}))
-    });
+    if cluster.is_at_least(33) {
+        assert_woken(cluster, waiter("resize").cpu(5), "Insufficient cpu", || {
+            cluster.resize(pod("resize"), &json!({"cpu": "4"}))
+        });
+    }
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn the_top_nodes_and_the_shortlist_are_those_of_the_plain_sums() {
             let shortlist = profile.shortlist(&record, &feasible, 5, cache, 0);
             totals.sort_by(|a, b| b.1.total_cmp(&a.1));
             let contenders = totals.iter().take_while(|(_, total)| *total > totals[4].1 - 1e-3);
-            let contenders = Vec::from_iter(contenders.map(|(node, _)| &cache.nodes()[*node].node.name));
+            let contenders = Vec::from_iter(contenders.map(|(node, _)| cache.nodes().name(*node)));
             assert!(
                 shortlist.len() == 5 && shortlist.iter().all(|name| contenders.contains(&name)),
                 "seed {seed}, pod {index}"

@@ -57,7 +57,7 @@ impl Placer {
             return Decision::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
         }
         let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, &[]), feasible]
-            .map(|set| set.iter().map(|id| self.cache.nodes()[id].node.name.to_string()).collect());
+            .map(|set| set.iter().map(|id| self.cache.nodes().name(id).to_string()).collect());
         Decision::Place { feasible, top }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 
 /// Whether the pod fits on the node once `gone` have left it, both before its nominees come and after.
 fn fits(profile: &mut Profile, pod: &Pod, node: NodeId, gone: &[PodId], cache: &mut Cache) -> bool {
-    let name = cache.nodes()[node].node.name.clone();
+    let name = cache.nodes().name(node).clone();
     let nominees: Vec<_> = cache.nominees(&name).filter(|id| cache.pod(*id).priority() >= pod.priority()).collect();
     nominees.iter().for_each(|id| cache.nominate(*id, None));
     gone.iter().for_each(|id| cache.unplace(*id));
@@ -72,7 +72,7 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
                     (planned, victims) = (planned + 1, victims + plan.victims.len());
                 }
                 if let Some(node) = feasible.iter().next() {
-                    json["spec"]["nodeName"] = cache.nodes()[node].node.name.to_string().into();
+                    json["spec"]["nodeName"] = cache.nodes().name(node).to_string().into();
                 }
             }
             store.edit(Edit::Put(json)).into_iter().for_each(|input| placer.take(input));

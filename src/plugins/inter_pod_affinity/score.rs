@@ -19,9 +19,9 @@ pub(super) struct PreferredTerms {
 
 /// For each topology key, what each of its domains has earned.
 #[derive(Default)]
-struct Credits(Vec<(Sym, Arc<Topology>, HashMap<Domain, i64>)>);
+struct Earnings(Vec<(Sym, Arc<Topology>, HashMap<Domain, i64>)>);
 
-impl Credits {
+impl Earnings {
     fn add(&mut self, term: &AffinityTerm, weight: i64, pods: &NodeCounts, cache: &Cache) {
         if pods.is_empty() || weight == 0 {
             return;
@@ -31,52 +31,52 @@ impl Credits {
             let topology = Some(cache.nodes().topology(key)).filter(|topology| !topology.labelled().is_empty());
             self.0.extend(topology.map(|topology| (key.clone(), topology, HashMap::default())));
         }
-        let Some((_, topology, credits)) = self.0.iter_mut().find(|(known, ..)| known == key) else { return };
+        let Some((_, topology, earnings)) = self.0.iter_mut().find(|(known, ..)| known == key) else { return };
         for (&node, &count) in pods {
             if let Some(domain) = topology.domain_of(node) {
-                *credits.entry(domain).or_default() += weight * i64::from(count);
+                *earnings.entry(domain).or_default() += weight * i64::from(count);
             }
         }
     }
 }
 
 impl PreferredTerms {
-    fn credits(&self, pod: &Pod, cache: &Cache) -> Credits {
-        let mut credits = Credits::default();
+    fn earnings(&self, pod: &Pod, cache: &Cache) -> Earnings {
+        let mut earnings = Earnings::default();
         let mut has_own_terms = false;
         for term in &pod.shape.affinity {
             if let AffinityKind::Preferred(weight) = term.kind {
                 has_own_terms = true;
-                cache.count(&query([term]), |pods| credits.add(term, weight.into(), pods, cache));
+                cache.count(&query([term]), |pods| earnings.add(term, weight.into(), pods, cache));
             }
         }
         if self.needs_own_terms && !has_own_terms {
-            return credits;
+            return earnings;
         }
         for (term, carriers) in cache.terms_matching(pod) {
             match term.kind {
-                AffinityKind::Preferred(weight) => credits.add(term, weight.into(), carriers, cache),
-                AffinityKind::Required => credits.add(term, self.hard_weight, carriers, cache),
+                AffinityKind::Preferred(weight) => earnings.add(term, weight.into(), carriers, cache),
+                AffinityKind::Required => earnings.add(term, self.hard_weight, carriers, cache),
                 AffinityKind::RequiredAnti => {}
             }
         }
-        credits
+        earnings
     }
 }
 
 impl SetScore for PreferredTerms {
     fn divide(&mut self, pod: &Pod, classes: &mut Classes, cache: &Cache) {
-        for (_, topology, credits) in self.credits(pod, cache).0 {
-            credits.keys().for_each(|domain| classes.separate(&topology, *domain));
+        for (_, topology, earnings) in self.earnings(pod, cache).0 {
+            earnings.keys().for_each(|domain| classes.separate(&topology, *domain));
         }
     }
 
     fn score(&mut self, pod: &Pod, feasible: &Feasible, cache: &Cache) -> Option<Vec<i64>> {
-        let credits = Some(self.credits(pod, cache).0).filter(|credits| !credits.is_empty())?;
+        let earnings = Some(self.earnings(pod, cache).0).filter(|earnings| !earnings.is_empty())?;
         let mut sums = vec![0; feasible.sample.len()];
-        for (_, topology, credits) in &credits {
+        for (_, topology, earnings) in &earnings {
             for (node, sum) in feasible.sample.iter().zip(&mut sums) {
-                *sum += topology.domain_of(*node).and_then(|domain| credits.get(&domain)).unwrap_or(&0);
+                *sum += topology.domain_of(*node).and_then(|domain| earnings.get(&domain)).unwrap_or(&0);
             }
         }
         let (min, max) = (*sums.iter().min()?, *sums.iter().max()?);

@@ -17,7 +17,7 @@ enum Strategy {
 pub(super) struct AllocationScore {
     strategy: Strategy,
     resources: ScoredResources,
-    /// RequestedToCapacityRatio's points: utilisation and score, both out of 100.
+    /// RequestedToCapacityRatio's points: utilization and score, both out of 100.
     shape: Vec<(i64, i64)>,
 }
 

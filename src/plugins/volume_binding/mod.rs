@@ -76,7 +76,7 @@ pub(crate) fn pledges_for(pod: &Pod, node: NodeId, cache: &Cache) -> Vec<(Name, 
     let supply = Supply::find(&delayed, &NodeSet::from_iter([node]), cache);
     let pledge = |claim: &Claim| match supply.volume_for(claim, node) {
         Some(volume) => Pledge::Volume(volume.name.clone()),
-        None => Pledge::Node(cache.nodes()[node].node.name.clone()),
+        None => Pledge::Node(cache.nodes().name(node).clone()),
     };
     delayed.iter().map(|claim| (claim.name.clone(), pledge(claim))).collect()
 }

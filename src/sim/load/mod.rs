@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
-use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -27,67 +27,16 @@ use self::{
     documents::Document,
     source::{Format, Origin, Source},
 };
-use super::Oracle;
+use super::{Resident, World};
 use crate::{
     engine::Input,
-    model::{DEFAULT_SCHEDULER, Kind, Load, Object, Pod, Sym},
+    model::{Kind, Object, Sym},
     wire::{self, Collection, Defect},
 };
 
 const MAX_PODS: usize = 2_000_000;
 const MAX_OBJECTS: usize = 3_000_000;
 const MAX_CSV_BYTES: u64 = 256 << 20;
-
-/// A pod, and what a simulation needs to know of it beyond its record.
-#[derive(Clone)]
-pub(crate) struct Resident {
-    /// With all that placing it needs, even if it has a node.
-    pub pod: Pod,
-    /// Its controller's kind and name.
-    pub controller: Option<(Sym, Sym)>,
-    /// It came from a cluster, not from a manifest.
-    pub is_real: bool,
-    /// A workload in the input would make it.
-    pub is_made: bool,
-    /// When it is created and deleted, in seconds, if that is known.
-    pub lifetime: [Option<u64>; 2],
-}
-
-impl Resident {
-    /// Whether it comes from a manifest that leaves the choice of a scheduler open.
-    pub fn names_no_scheduler(&self) -> bool {
-        !self.is_real && self.pod.shape.scheduler_or_default() == DEFAULT_SCHEDULER
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct World {
-    /// All but the pods.
-    pub objects: Vec<Object>,
-    pub pods: Vec<Resident>,
-    pub loads: HashMap<Sym, Load>,
-    /// Answers for the scoring hooks, if they may be called.
-    pub oracle: Option<Oracle>,
-    /// The ConfigMaps that may hold an installed berth's config.
-    pub config_maps: Vec<ConfigMap>,
-    /// What the user should know of how the input was read.
-    pub notes: Vec<String>,
-}
-
-impl World {
-    /// Drops the stale measurements, and notes for the rest what the pods that run in the input request.
-    fn date_loads(&mut self, now: i64) {
-        let now = self.loads.values().map(|load| load.at).fold(now, i64::max);
-        self.loads.retain(|_, load| load.at >= now - Load::MAX_AGE_SECONDS);
-        self.loads.values_mut().for_each(|load| load.requested = Some([0; 2]));
-        for Resident { pod, .. } in &self.pods {
-            let sums = pod.node.as_ref().and_then(|node| self.loads.get_mut(node)?.requested.as_mut());
-            for (sum, name) in sums.into_iter().flatten().zip(&Load::RESOURCES) {
-                *sum = sum.saturating_add(pod.shape.demand.requests.get(name));
-            }
-        }
-    }
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -275,7 +224,7 @@ impl Loader {
         }
         let name = match (&*metadata.name, &*metadata.generate_name) {
             ("", "") => bail!("{origin}: the {kind} has no metadata.name"),
-            ("", prefix) => format!("{prefix}{}", self.entries.len()).as_str().into(),
+            ("", prefix) => format!("{prefix}{}", self.entries.len()).into(),
             _ => metadata.name,
         };
         let namespace = match followed.map_or(!kind.ends_with("Class"), Kind::is_namespaced) {

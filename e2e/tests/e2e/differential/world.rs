@@ -100,8 +100,8 @@ impl<'a> World<'a> {
             changed = changed.max(Changed::Objects);
             match self.dice.int(1..=20) {
                 1..=2 => self.add_foreign_pod(),
-                3..=5 => self.add_resized_pod(),
-                6..=10 => self.change_pod(),
+                3..=5 if self.cluster.is_at_least(33) => self.add_resized_pod(),
+                3..=10 => self.change_pod(),
                 11..=15 => self.change_node(),
                 16..=17 => self.replace_node(),
                 18 => self.change_namespace(),

@@ -109,7 +109,7 @@ impl Ledger {
 pub(crate) type Loss<'a> = (PodId, &'a Pod);
 
 /// What some pods of one queue need in order to start.
-pub(crate) struct Claim<'a> {
+pub(crate) struct Claimant<'a> {
     ledger: &'a Ledger,
     queue: QueueId,
     asked: Amounts,
@@ -134,7 +134,7 @@ impl Toll {
     }
 }
 
-impl<'a> Claim<'a> {
+impl<'a> Claimant<'a> {
     /// `None` if there is no pod.
     pub fn new(ask: Ask, ledger: &'a Ledger) -> Option<Self> {
         let is_held = |id: Option<PodId>| {

@@ -1,0 +1,45 @@
+//! How `simulate` and `explain` print.
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, Write},
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::report::printable;
+
+/// It shows only on a terminal, and leaves nothing behind.
+pub(super) fn progress_bar(label: &'static str, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{prefix}} {{wide_bar}} {counts}"))
+        .unwrap_or(ProgressStyle::default_bar());
+    ProgressBar::no_length().with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear)
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Output {
+    #[value(alias = "text")]
+    Table,
+    Json,
+    Yaml,
+}
+
+impl Output {
+    /// The notes go to standard error, whatever the format.
+    pub fn print(self, result: &(impl Display + Serialize), notes: &[String]) -> Result<()> {
+        notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+        let mut out = BufWriter::new(io::stdout().lock());
+        match self {
+            Self::Table => write!(out, "{result}")?,
+            Self::Json => {
+                serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from)?;
+                writeln!(out)?;
+            }
+            Self::Yaml => out.write_all(serde_saphyr::to_string(result)?.as_bytes())?,
+        }
+        Ok(out.flush()?)
+    }
+}

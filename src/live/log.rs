@@ -1,0 +1,28 @@
+//! The engine's notes as lines of the log.
+
+use tracing::{debug, info, warn};
+
+use crate::engine::{HookNews, Note, Outcome};
+
+pub(super) fn log(note: &Note) {
+    match note {
+        Note::Attempted { pod, outcome, .. } => match outcome {
+            Outcome::Scheduled { node, .. } => debug!(%pod, %node, "bound"),
+            Outcome::Unschedulable(reason) => debug!(%pod, %reason, "cannot place the pod"),
+            Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
+        },
+        Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
+        Note::Hook { profile, news } => match news {
+            HookNews::Failed(error) => warn!(%profile, error, "the scoring hook failed"),
+            HookNews::Breaker { is_open: true } => {
+                warn!(%profile, "placing pods without the scoring hook until it answers");
+            }
+            HookNews::Breaker { is_open: false } => info!(%profile, "the scoring hook answers again"),
+            HookNews::Answered | HookNews::Skipped => {}
+        },
+        Note::Collision { pod, node } => {
+            warn!(%pod, %node, "another scheduler's pod overfilled a node that berth had just used");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,51 @@
+//! The API server's answer to a call, as the engine's reply.
+
+use tracing::{debug, warn};
+
+use super::api::Failure;
+use crate::{
+    engine::{Call, Reply},
+    wire,
+};
+
+/// A failure is logged too.
+pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
+    let result = result.and_then(|body| match call {
+        Call::Read { .. } => wire::found(&body).map_err(Failure::unanswered),
+        _ => Ok(Reply::Done),
+    });
+    result.unwrap_or_else(|Failure { code, message, retry_after }| {
+        let (what, pod) = match call {
+            // A bill is sent again for the queue's new version.
+            Call::Publish { .. } if code == Some(409) => return Reply::Failed { code, message },
+            Call::Publish { key, .. } => {
+                let (namespace, name) = key.name();
+                warn!(
+                    kind = wire::Collection::title(key.kind()),
+                    namespace,
+                    name,
+                    error = message,
+                    "cannot update the status"
+                );
+                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
+            }
+            Call::Bind { pod, .. } => ("bind", pod),
+            Call::Read { pod } => ("read", pod),
+            Call::Status { pod, .. } => ("update the status of", pod),
+            Call::Storage { pod, .. } => ("bind a volume for", pod),
+            Call::Evict { victim, .. } => ("evict", victim),
+            Call::Consult { pod, .. } | Call::Vet { pod, .. } => ("ask about", pod),
+            Call::Score(question) => ("ask about", &question.pod),
+            Call::Event(event) => ("write an event for", &event.pod),
+        };
+        // A pod that changed or went away meanwhile is routine.
+        if matches!(code, Some(404 | 409)) {
+            debug!(%pod, error = message, "cannot {what} the pod");
+        } else {
+            warn!(%pod, error = message, "cannot {what} the pod");
+        }
+        // The Eviction API says 429 for a spent budget too, which is no sign of a busy server.
+        let retry_after = retry_after.filter(|_| !message.contains("disruption budget"));
+        retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled)
+    })
+}

@@ -1,0 +1,91 @@
+//! All that was read, which each simulation starts from.
+
+use foldhash::HashMap;
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use crate::{
+    cache::Cache,
+    engine::HookCaller,
+    model::{DEFAULT_SCHEDULER, Load, Node, Object, Pod, Sym},
+    placement::Profile,
+};
+
+/// A pod, and what a simulation needs to know of it beyond its record.
+#[derive(Clone)]
+pub(crate) struct Resident {
+    /// With all that placing it needs, even if it has a node.
+    pub pod: Pod,
+    /// Its controller's kind and name.
+    pub controller: Option<(Sym, Sym)>,
+    /// It came from a cluster, not from a manifest.
+    pub is_real: bool,
+    /// A workload in the input would make it.
+    pub is_made: bool,
+    /// When it is created and deleted, in seconds, if that is known.
+    pub lifetime: [Option<u64>; 2],
+}
+
+impl Resident {
+    /// Whether it comes from a manifest that leaves the choice of a scheduler open.
+    pub fn names_no_scheduler(&self) -> bool {
+        !self.is_real && self.pod.shape.scheduler_or_default() == DEFAULT_SCHEDULER
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct World {
+    /// All but the pods.
+    pub objects: Vec<Object>,
+    pub pods: Vec<Resident>,
+    pub loads: HashMap<Sym, Load>,
+    /// Answers for the scoring hooks, if they may be called.
+    pub call_hook: Option<HookCaller>,
+    /// The ConfigMaps that may hold an installed berth's config.
+    pub config_maps: Vec<ConfigMap>,
+    /// What the user should know of how the input was read.
+    pub notes: Vec<String>,
+}
+
+impl World {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
+    }
+
+    /// Whether a disruption budget's status forbids evicting the pod now.
+    pub(super) fn guards(&self) -> impl Fn(&Pod) -> bool {
+        let spent = self.objects.iter().filter_map(|object| match object {
+            Object::Budget((namespace, _), budget) if budget.disruptions_allowed <= 0 => Some((namespace, budget)),
+            _ => None,
+        });
+        let spent: Vec<_> = spent.collect();
+        move |pod| spent.iter().any(|(own, budget)| *own == pod.namespace() && budget.selector.matches(&pod.labels))
+    }
+
+    /// The cluster as it stands.
+    pub fn cache(&self, profiles: &[Profile]) -> Cache {
+        let mut cache = Cache::default();
+        cache.set_pool_label(Profile::pool_label(profiles));
+        for object in
+            self.objects.iter().cloned().chain(self.pods.iter().map(|resident| Object::Pod(resident.pod.clone())))
+        {
+            cache.restore(object);
+            cache.take_changes();
+        }
+        cache.measure(&self.loads);
+        cache.settle();
+        cache
+    }
+
+    /// Drops the stale measurements, and notes for the rest what the pods that run in the input request.
+    pub(super) fn date_loads(&mut self, now: i64) {
+        let now = self.loads.values().map(|load| load.at).fold(now, i64::max);
+        self.loads.retain(|_, load| load.at >= now - Load::MAX_AGE_SECONDS);
+        self.loads.values_mut().for_each(|load| load.requested = Some([0; 2]));
+        for Resident { pod, .. } in &self.pods {
+            let sums = pod.node.as_ref().and_then(|node| self.loads.get_mut(node)?.requested.as_mut());
+            for (sum, name) in sums.into_iter().flatten().zip(&Load::RESOURCES) {
+                *sum = sum.saturating_add(pod.shape.demand.requests.get(name));
+            }
+        }
+    }
+}
