@@ -11,6 +11,7 @@ spec:
       labels: {app: sweep}
     spec:
       schedulerName: berth-pack
+      nodeSelector: {berth.dev/pool: gpu}
       terminationGracePeriodSeconds: 0
       containers:
         - name: main

@@ -9,7 +9,7 @@ use crate::{config, explain::explain, plugin::Registry};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// NAME, pod/NAME or NAMESPACE/NAME. It is looked for in the cluster, unless -f is given
+    /// NAME, pod/NAME or NAMESPACE/NAME. It is looked for in the cluster, unless -f is given alone
     pod: String,
 
     #[command(flatten)]
@@ -25,7 +25,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn main(args: &Args, registry: &Registry) -> Result<ExitCode> {
-    let (mut world, namespace) = args.inputs.read(args.inputs.files.is_empty(), registry)?;
+    let (mut world, namespace) = args.inputs.read(registry)?;
     let (namespace, name) = match args.pod.split_once('/') {
         Some(("pod" | "pods" | "po", name)) => (&*namespace, name),
         given => given.unwrap_or((&namespace, &args.pod)),

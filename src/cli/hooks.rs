@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     engine::{Question, Reply},
     live::blocking_hooks,
-    model::Sym,
+    model::{Sym, counted},
     placement::Profile,
     sim::World,
 };
@@ -29,11 +29,16 @@ impl Failures {
                 .push("ExternalScore is left out; --call-hooks would run its command or call its URL from here".into());
             return Ok(failures);
         }
+        let hooks: Vec<_> =
+            profiles.iter().filter_map(|it| Some((it.name.clone(), it.hook.as_ref()?.1.clone()))).collect();
         let (ask, seen) = (blocking_hooks()?, failures.clone());
         world.call_hook = Some(Rc::new(move |question: &Question| {
             let reply = ask(question);
             if let Reply::Failed { message, .. } = &reply {
-                seen.0.borrow_mut().entry(question.pod.shape.scheduler.clone()).or_insert((0, message.clone())).0 += 1;
+                // A pod that is explained may name no profile, or another.
+                let owners = hooks.iter().filter(|(_, hook)| *hook == question.hook).map(|(name, _)| name);
+                let profile = owners.min_by_key(|name| **name != question.pod.shape.scheduler).cloned();
+                seen.0.borrow_mut().entry(profile.unwrap_or_default()).or_insert((0, message.clone())).0 += 1;
             }
             reply
         }));
@@ -42,7 +47,7 @@ impl Failures {
 
     pub fn notes(&self) -> Vec<String> {
         let note = |(profile, (count, cause)): (_, &(_, _))| {
-            format!("{count} calls to the hook of {profile} failed, and pods did without it: {cause}")
+            format!("{} to the hook of {profile} failed, and pods did without it: {cause}", counted(*count, "call"))
         };
         self.0.borrow().iter().map(note).collect()
     }

@@ -1,5 +1,6 @@
 //! The command line, one file per command.
 
+mod config_text;
 mod explain;
 mod hooks;
 mod inputs;
@@ -8,7 +9,7 @@ mod run;
 mod simulate;
 mod validate;
 
-use std::{io, path::Path, process::ExitCode};
+use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -58,12 +59,6 @@ pub(crate) fn main(registry: Registry) -> ExitCode {
     };
     match result {
         Ok(code) => code,
-        // Whoever reads the output, such as `head`, has had enough.
-        Err(error)
-            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
             eprintln!("error: {}", printable(&format!("{error:#}")));
             ExitCode::FAILURE

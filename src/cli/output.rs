@@ -1,8 +1,8 @@
-//! How `simulate` and `explain` print.
+//! How the commands print.
 
 use std::{
     fmt::Display,
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, StdoutLock, Write},
 };
 
 use anyhow::Result;
@@ -31,15 +31,22 @@ impl Output {
     /// The notes go to standard error, whatever the format.
     pub fn print(self, result: &(impl Display + Serialize), notes: &[String]) -> Result<()> {
         notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
-        let mut out = BufWriter::new(io::stdout().lock());
-        match self {
-            Self::Table => write!(out, "{result}")?,
+        let yaml = matches!(self, Self::Yaml).then(|| serde_saphyr::to_string(result)).transpose()?;
+        Ok(to_stdout(|out| match self {
+            Self::Table => write!(out, "{result}"),
             Self::Json => {
-                serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from)?;
-                writeln!(out)?;
+                serde_json::to_writer_pretty(&mut *out, result).map_err(io::Error::from).and_then(|()| writeln!(out))
             }
-            Self::Yaml => out.write_all(serde_saphyr::to_string(result)?.as_bytes())?,
-        }
-        Ok(out.flush()?)
+            Self::Yaml => out.write_all(yaml.unwrap_or_default().as_bytes()),
+        })?)
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error, and leaves the exit code as it would be.
+pub(super) fn to_stdout(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
     }
 }

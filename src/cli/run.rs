@@ -25,6 +25,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
     /// Where to serve /healthz, /livez, /readyz and /metrics: HOST:PORT, or :PORT for every address
     #[arg(long, value_name = "ADDR", default_value = ":10251")]
     listen: String,
@@ -89,6 +93,7 @@ pub(super) fn main(args: Args, registry: Registry) -> ExitCode {
     match live::run(Options {
         source,
         kubeconfig: args.kubeconfig,
+        context: args.context,
         listen: args.listen,
         ui: args.ui,
         registry,

@@ -19,14 +19,9 @@ use crate::{
 const PODS_PENDING: u8 = 3;
 
 #[derive(clap::Args)]
-#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub(super) struct Args {
     #[command(flatten)]
     inputs: Inputs,
-
-    /// Start from the cluster, which is only read. Any files are applied on top
-    #[arg(long)]
-    from_cluster: bool,
 
     /// Place every pod under this profile, whatever its schedulerName. Give several to compare them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -40,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NODE,..|KEY=VALUE,..")]
     drain: Vec<String>,
 
-    /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi
+    /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi,topology.kubernetes.io/zone=a
     #[arg(long, value_name = "NODE|SIZE")]
     add_nodes: Option<NodeShape>,
 
@@ -66,21 +61,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
-    let Args {
-        inputs,
-        from_cluster,
-        profile,
-        repack,
-        drain,
-        add_nodes,
-        replay,
-        seed,
-        output,
-        report: page,
-        fail_on_pending,
-    } = args;
-    ensure!(from_cluster || !inputs.files.is_empty(), "there is nothing to simulate; give -f PATH or --from-cluster");
-    let (mut world, _) = inputs.read(from_cluster, registry)?;
+    let Args { inputs, profile, repack, drain, add_nodes, replay, seed, output, report: page, fail_on_pending } = args;
+    ensure!(
+        inputs.from_cluster || !inputs.files.is_empty(),
+        "there is nothing to simulate; give -f PATH or --from-cluster"
+    );
+    let (mut world, _) = inputs.read(registry)?;
     ensure!(
         !(world.objects.is_empty() && world.pods.is_empty()),
         "the input has no nodes and no pods. {}",

@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use super::inputs::ConfigText;
+use super::{config_text::ConfigText, output::to_stdout};
 use crate::{
     config::{Enabled, Point},
     placement::Profile,
@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A KubeSchedulerConfiguration, or - for standard input [default: the built-in config]
+    /// A KubeSchedulerConfiguration, a ConfigMap that holds one, or - for standard input [default: the built-in config]
     file: Option<PathBuf>,
 }
 
@@ -38,10 +38,11 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
 }
 
 pub(super) fn main(args: &Args, registry: &Registry) -> anyhow::Result<ExitCode> {
-    let config = args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.load(registry)?;
+    let config =
+        args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.unwrapped()?.load(registry)?;
     for warning in &config.warnings {
         eprintln!("warning: {warning}");
     }
-    print(&config.profiles, &mut io::stdout().lock())?;
+    to_stdout(|out| print(&config.profiles, out))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -117,6 +117,11 @@ impl<'a> Field<'a> {
         Self { value: &Value::Null, path: format!("{}[0]", self.path), ..*self }
     }
 
+    /// The same place, with nothing in it.
+    pub fn unset(&self) -> Self {
+        Self { value: &Value::Null, ..self.clone() }
+    }
+
     pub fn list<T>(&self, read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
         self.items()?.iter().map(read).collect()
     }

@@ -99,7 +99,7 @@ pub(super) fn read_all<'a>(field: &Field<'a>, catalog: &[PluginInfo]) -> Result<
         percentage_of_nodes(&percentage)?;
         let at = read_plugins(&plugins, catalog)?;
         let args = read_args(&plugin_config, catalog, &at)?;
-        profiles.push(ProfileConfig { name, at, args, no_args: plugin_config.unset_item() });
+        profiles.push(ProfileConfig { name, at, args, no_args: plugin_config.unset() });
     }
     Ok(profiles)
 }

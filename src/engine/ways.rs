@@ -46,11 +46,7 @@ impl Engine {
         *work += planner.work;
         self.effects.push(super::Effect::Note(super::Note::PreemptionTried));
         let Some(Seating { seats, victims, clear_by }) = seating else {
-            why.add_preemption(if has_queues {
-                "neither pods of lower priority in its queue, nor pods of queues over their share, can make room"
-            } else {
-                "no pods of lower priority can make room for all of it"
-            });
+            why.add_no_way(has_queues);
             if has_queues {
                 why.rejected_by.insert(FilterSet::SHARES);
             }

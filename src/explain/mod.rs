@@ -181,6 +181,11 @@ impl Explanation {
                     seating.victims.iter().flat_map(|unit| &unit.pods).map(|victim| cache.pod(*victim).to_string());
                 Preemption { node: name(*node, cache), victims: victims.collect() }
             });
+            if let Some(message) = self.message.clone().filter(|_| self.preemption.is_none() && profile.preempts()) {
+                let mut why = Diagnosis::bare(message);
+                why.add_no_way(has_queues);
+                self.message = Some(why.message);
+            }
         }
     }
 

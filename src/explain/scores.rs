@@ -8,7 +8,7 @@ use super::{Explanation, name};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     engine::{HookCaller, Question, Reply},
-    model::{Pod, Sym},
+    model::{Pod, Sym, counted},
     placement::{Profile, Sale},
     plugins::{POINT, Score},
     report::fallback_note,
@@ -95,8 +95,10 @@ impl Explanation {
                 nodes.iter().filter_map(|node| Some((node, gauge.formula.evaluate(pod, &cache.nodes()[node]).err()?)));
             if let Some((node, why)) = failures.next() {
                 let (plugin, count, node) = (entry.plugin.name, 1 + failures.count(), name(node, cache));
-                self.notes
-                    .push(format!("{plugin} has no value for {count} nodes, which get no points; on {node}, {why}"));
+                self.notes.push(format!(
+                    "{plugin} has no value, and so no points, for {}; on {node}, {why}",
+                    counted(count, "node")
+                ));
             }
         }
         self.notes.extend(Profile::extras([profile]).load.then(|| fallback_note(cache)).flatten());

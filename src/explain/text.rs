@@ -60,6 +60,12 @@ impl Display for Explanation {
         {
             writeln!(f, "Its status says: {}", printable(shown))?;
         }
+        let ties = [("queue", self.queue.as_deref()), ("gang", self.gang.as_deref())];
+        let ties: Vec<_> =
+            ties.into_iter().filter_map(|(what, name)| Some(format!("the {what} {:?}", name?))).collect();
+        if !ties.is_empty() {
+            writeln!(f, "It is in {}.", ties.join(" and "))?;
+        }
         if let Some(Position { state, rate, price, share, balance, .. }) = &self.account {
             let bought = 100.0 * share;
             writeln!(

@@ -66,7 +66,9 @@ pub(super) async fn cluster(kubeconfig: Option<&Path>, context: Option<&str>) ->
     let mut config = match (kubeconfig, context) {
         (Some(path), _) => {
             let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-            load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+            // kube's message has its own cause in it.
+            load.await
+                .map_err(|error| anyhow::anyhow!("cannot use --kubeconfig or clientConnection.kubeconfig: {error}"))?
         }
         (None, Some(name)) => {
             Config::from_kubeconfig(&options).await.with_context(|| format!("cannot use the context {name:?}"))?

@@ -123,7 +123,7 @@ impl Metrics {
                 "Pods put in each queue.",
             )?,
             cache_size: m.gauges("scheduler_cache_size", &["type"], "Nodes and pods in the cache.")?,
-            binds: m.counters("berth_binds_total", &["outcome"], "Bind requests: done, refused or unknown.")?,
+            binds: m.counters("berth_binds_total", &["result"], "Bind requests: done, refused or unknown.")?,
             events_dropped: m.add(IntCounter::new("berth_events_dropped_total", "Events that were not written.")?)?,
             preemption_attempts: m
                 .add(IntCounter::new("scheduler_preemption_attempts_total", "Tries at preemption.")?)?,

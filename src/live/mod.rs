@@ -70,6 +70,7 @@ use crate::{
 pub(crate) struct Options {
     pub source: ConfigSource,
     pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
     pub listen: String,
     pub ui: Option<String>,
     pub registry: Registry,
@@ -92,7 +93,7 @@ pub(crate) fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>) -> anyhow::Result<()> {
-    let Options { source, kubeconfig, listen, ui, registry, leader_elect } = options;
+    let Options { source, kubeconfig, context, listen, ui, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
 
@@ -107,7 +108,7 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
         .transpose()
         .map_err(|cause| anyhow!("{source}: {cause}"))?;
     let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
-    let cluster = api::cluster(kubeconfig.as_deref(), None).await?;
+    let cluster = api::cluster(kubeconfig.as_deref(), context.as_deref()).await?;
     let api = Api::connect(&cluster)?;
     let listener = server::listen("--listen", &listen)?;
     tracing::info!(address = %listener.local_addr()?, "listening");

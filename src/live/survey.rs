@@ -8,6 +8,7 @@ use kube::api::ListParams;
 
 use super::{
     api::{self, Api},
+    config_copy::LAST_GOOD,
     discovery::discover,
     pager::Pager,
 };
@@ -128,18 +129,23 @@ impl Survey<'_> {
     }
 
     async fn config_maps(&mut self, named: Option<(&str, &str)>) -> Result<()> {
-        let take = |loader: &mut Loader, json: &str| loader.take_config_map(json);
-        let by_name = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
         if let Some((namespace, name)) = named {
-            let refusal = self.list(&format!("/api/v1/namespaces/{namespace}/configmaps"), by_name(name), take).await?;
+            let refusal = self.config_map(&format!("/api/v1/namespaces/{namespace}/configmaps"), name).await?;
             return refusal.map_or(Ok(()), |refusal| Err(anyhow!(refusal)));
         }
         let labelled = ListParams::default().labels("app.kubernetes.io/name=berth");
-        if self.list("/api/v1/configmaps", labelled, take).await?.is_none() {
-            self.list("/api/v1/configmaps", by_name("berth"), take).await?;
-        } else if self.list("/api/v1/namespaces/berth-system/configmaps", by_name("berth"), take).await?.is_some() {
+        if self.list("/api/v1/configmaps", labelled, Loader::take_config_map).await?.is_none() {
+            self.config_map("/api/v1/configmaps", "berth").await?;
+        } else if self.config_map("/api/v1/namespaces/berth-system/configmaps", "berth").await?.is_some() {
             self.loader.note("you may not list ConfigMaps, so the installed config was not looked for".into());
         }
         Ok(())
+    }
+
+    /// Takes those of one name, and their last good copies.
+    async fn config_map(&mut self, path: &str, name: &str) -> Result<Option<String>> {
+        let by_name = |suffix| ListParams::default().fields(&format!("metadata.name={name}{suffix}"));
+        self.list(path, by_name(LAST_GOOD), Loader::take_config_map).await?;
+        self.list(path, by_name(""), Loader::take_config_map).await
     }
 }

@@ -1,5 +1,6 @@
 //! The small records that API objects become on arrival.
 
+mod count;
 mod duration;
 mod extras;
 mod intern;
@@ -17,6 +18,7 @@ mod storage;
 mod ties;
 mod whole;
 
+pub(crate) use count::counted;
 pub(crate) use duration::go_duration;
 pub(crate) use extras::{Extras, Load};
 pub(crate) use intern::{Shared, Sym};

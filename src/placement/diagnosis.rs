@@ -99,6 +99,15 @@ impl Diagnosis {
         })
     }
 
+    /// Adds that `Planner::make_way` found none.
+    pub fn add_no_way(&mut self, has_queues: bool) {
+        self.add_preemption(if has_queues {
+            "neither pods of lower priority in its queue, nor pods of queues over their share, can make room"
+        } else {
+            "no pods of lower priority can make room for all of it"
+        });
+    }
+
     /// Adds why preemption does not help.
     pub fn add_preemption(&mut self, why: impl std::fmt::Display) {
         self.message = format!("{} preemption: {why}.", self.message).into();

@@ -39,7 +39,19 @@ impl Profile {
         for Descriptor { info, build } in registry {
             let is_enabled = |(point, _): &(Point, _)| config.at(*point).iter().any(|e| e.plugin.name == info.name);
             if config.args(info.name).is_set() || Point::ALL.iter().any(is_enabled) {
-                plugins.insert(info.name, build(config.args(info.name), settings)?);
+                let args = config.args(info.name);
+                let plugin = build(args, settings).map_err(|problem| {
+                    if args.is_set() {
+                        problem
+                    } else {
+                        let field = problem.path.rsplit_once("pluginConfig").map_or("", |(_, field)| field);
+                        args.problem(format_args!(
+                            "lacks an entry for {}, whose args{field} {}",
+                            info.name, problem.cause
+                        ))
+                    }
+                });
+                plugins.insert(info.name, plugin?);
             }
         }
         let mut profile = Self {

@@ -106,19 +106,20 @@ function tenants({ queues, gangs }) {
   const queue = (it) => {
     const shares = Object.entries(it.pools).map(([pool, has]) => `${percent(has.share)} of ${pool}`).join(", ");
     const title = [it.parent ? `${it.parent} › ` : "", make("b", "", it.name), `: ${shares}`];
-    if (it.problem) title.push(make("span", "alarm", ` ${it.problem}`));
+    const remark = it.problem ?? it.warning;
+    if (remark) title.push(make("span", "alarm", ` ${remark}`));
     const members = [...it.users, ...it.applications].flatMap((member) => rows(member.name, member));
     return folded(`queue\n${it.name}`, "queue", title, table(heading, [...rows("all", it), ...members]));
   };
-  const waiting = gangs.filter((gang) => gang.waiting > 0).slice(0, MAX_REASONS);
-  const gang = ({ name, minMembers, placed, waiting }) => [name, String(minMembers ?? "?"), number(placed), number(waiting)];
+  const waiting = gangs.filter((gang) => gang.pending > 0).slice(0, MAX_REASONS);
+  const gang = ({ name, minMembers, placed, pending }) => [name, String(minMembers ?? "?"), number(placed), number(pending)];
   const buyers = queues.filter((it) => it.account);
   const buyer = ({ name, parent, account: has }) => [name, parent, has.state, has.rate, has.price, percent(has.share), has.charge, has.balance, has.spent];
   const terms = ["Buyer", "market", "state", "rate", "price", "bought", "charge", "balance", "spent"];
   return [
     ...(buyers.length ? [make("h3", "", "Markets"), table(terms, buyers.map(buyer))] : []),
     ...(queues.length ? [make("h3", "", "Queues"), ...queues.map(queue)] : []),
-    ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "waiting"], waiting.map(gang))] : []),
+    ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "pending"], waiting.map(gang))] : []),
   ];
 }
 

@@ -58,7 +58,7 @@ pub(super) struct GangRow {
     pub name: String,
     pub min_members: Option<usize>,
     pub placed: usize,
-    pub waiting: usize,
+    pub pending: usize,
 }
 
 fn gangs(cache: &Cache) -> Vec<GangRow> {
@@ -68,12 +68,12 @@ fn gangs(cache: &Cache) -> Vec<GangRow> {
             name: format!("{namespace}/{name}"),
             min_members: roll.min,
             placed: roll.placed.len(),
-            waiting: roll.unplaced.len(),
+            pending: roll.unplaced.len(),
         }
     };
     let mut keys: Vec<_> = cache.gangs().collect();
     keys.sort_unstable_by_key(|key| (key.name(), key.kind()));
-    keys.into_iter().map(row).filter(|row| row.placed + row.waiting > 0).collect()
+    keys.into_iter().map(row).filter(|row| row.placed + row.pending > 0).collect()
 }
 
 #[derive(Serialize)]

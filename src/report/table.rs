@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Picture, Report, Run};
-use crate::model::ResourceName;
+use crate::model::{ResourceName, counted};
 
 const MAX_ROWS: usize = 25;
 const MAX_NAMES: usize = 5;
@@ -55,7 +55,7 @@ impl Run {
         for queue in &self.picture.queues {
             let waits = self.replay.as_ref().and_then(|replay| replay.queues.get(&queue.name));
             let waited = waits.map_or(String::new(), |waits| {
-                format!("{} pods, up to {} s", waits.pods_that_waited, waits.longest_wait_seconds)
+                format!("{}, up to {} s", counted(waits.pods_that_waited, "pod"), waits.longest_wait_seconds)
             });
             for (pool, has) in queue
                 .pools
@@ -76,6 +76,9 @@ impl Run {
         }
         let heading = ["QUEUE", "POOL", "SHARE", "USED", "PENDING", "WAITED"];
         let columns = heading.len() - usize::from(self.replay.is_none());
+        if self.replay.is_some() && !rows.is_empty() {
+            write!(f, "\nUsage is at the peak, and waits are of the whole replay.")?;
+        }
         listing(f, &heading[..columns], rows.into_iter())?;
         let buyers = self.picture.queues.iter().filter_map(|queue| {
             let at_end = self.replay.as_ref().and_then(|replay| replay.accounts.get(&queue.name));
@@ -87,19 +90,23 @@ impl Run {
         });
         let heading = ["BUYER", "STATE", "RATE", "PRICE", "BOUGHT", "CHARGE", "BALANCE", "SPENT"];
         listing(f, &heading, Vec::from_iter(buyers).into_iter())?;
-        for (queue, fault) in self.picture.queues.iter().filter_map(|queue| Some((&queue.name, queue.fault.as_ref()?)))
-        {
-            writeln!(f, "{}", printable(&format!("The queue {queue} is not ready: {}.", fault.message)))?;
+        for queue in &self.picture.queues {
+            let (state, remark) = match (&queue.fault, &queue.warning) {
+                (Some(fault), _) => ("is not ready:", &fault.message),
+                (None, Some(warning)) => ("works, but", warning),
+                (None, None) => continue,
+            };
+            writeln!(f, "{}", printable(&format!("The queue {} {state} {remark}.", queue.name)))?;
         }
         let gangs = self.picture.gangs.iter().map(|gang| {
             vec![
                 gang.name.clone(),
                 gang.min_members.map_or("?".into(), |min| min.to_string()),
                 gang.placed.to_string(),
-                gang.waiting.to_string(),
+                gang.pending.to_string(),
             ]
         });
-        listing(f, &["GANG", "NEEDS", "PLACED", "WAITING"], gangs)
+        listing(f, &["GANG", "NEEDS", "PLACED", "PENDING"], gangs)
     }
 }
 
@@ -131,7 +138,9 @@ impl Report {
         row("Nodes freed", &|_, run| count(run.filter(|_| self.shown_before().is_some())?.nodes_freed.len()));
         row("Nodes added", &|_, run| count(run?.nodes_added?));
         row("Pods placed", &|_, run| count(run?.placements.len()));
-        row("Pods pending", &|picture, _| count(picture.waits.iter().map(|wait| wait.count).sum()));
+        row(if replays { "Pods never placed" } else { "Pods pending" }, &|picture, _| {
+            count(picture.waits.iter().map(|wait| wait.count).sum())
+        });
         row("Pods evicted", &|_, run| count(Some(run?.evictions.len()).filter(|count| *count > 0)?));
         row("Pods that waited", &|_, run| count(run?.replay.as_ref()?.waits.pods_that_waited));
         row("Longest wait, in seconds", &|_, run| Some(run?.replay.as_ref()?.waits.longest_wait_seconds.to_string()));

@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::{World, daemon_pod, stamp, trial::Trial};
-use crate::model::{AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
+use crate::model::{
+    AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time, counted,
+};
 
 const MAX_ADDED: usize = 100_000;
 
@@ -17,7 +19,8 @@ const MAX_ADDED: usize = 100_000;
 pub(crate) enum NodeShape {
     /// Copies of the node of this name.
     Like(Sym),
-    Sized(BTreeMap<ResourceName, Quantity>),
+    /// With its labels.
+    Sized(BTreeMap<ResourceName, Quantity>, BTreeMap<Sym, Sym>),
 }
 
 impl FromStr for NodeShape {
@@ -28,26 +31,35 @@ impl FromStr for NodeShape {
             return Ok(Self::Like(text.into()));
         }
         let mut sizes = BTreeMap::from([(ResourceName::Pods, Quantity::from_milli(110_000))]);
+        let mut labels = BTreeMap::from([("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")]);
         for part in text.split(',') {
             let (name, amount) = part.split_once('=').ok_or_else(|| format!("{part:?} is not RESOURCE=AMOUNT"))?;
+            if name.contains("kubernetes.io/") || name.trim().starts_with("berth.dev/") {
+                labels.insert(name.trim(), amount.trim());
+                continue;
+            }
             let resource = ResourceName::parse(name.trim());
             sizes.insert(
                 resource.ok_or_else(|| format!("{name:?} is not a resource such as cpu, memory or nvidia.com/gpu"))?,
                 amount.parse()?,
             );
         }
-        Ok(Self::Sized(sizes))
+        Ok(Self::Sized(sizes, labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()))
     }
 }
 
 /// What would keep the pod off the node even if that were empty.
 fn obstacle(pod: &Pod, node: &Node) -> Option<String> {
     let shape = &pod.shape;
+    let near = shape.affinity.iter().filter(|term| term.kind == AffinityKind::Required).map(|term| &term.topology_key);
+    let mut keys = shape.spread.iter().filter(|it| it.hard).map(|it| &it.topology_key).chain(near);
     if let Some((name, _)) = shape.demand.requests.iter().find(|(name, amount)| *amount > node.allocatable.get(name)) {
         Some(format!("has too little {}", name.as_str()))
     } else if !shape.node_rule.matches(node) {
         let unmet = shape.node_rule.unmet(node);
         Some(unmet.first().map_or("does not meet their node affinity".into(), |rule| format!("does not meet {rule}")))
+    } else if let Some(key) = keys.find(|key| &***key != HOSTNAME && node.labels.get(key).is_none()) {
+        Some(format!("lacks the label {key}"))
     } else {
         (!shape.tolerations.admit(node)).then(|| "has a taint that they do not tolerate".into())
     }
@@ -118,14 +130,11 @@ impl NodeShape {
                 node.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
                 Ok(Node { cordoned: false, images: Box::default(), ..node })
             }
-            Self::Sized(sizes) => {
-                let labels = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
-                Ok(Node {
-                    allocatable: sizes.clone().into_iter().collect(),
-                    labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
-                    ..Node::default()
-                })
-            }
+            Self::Sized(sizes, labels) => Ok(Node {
+                allocatable: sizes.clone().into_iter().collect(),
+                labels: labels.clone().into_iter().collect(),
+                ..Node::default()
+            }),
         }
     }
 
@@ -145,7 +154,7 @@ impl NodeShape {
         let mut orphans = pods.filter(|pod| pod.shape.is_daemon() && !pod.terminating && !has_set(pod));
         match self {
             Self::Like(name) => model.fixtures.extend(orphans.filter(|pod| pod.node.as_ref() == Some(name))),
-            Self::Sized(_) => notes.extend(orphans.find_map(|pod| pod.shape.daemon_set()).map(|set| {
+            Self::Sized(..) => notes.extend(orphans.find_map(|pod| pod.shape.daemon_set()).map(|set| {
                 format!("the new nodes keep no room for DaemonSets that are not in the input, such as {set}")
             })),
         }
@@ -182,11 +191,9 @@ impl NodeShape {
         for (pod, _) in trial.pending() {
             obstacle(pod, &model.node).into_iter().for_each(|why| unhelped.entry(why).or_default().push(pod));
         }
-        notes.extend(
-            unhelped.iter().take(10).map(|(why, pods)| {
-                format!("a new node does not help {} pods, such as {}: it {why}", pods.len(), pods[0])
-            }),
-        );
+        notes.extend(unhelped.iter().take(10).map(|(why, pods)| {
+            format!("a new node does not help {}, such as {}: it {why}", counted(pods.len(), "pod"), pods[0])
+        }));
         Ok(added)
     }
 }

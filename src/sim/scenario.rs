@@ -9,13 +9,13 @@ use indicatif::ProgressBar;
 use super::{NodeShape, Resident, World, replay, trial::Trial};
 use crate::{
     config::Config,
-    model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time},
+    model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time, counted},
     placement::Profile,
     report::{Evicted, Pending, Picture, Placement, Run, fallback_note},
 };
 
-const LOST: &str = "drained pods have no controller; they are placed here, but a real drain would lose them";
-const GUARDED: &str = "drained pods are under a disruption budget that allows no eviction now; a real drain would wait";
+const LOST: &str = "a real drain would lose PODS with no controller";
+const GUARDED: &str = "a real drain would wait for PODS under a disruption budget that allows no eviction now";
 
 #[derive(Default)]
 pub(crate) struct Scenario {
@@ -134,12 +134,17 @@ impl Scenario {
                     moving.push((trial.router.adopt(pod), resident));
                 }
                 Some(_) => {
-                    remark(self.repack && can_move, "pods need what berth lacks, and stay where they are");
+                    remark(self.repack && can_move, "berth cannot move PODS, for lack of a feature");
                     trial.sim.apply(Object::Pod(pod.clone()));
                 }
             }
         }
-        notes.extend(remarks.iter().filter(|(_, count)| **count > 0).map(|(text, count)| format!("{count} {text}")));
+        notes.extend(
+            remarks
+                .iter()
+                .filter(|(_, count)| **count > 0)
+                .map(|(text, count)| text.replace("PODS", &counted(*count, "pod"))),
+        );
         moving.sort_by_key(|(_, resident)| resident.lifetime[0]);
         let (mut first, second): (Vec<_>, _) = arriving.into_iter().partition(|(pod, _)| pod.shape.is_daemon());
         first.extend(moving);
@@ -179,8 +184,9 @@ impl Scenario {
         }
         if let count @ 1.. = trial.router.adopted {
             notes.insert(format!(
-                "{count} pods name no profile of berth's, and are placed by {}",
-                trial.router.profiles[0]
+                "{} places {} with no profile of berth's",
+                trial.router.profiles[0],
+                counted(count, "pod")
             ));
         }
 

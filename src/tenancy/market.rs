@@ -261,6 +261,9 @@ impl BidReport {
         match (rate, queue) {
             (Err(defect), _) => refused(defect.clone()),
             (_, None) => refused(format!("the queue {name:?} does not exist")),
+            (_, Some((queue, _))) if queue.bought.is_none() && queue.spec.market.is_some() => {
+                refused(format!("the queue {name:?} is the seller; name the child that this namespace is in"))
+            }
             (_, Some((queue, _))) if !queue.spec.namespaces.contains(namespace) => {
                 refused(format!("the queue {name:?} does not list the namespace {namespace:?}"))
             }

@@ -12,7 +12,7 @@ use super::{
     pools::PoolId,
     tree::{Fault, QueueId},
 };
-use crate::model::Sym;
+use crate::model::{Credits, PoolQuota, Sym};
 
 /// A report names this many of a queue's users, and of its applications: those with the largest shares.
 const LISTED: usize = 20;
@@ -54,6 +54,8 @@ pub(crate) struct QueueReport {
     pub weight: u32,
     #[serde(rename = "problem", serialize_with = "only_message")]
     pub fault: Option<Fault>,
+    /// What is allowed, but looks like a mistake.
+    pub warning: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub market: Option<Offer>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,6 +130,23 @@ impl Ledger {
         order.split_off(1)
     }
 
+    /// None of these is a fault, since nodes and sellers may be yet to come.
+    fn warning(&self, queue: QueueId) -> Option<String> {
+        let branch = &self.tree[queue];
+        let of_pool = |quota: &PoolQuota| {
+            let pool = self.pools.ids().map(|id| &self.pools[id]).find(|pool| pool.name == quota.pool)?;
+            if pool.nodes.is_empty() {
+                return Some(format!("no node is in the pool {:?}", pool.name));
+            }
+            let (name, amount) =
+                quota.guaranteed.iter().find(|(name, amount)| pool.total.get(name) < (*amount).into())?;
+            Some(format!("its guarantee of {} {name} is more than the pool {:?} has", name.show(*amount), pool.name))
+        };
+        let is_idle_budget = branch.spec.budget > Credits::ZERO && branch.bought.is_none();
+        let of_budget = || is_idle_budget.then(|| "it has a budget, but its parent has no market".into());
+        branch.spec.pools.iter().find_map(of_pool).or_else(of_budget)
+    }
+
     pub fn report(&self, queue: QueueId) -> QueueReport {
         let (branch, book) = (&self.tree[queue], &self.books[queue]);
         let is_shown = |pool: PoolId| {
@@ -139,6 +158,7 @@ impl Ledger {
             parent: branch.spec.parent.clone(),
             weight: branch.spec.weight,
             fault: branch.fault.clone(),
+            warning: self.warning(queue),
             market: branch.spec.market.as_ref().map(|_| book.offer.clone()),
             account: branch.bought.map(|_| book.position.clone()),
             pools: self.holdings(&book.account, queue, None, is_shown),

@@ -184,7 +184,7 @@ pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<
     let share = report.pools.values().map(|holdings| holdings.share).fold(0.0, f64::max);
     let (is_ready, reason, message) = match &report.fault {
         Some(fault) => ("False", fault.reason, &*fault.message),
-        None => ("True", "Valid", ""),
+        None => ("True", "Valid", report.warning.as_deref().unwrap_or_default()),
     };
     let account = report.account.as_ref();
     let summary = json!({

@@ -16,8 +16,8 @@ groups:
         annotations: {summary: "The leader has pods ready, and tries none."}
       - alert: BerthBindsFail
         expr: >-
-          sum(rate(berth_binds_total{SELECTOR, outcome!="done"}[10m])) / sum(rate(berth_binds_total{SELECTOR}[10m])) > 0.1
-          and sum(increase(berth_binds_total{SELECTOR, outcome!="done"}[10m])) > 10
+          sum(rate(berth_binds_total{SELECTOR, result!="done"}[10m])) / sum(rate(berth_binds_total{SELECTOR}[10m])) > 0.1
+          and sum(increase(berth_binds_total{SELECTOR, result!="done"}[10m])) > 10
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Over a tenth of binds are refused or go unanswered."}

@@ -50,8 +50,8 @@ fn a_refused_bind_frees_the_slot_and_is_retried() {
     refusal.lift();
 
     assert_slot_passes(&cluster, "second", "first");
-    assert!(berth.metric(r#"berth_binds_total{outcome="refused"}"#) >= 2);
-    berth.await_metric(r#"berth_binds_total{outcome="done"}"#, 2);
+    assert!(berth.metric(r#"berth_binds_total{result="refused"}"#) >= 2);
+    berth.await_metric(r#"berth_binds_total{result="done"}"#, 2);
 }
 
 /// The first bind meets `fault`. The watch is silent meanwhile, so berth has only the replies to go by.
@@ -73,7 +73,7 @@ fn an_unknown_bind_keeps_the_slot(fault: Fault) {
     allow_time_to_err();
     let (holder, other) = if binds[0].is_for("p") { ("p", "q") } else { ("q", "p") };
     assert_eq!(proxy.calls(bind_of(other)).len(), 0, "the slot was given twice");
-    assert!(berth.metric(r#"berth_binds_total{outcome="unknown"}"#) >= 1);
+    assert!(berth.metric(r#"berth_binds_total{result="unknown"}"#) >= 1);
 
     proxy.resume_watches();
     assert_slot_passes(&cluster, holder, other);

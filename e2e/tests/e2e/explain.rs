@@ -130,3 +130,38 @@ fn as_a_kubectl_plugin_it_reads_the_cluster_and_the_installed_config() {
     assert!(kubectl(&["explain", "--help"]).success().contains("Usage: kubectl berth explain"));
     assert!(proxy.calls(Call::is_write).is_empty());
 }
+
+#[test]
+fn while_the_installed_config_is_invalid_its_last_good_copy_is_used() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let install = |name, config: String| {
+        cluster.create(with(object("v1", "ConfigMap", "default", name), json!({"data": {"config.yaml": config}})))
+    };
+    let good = with_profiles(&[packing("site")]).to_string();
+    install("berth", good.replace("TightPack", "TightPak"));
+    let kubeconfig = cluster.kubeconfig();
+    let explain = |flags: &[&str]| {
+        let command = ["explain", "web", "--from-cluster", "--kubeconfig", kubeconfig.to_str().unwrap()];
+        on_file(&[&command, flags].concat(), "web.json", Value::from(pod("web").scheduler("site")).to_string())
+    };
+    assert_eq!(explain(&[]).code, Some(1));
+
+    install("berth-last-good", good);
+    for flags in [&[][..], &["--config-map", "default/berth"]] {
+        let output = explain(flags);
+        assert!(
+            ["default/berth-last-good", "TightPak"].iter().all(|said| output.stderr.contains(said)),
+            "{}",
+            output.stderr
+        );
+        assert!(output.success().contains("site would choose a"));
+    }
+}
+
+#[test]
+fn a_hook_that_fails_is_named_by_its_profile() {
+    let args = ["explain", "census-report", "-f", "cluster.yaml", "--config", "locality.yaml"];
+    let output = Output::of(berth(args).current_dir(berth_e2e::repository().join("examples/steering")));
+    assert!(output.stderr.contains("1 call to the hook of berth-local failed"), "{}", output.stderr);
+}

@@ -26,7 +26,7 @@ const TROUBLES: [(&str, &[(&str, &str)]); 10] = [
     (
         "",
         &[
-            ("berth_binds_total{outcome='done'", "0+60x120"),
+            ("berth_binds_total{result='done'", "0+60x120"),
             ("scheduler_pending_pods{queue='active',instance='standby'", "9x120"),
         ],
     ),
@@ -34,7 +34,7 @@ const TROUBLES: [(&str, &[(&str, &str)]); 10] = [
     ("BerthIsNotPlacing", &[("scheduler_pending_pods{queue='active',instance='leader'", "9x120")]),
     (
         "BerthBindsFail",
-        &[("berth_binds_total{outcome='done'", "0+60x120"), ("berth_binds_total{outcome='unknown'", "0+20x120")],
+        &[("berth_binds_total{result='done'", "0+60x120"), ("berth_binds_total{result='unknown'", "0+20x120")],
     ),
     ("BerthConfigIsInvalid", &[("berth_config_valid{instance='leader'", "0x120")]),
     ("BerthKeepsEvicting", &[("berth_evictions_total{cause='reclaim'", "0+10x120")]),

@@ -51,7 +51,7 @@ fn metrics_have_kube_schedulers_names() {
         (r#"scheduler_pending_pods{queue="gated"}"#, 1),
         ("scheduler_pending_pods", 2),
         ("scheduler_pod_scheduling_attempts_count", 3),
-        (r#"berth_binds_total{outcome="done"}"#, 3),
+        (r#"berth_binds_total{result="done"}"#, 3),
         ("berth_binds_total", 3),
         ("berth_config_valid", 1),
         ("berth_leader", 1),

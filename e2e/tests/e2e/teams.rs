@@ -1,6 +1,6 @@
 //! The guide to sharing a pool, run as it is written; and queues and gangs in `simulate` and `explain`.
 
-use berth_e2e::tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue};
+use berth_e2e::tenancy::{NATIVE, PLUGINS, VOLCANO, buyer, market, pod_group, queue};
 use berth_e2e::{Cluster, guide, node, pod, upstream};
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn groups_of_one_name_in_three_apis_are_three_gangs() {
         objects.extend((0..2).map(|index| pod(&format!("{prefix}{index}")).cpu(1).group(api, "g").into()));
     }
     let result = simulated(&[], &objects);
-    let gang = |placed, waiting| json!({"name": "default/g", "minMembers": 2, "placed": placed, "waiting": waiting});
+    let gang = |placed, pending| json!({"name": "default/g", "minMembers": 2, "placed": placed, "pending": pending});
     assert_eq!(result["gangs"], json!([gang(2, 0), gang(2, 0), gang(0, 2)]));
     let explained = offline(&["explain", "c1"], &objects).success();
     assert!(explained.contains(r#"the gang "g" needs 2 more placed together, and only 1 can be"#), "{explained}");
@@ -70,4 +70,40 @@ fn a_mistake_in_a_queues_manifest_is_named() {
         let output = offline(&["simulate"], &[node("n").into(), queue.into()]);
         assert!(output.stderr.contains(said), "{}", output.stderr);
     }
+}
+
+#[test]
+fn a_queue_that_works_but_looks_wrong_has_a_warning() {
+    for (queue, said) in [
+        (queue("q").spec(json!({"pools": {"gpus": {"max": {"cpu": 1}}}})), Some(r#"no node is in the pool "gpus""#)),
+        (queue("q").guaranteed("cpu", 5), Some(r#"its guarantee of 5 cpu is more than the pool "default" has"#)),
+        (queue("q").spec(json!({"budget": "1"})), Some("it has a budget, but its parent has no market")),
+        (queue("q").guaranteed("cpu", 4), None),
+    ] {
+        let result = simulated(&[], &[node("n").cpu(4).into(), queue.into()]);
+        assert_eq!([&result["queues"][0]["problem"], &result["queues"][0]["warning"]], [&Value::Null, &json!(said)]);
+    }
+}
+
+#[test]
+fn a_manifest_that_raises_a_budget_leaves_what_was_spent() {
+    let mut stored: Value = buyer("lab", "10").parent("m").into();
+    (stored["metadata"]["uid"], stored["status"]) = (json!("1"), json!({"billing": {"spent": "4"}}));
+    let objects = [node("n").into(), market("m", "1s", "0s").into(), stored, buyer("lab", "20").parent("m").into()];
+    let result = simulated(&[], &objects);
+    assert_eq!([&result["queues"][1]["account"]["balance"], &result["queues"][1]["account"]["spent"]], ["16", "4"]);
+}
+
+#[test]
+fn explain_names_the_queue_and_says_what_the_status_would() {
+    let objects = [
+        node("n").cpu(1).into(),
+        queue("a").into(),
+        pod("old").cpu(1).queue("a").on("n").into(),
+        pod("new").cpu(1).queue("a").into(),
+    ];
+    let (explained, result) = (offline(&["explain", "new"], &objects).success(), simulated(&[], &objects));
+    let reason = result["pending"][0]["reason"].as_str().unwrap();
+    assert!(reason.contains("over their share") && explained.contains(reason), "{explained}");
+    assert!(explained.contains(r#"It is in the queue "a"."#), "{explained}");
 }

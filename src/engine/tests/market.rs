@@ -139,6 +139,7 @@ fn a_bid_counts_only_from_a_listed_namespace_and_its_status_says_why_not() {
     rig.create_all([bid("intruder", "a", "9"), bid("default", "plain", "1"), bid("default", "ghost", "1")]);
     rig.create_all([
         bid("default", "market", "-1"),
+        bid("intruder", "market", "1"),
         berth_e2e::storage::with(bid("default", "a", "0.5"), json!({"metadata": {"name": "low"}})),
     ]);
     rig.create_all(units(1, "a"));
@@ -146,6 +147,7 @@ fn a_bid_counts_only_from_a_listed_namespace_and_its_status_says_why_not() {
     assert_eq!(rig.accounts("rate", ["a"]), json!(["1"]));
     for (name, problem, has_account) in [
         (("intruder", "a"), "does not list the namespace", false),
+        (("intruder", "market"), "is the seller", false),
         (("default", "plain"), "is not in a market", false),
         (("default", "ghost"), "does not exist", false),
         (("default", "market"), "spec.rate: \"-1\" is not an amount", false),

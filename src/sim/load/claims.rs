@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::World;
 use crate::{
-    model::{Claim, Key, Kind, Mount, Object, Shared, Storage, StorageClass, Sym, Volume},
+    model::{Claim, Key, Kind, Mount, Object, Shared, Storage, StorageClass, Sym, Volume, counted},
     sim::volumes::{bind, provision},
 };
 
@@ -30,7 +30,10 @@ pub(super) fn bind_at_once(world: &mut World) {
         }
     }
     world.notes.extend((count > 0).then(|| {
-        format!("the input lacks claims of {count} running pods, so those volumes are taken to reach every node")
+        format!(
+            "the input lacks claims of {}, so those volumes are taken to reach every node",
+            counted(count, "running pod")
+        )
     }));
 
     let known: HashSet<Sym> = volumes.iter().map(|volume| volume.name.clone()).collect();
@@ -58,6 +61,6 @@ pub(super) fn bind_at_once(world: &mut World) {
         }
     }
     world.notes.extend(
-        (assumed > 0).then(|| format!("{assumed} claims are taken to be bound to volumes that reach every node")),
+        (assumed > 0).then(|| format!("a volume that reaches every node is assumed for {}", counted(assumed, "claim"))),
     );
 }

@@ -30,7 +30,7 @@ use self::{
 use super::{Resident, World};
 use crate::{
     engine::Input,
-    model::{Kind, Object, Sym},
+    model::{Billed, Kind, Object, Sym, counted},
     wire::{self, Collection, Defect},
 };
 
@@ -113,6 +113,8 @@ pub(crate) struct Loader {
     positions: HashMap<(Sym, Sym, Sym), usize>,
     skipped: BTreeMap<String, usize>,
     replaced: BTreeMap<String, usize>,
+    /// What each queue that was replaced had spent.
+    billed: HashMap<Sym, Billed>,
     /// The time that a measurement is fresh or stale by, if that is later than the latest of them.
     measured_by: i64,
     world: World,
@@ -273,7 +275,9 @@ impl Loader {
     fn file(&mut self, key: (Sym, Sym, Sym), entry: Entry, source: &str) -> Result<()> {
         let position = *self.positions.entry(key).or_insert(self.entries.len());
         if let Some(old) = self.entries.get_mut(position) {
-            *old = entry;
+            if let Entry::Object(Some(Object::Queue(spec, status))) = std::mem::replace(old, entry) {
+                self.billed.insert(spec.name, status.billed);
+            }
             *self.replaced.entry(source.into()).or_default() += 1;
         } else {
             ensure!(position < MAX_OBJECTS, "{source}: there are more objects than the limit of {MAX_OBJECTS}");
@@ -317,7 +321,7 @@ impl Loader {
             self.note(format!("skipped, as berth does not read their kinds: {}", counts.join(", ")));
         }
         for (source, count) in &self.replaced {
-            self.world.notes.push(format!("{count} objects in {source} replace earlier ones of the same name"));
+            self.world.notes.push(format!("{source} replaces {} of the same name", counted(*count, "earlier object")));
         }
         let (mut world, mut drafts, mut pods) = (self.world, Vec::new(), Vec::new());
         for (position, entry) in self.entries.into_iter().enumerate() {
@@ -334,6 +338,14 @@ impl Loader {
                     pods.extend(policies.admit_pod(draft, draft.value()?, "", &mut world)?.map(|pod| (*position, pod)));
                 }
                 _ => world.objects.extend(policies.admit_other(draft, draft.value()?)?),
+            }
+        }
+        // Applying a manifest leaves the status alone.
+        for object in &mut world.objects {
+            if let Object::Queue(spec, status) = object
+                && status.billed == Billed::default()
+            {
+                status.billed = self.billed.get(&spec.name).copied().unwrap_or_default();
             }
         }
         workloads::expand(&drafts, &mut pods, &mut policies, &mut world)?;

@@ -37,6 +37,25 @@ fn an_error_gives_the_path_the_cause_and_the_likely_name() {
 }
 
 #[test]
+fn a_plugin_that_needs_arguments_is_named() {
+    let profile = json!({"schedulerName": "a", "plugins": {"score": {"enabled": [{"name": "NodeFormula"}]}}});
+    let said = validate(&with_profiles(&[profile])).stderr;
+    assert!(
+        said.contains("profiles[0].pluginConfig: lacks an entry for NodeFormula, whose args.expression is required"),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_config_in_a_config_map_is_checked() {
+    let map =
+        |config: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"config.yaml": config.to_string()}});
+    assert!(validate(&map(misspelt())).stderr.contains("TightPak"));
+    let shipped = berth_e2e::repository().join("manifests/10-configmap.yaml");
+    assert_eq!(berth_e2e::validate(Some(&shipped)).success(), berth_e2e::validate(None).success());
+}
+
+#[test]
 fn a_setting_with_no_effect_gets_a_warning() {
     let mut config = with_profiles(&[spreading(SPREAD)]);
     config["percentageOfNodesToScore"] = json!(30);

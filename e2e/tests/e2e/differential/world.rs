@@ -123,6 +123,10 @@ impl<'a> World<'a> {
     fn add_foreign_pod(&mut self) {
         let mut pod = self.next_pod();
         merge(&mut pod["spec"], json!({"schedulerName": "other", "nodeName": nodes::any_name(&self.dice)}));
+        // If two pods on a node have one host port, kube-scheduler frees it when either goes.
+        for list in ["containers", "initContainers"] {
+            pod["spec"].get_mut(list).and_then(|list| list.get_mut(0)?.as_object_mut()?.remove("ports"));
+        }
         self.note("added", &pod);
         self.pods.push(self.cluster.create(pod));
     }

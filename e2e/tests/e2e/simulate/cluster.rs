@@ -97,6 +97,9 @@ fn from_cluster_only_reads_uses_the_installed_config_and_applies_files_on_top() 
     assert!(result["notes"].to_string().contains("may not list csinodes"), "{}", result["notes"]);
     assert!(proxy.calls(Call::is_write).is_empty());
 
+    let context = ["run", "--context", "absent", "--kubeconfig", proxy.kubeconfig().to_str().unwrap()];
+    assert!(Output::of(&mut berth(context)).stderr.contains("absent"));
+
     proxy.always(|call| call.is_list("pods"), Fault::Refuse(403));
     let refused = Output::of(&mut berth(flags));
     assert!(refused.code == Some(1) && refused.stderr.contains("cannot read the cluster"), "{}", refused.stderr);

@@ -195,3 +195,23 @@ fn the_runs_in_the_docs_are_real() {
     }
     assert!(count >= 3);
 }
+
+#[test]
+fn a_sized_node_takes_spread_pods_once_it_has_a_zone() {
+    let pods = objects![pod("db").cpu(2).spread("db", "topology.kubernetes.io/zone")];
+    let notes = simulate(&pods, &["--add-nodes", "cpu=8"])["notes"].to_string();
+    assert!(
+        notes.contains("help 1 pod, such as default/db: it lacks the label topology.kubernetes.io/zone"),
+        "{notes}"
+    );
+    assert_eq!(simulate(&pods, &["--add-nodes", "cpu=8,topology.kubernetes.io/zone=a"])["nodesAdded"], 1);
+}
+
+#[test]
+fn a_reader_that_leaves_early_does_not_change_the_exit_code() {
+    for format in ["table", "json", "yaml"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = berth(["simulate", "-f", "examples/shop", "--fail-on-pending", "-o", format]);
+        assert_eq!(command.stdout(closed).output().unwrap().status.code(), Some(3));
+    }
+}

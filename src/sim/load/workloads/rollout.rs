@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Draft, Maker, World};
-use crate::model::Pod;
+use crate::model::{Pod, counted};
 
 impl Maker<'_> {
     /// Retires the pods that differ from a manifest's template, and the surplus. A dump's workload has been acted on
@@ -43,8 +43,8 @@ impl Maker<'_> {
         });
         self.world.notes.extend((kept < before).then(|| {
             format!(
-                "{} pods of the {kind} {namespace}/{name} are gone: its manifest asks for fewer or others",
-                before - kept
+                "the {kind} {namespace}/{name} loses {}: its manifest asks for fewer or others",
+                counted(before - kept, "pod")
             )
         }));
         Ok(())
