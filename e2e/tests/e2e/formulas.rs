@@ -32,7 +32,7 @@ fn the_expressions_in_the_manual_are_valid_and_validate_names_a_mistake() {
     };
     let page = std::fs::read_to_string(berth_e2e::repository().join("docs/formulas.md")).unwrap();
     let maui = page
-        .split_once("| Maui")
+        .split_once("| Policy")
         .unwrap()
         .1
         .lines()

@@ -117,7 +117,7 @@ fn a_command_that_misbehaves_is_named_and_given_up_on() {
         ),
         ("kill -KILL $$", "SIGKILL"),
         ("yes", "more than 256 bytes"),
-        ("yes >&2", "1 calls to the hook of berth-spread failed, and pods did without it: no answer within 3s"),
+        ("yes >&2", "1 call to the hook of berth-spread failed, and pods did without it: no answer within 3s"),
         ("echo high", r#"it printed "high\n", which is not a number"#),
         ("echo 101", "not from 0 to 100"),
         ("echo NaN", "not from 0 to 100"),

@@ -114,7 +114,7 @@ fn pods_over_a_limit_are_not_unschedulable_and_everything_shows_the_numbers() {
     );
 
     let explained = Output::of(berth(["explain", "p4", "--kubeconfig"]).arg(cluster.kubeconfig())).success();
-    assert_eq!(explained, format!("default/p4 waits: {why}.\n"));
+    assert_eq!(explained, format!("default/p4 waits: {why}.\nIt is in the queue \"team\".\n"));
 
     cluster.delete(crd("queues"));
     cluster.await_bound_count(5);

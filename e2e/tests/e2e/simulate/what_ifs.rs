@@ -99,7 +99,7 @@ fn a_drained_node_is_cordoned_and_so_still_counts_as_a_domain() {
     let result = simulate(&objects, &["--drain", "disk=ssd,zone=east"]);
     assert_eq!(Vec::from_iter(pending(&result).into_keys()), ["a"]);
     assert!(pending(&result)["a"].contains("topology spread"));
-    assert!(result["notes"].to_string().contains("1 drained pods are under a disruption budget"));
+    assert!(result["notes"].to_string().contains("would wait for 1 pod under a disruption budget"));
     assert_eq!(pending(&simulate(&objects, &["--drain", "a,b"])).len(), 2);
 }
 
