@@ -1,6 +1,6 @@
 //! Finds a config: in a file, or in the ConfigMaps of a cluster or an input.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -24,9 +24,14 @@ impl ConfigText {
         Self { origin: "the built-in config".into(), bytes: config::BUILT_IN.into() }
     }
 
+    /// The file may also be a ConfigMap's manifest.
     pub fn read(path: &Path) -> Result<Self> {
         let (origin, file) = (path.display().to_string(), if path == "-" { Path::new("/dev/stdin") } else { path });
-        Ok(Self { bytes: config::read_file(file).with_context(|| origin.clone())?, origin })
+        let bytes = config::read_file(file).with_context(|| origin.clone())?;
+        match serde_saphyr::from_slice::<ConfigMap>(&bytes) {
+            Ok(map) if map.data.is_some() => Self::of(&map),
+            _ => Ok(Self { origin, bytes }),
+        }
     }
 
     fn of(map: &ConfigMap) -> Result<Self> {
@@ -35,56 +40,40 @@ impl ConfigText {
         Ok(Self { bytes: live::config_in(map.clone()).map_err(|cause| anyhow!("{origin}: {cause}"))?, origin })
     }
 
-    /// The config inside, if this is a ConfigMap's manifest.
-    pub fn unwrapped(self) -> Result<Self> {
-        match serde_saphyr::from_slice::<ConfigMap>(&self.bytes) {
-            Ok(map) if map.data.is_some() => Self::of(&map),
-            _ => Ok(self),
-        }
-    }
-
     /// What a berth that follows this ConfigMap runs with, and a note that says so.
-    fn in_force(map: &ConfigMap, all: &[ConfigMap], registry: &Registry) -> Result<(Self, String)> {
-        let valid = |map| Self::of(map).and_then(|text| text.load(registry).map(|_| text));
-        let error = match valid(map) {
+    fn in_force((namespace, name): Identity, all: &[ConfigMap], registry: &Registry) -> Result<(Self, String)> {
+        let valid = |name: &str| {
+            let map = all.iter().rfind(|map| identity(map) == (namespace, name));
+            let text = Self::of(map.with_context(|| format!("there is no ConfigMap {namespace}/{name}"))?)?;
+            text.load(registry).map(|_| text)
+        };
+        let error = match valid(name) {
             Ok(text) => {
                 let note = format!("the config is from {}", text.origin);
                 return Ok((text, note));
             }
             Err(error) => error,
         };
-        let (namespace, name) = identity(map);
-        let copy = find(all, (namespace, &format!("{name}{}", live::LAST_GOOD)));
-        let Some(text) = copy.and_then(|copy| valid(copy).ok()) else { return Err(error) };
-        let note = format!("the config is from {}, as berth's is, because of {error:#}", text.origin);
+        let Ok(text) = valid(&format!("{name}{}", live::LAST_GOOD)) else { return Err(error) };
+        let note = format!("the config is from {}, which berth falls back on: {error:#}", text.origin);
         Ok((text, note))
     }
 
     /// That of the ConfigMap which is `named`; else, of the installed ones, that with the profile `wanted`.
     pub fn installed(
         world: &mut World,
-        named: Option<(&str, &str)>,
+        named: Option<Identity>,
         wanted: Option<&str>,
         registry: &Registry,
     ) -> Result<Self> {
         let all = &world.config_maps;
-        let mut maps: Vec<_> = match named {
-            Some((namespace, name)) => {
-                vec![
-                    find(all, (namespace, name))
-                        .with_context(|| format!("there is no ConfigMap {namespace}/{name}"))?,
-                ]
-            }
-            None => all.iter().rev().filter(|map| is_berths(map) && Self::of(map).is_ok()).collect(),
-        };
-        maps.sort_by_key(|map| identity(map));
-        maps.dedup_by_key(|map| identity(map));
-        let mut found: Vec<_> = maps.iter().map(|map| Self::in_force(map, all, registry)).collect();
+        let maps = named.map_or_else(|| installations(all), |named| vec![named]);
+        let mut found: Vec<_> = maps.iter().map(|map| Self::in_force(*map, all, registry)).collect();
         let has_profile = |(text, _): &(Self, _)| {
             text.load(registry).is_ok_and(|config| config.profiles.iter().any(|profile| Some(&*profile.name) == wanted))
         };
         let index = found.iter().position(|found| found.as_ref().is_ok_and(has_profile));
-        let names = Vec::from_iter(maps.iter().map(|map| <[_; 2]>::from(identity(map)).join("/"))).join(", ");
+        let names = Vec::from_iter(maps.iter().map(|(namespace, name)| format!("{namespace}/{name}"))).join(", ");
         ensure!(
             index.is_some() || found.len() < 2,
             "berth is installed more than once; choose with --config-map: {names}"
@@ -102,20 +91,26 @@ impl ConfigText {
     }
 }
 
-fn identity(map: &ConfigMap) -> (&str, &str) {
+/// A namespace and a name.
+type Identity<'a> = (&'a str, &'a str);
+
+fn identity(map: &ConfigMap) -> Identity<'_> {
     (map.metadata.namespace.as_deref().unwrap_or("default"), map.metadata.name.as_deref().unwrap_or_default())
 }
 
-/// A later one replaces its namesake.
-fn find<'a>(all: &'a [ConfigMap], wanted: (&str, &str)) -> Option<&'a ConfigMap> {
-    all.iter().rfind(|map| identity(map) == wanted)
-}
-
-/// The chart labels two other ConfigMaps alike.
-fn is_berths(map: &ConfigMap) -> bool {
-    if [live::LAST_GOOD, "-dashboard"].iter().any(|suffix| identity(map).1.ends_with(suffix)) {
-        return false;
+/// The ConfigMaps that a berth follows. If none holds a config, those of which a last good copy does.
+fn installations(all: &[ConfigMap]) -> Vec<Identity<'_>> {
+    let (mut originals, mut copied) = (BTreeSet::new(), BTreeSet::new());
+    for map in all.iter().filter(|map| ConfigText::of(map).is_ok()) {
+        let ((namespace, name), labels) = (identity(map), map.metadata.labels.as_ref());
+        let original = name.strip_suffix(live::LAST_GOOD);
+        let label = labels.and_then(|labels| labels.get("app.kubernetes.io/name"));
+        // The chart labels its dashboard alike.
+        if (label.is_some_and(|name| name == "berth") || original.unwrap_or(name) == "berth")
+            && !name.ends_with("-dashboard")
+        {
+            if original.is_some() { &mut copied } else { &mut originals }.insert((namespace, original.unwrap_or(name)));
+        }
     }
-    let label = map.metadata.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/name"));
-    label.is_some_and(|name| name == "berth") || identity(map).1 == "berth"
+    Vec::from_iter(if originals.is_empty() { copied } else { originals })
 }

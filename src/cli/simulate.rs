@@ -35,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NODE,..|KEY=VALUE,..")]
     drain: Vec<String>,
 
-    /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi,topology.kubernetes.io/zone=a
+    /// Add as many nodes as the pending pods need: copies of NODE, or of a size such as cpu=8,memory=32Gi,label:topology.kubernetes.io/zone=a
     #[arg(long, value_name = "NODE|SIZE")]
     add_nodes: Option<NodeShape>,
 

@@ -38,8 +38,7 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
 }
 
 pub(super) fn main(args: &Args, registry: &Registry) -> anyhow::Result<ExitCode> {
-    let config =
-        args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.unwrapped()?.load(registry)?;
+    let config = args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.load(registry)?;
     for warning in &config.warnings {
         eprintln!("warning: {warning}");
     }

@@ -31,7 +31,7 @@ impl Engine {
             return Way::Promised(party.members.iter().filter_map(seat).collect());
         }
         let profile = &self.profiles[&self.cache.pod(party.members[0]).shape.scheduler];
-        if !profile.preempts() || why.rejected_by == FilterSet::default() {
+        if !profile.preempts() || !why.may_yield_to_eviction() {
             return Way::None;
         }
         if party.members.iter().any(|id| !self.consultations.vetters(self.cache.pod(*id)).is_empty()) {
@@ -40,9 +40,7 @@ impl Engine {
         }
         let has_queues = profile.has_queues(&self.cache);
         let mut planner = Planner::new(&mut self.profiles, &self.hints);
-        let seating = planner
-            .make_way(party, &mut self.cache)
-            .filter(|seating| seating.clear_by.is_some() || !seating.victims.is_empty());
+        let seating = planner.make_way(party, &mut self.cache);
         *work += planner.work;
         self.effects.push(super::Effect::Note(super::Note::PreemptionTried));
         let Some(Seating { seats, victims, clear_by }) = seating else {

@@ -76,6 +76,8 @@ pub(crate) struct Explanation {
     /// Its node first, then the best of the others.
     scores: Vec<Scores>,
     pub notes: Vec<String>,
+    #[serde(skip)]
+    may_yield_to_eviction: bool,
 }
 
 fn name(node: NodeId, cache: &Cache) -> Sym {
@@ -109,6 +111,7 @@ pub(crate) fn explain(
         auction: None,
         scores: Vec::new(),
         notes: Vec::new(),
+        may_yield_to_eviction: false,
     };
     if pod.node.is_none() {
         it.message = if pod.terminating {
@@ -137,6 +140,7 @@ pub(crate) fn explain(
 
 impl Explanation {
     fn refuse(&mut self, why: Diagnosis) {
+        self.may_yield_to_eviction = why.may_yield_to_eviction();
         let state = if why.held_as.is_some() { State::Held } else { State::Unschedulable };
         (self.state, self.message, self.node) = (state, Some(why.message), None);
         (self.scores, self.auction) = (Vec::new(), None);
@@ -174,7 +178,9 @@ impl Explanation {
             _ if has_queues => Party { members: vec![id], need: 1 },
             _ => return,
         };
-        if self.state == State::Unschedulable {
+        // What the pod could evict alone says nothing of its party.
+        self.preemption = None;
+        if self.state == State::Unschedulable && self.may_yield_to_eviction {
             self.preemption = planner.make_way(&party, cache).map(|seating| {
                 let (_, node) = seating.seats.iter().find(|(member, _)| *member == id).unwrap_or(&seating.seats[0]);
                 let victims =
@@ -217,6 +223,7 @@ impl Explanation {
             node
         } else {
             let mut diagnosis = profile.diagnose(pod, cache, &[]);
+            self.may_yield_to_eviction = diagnosis.may_yield_to_eviction();
             if diagnosis.held_as.is_some() {
                 return self.refuse(diagnosis);
             }

@@ -42,7 +42,9 @@ impl ConfigCopy {
     }
 
     async fn write(&self, config: Vec<u8>) -> Result<(), Failure> {
-        let mut map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}});
+        // `explain` finds it by the label.
+        let metadata = json!({"name": self.name, "labels": {"app.kubernetes.io/name": "berth"}});
+        let mut map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
         match String::from_utf8(config) {
             Ok(text) => map["data"] = json!({KEY: text}),
             Err(other) => map["binaryData"] = json!({KEY: ByteString(other.into_bytes())}),

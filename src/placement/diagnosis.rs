@@ -86,6 +86,11 @@ impl Diagnosis {
         Self { rejected_by, contested, retry_at: lapses_at, ..Self::bare(message) }
     }
 
+    /// False if other pods have nothing to do with it.
+    pub fn may_yield_to_eviction(&self) -> bool {
+        !self.is_final && self.rejected_by != FilterSet::default()
+    }
+
     pub fn retry_by(&mut self, time: Time) {
         self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
     }

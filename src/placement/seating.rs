@@ -181,13 +181,14 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Whom to evict so that the party can start. Every victim is needed, and there may be none.
+    /// Whom to evict so that the party can start. Every victim is needed, and there are none if the pods that are leaving will do.
     pub fn make_way(&mut self, party: &Party, cache: &mut Cache) -> Option<Seating> {
         self.least_harmful(party, cache, |planner, cache| {
             let (seats, victims) = planner.seat(party, Means::Eviction, &mut cache.draft()).ok()?;
             let seating = planner.prove(party, seats, victims, cache)?;
             Some((seating.victims.iter().map(|unit| unit.pods.len()).sum(), seating))
         })
+        .filter(|seating| seating.clear_by.is_some() || !seating.victims.is_empty())
     }
 
     /// The seating with those of `victims` that it needs, if they may all go and that lets each pod onto its node.

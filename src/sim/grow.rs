@@ -34,14 +34,14 @@ impl FromStr for NodeShape {
         let mut labels = BTreeMap::from([("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")]);
         for part in text.split(',') {
             let (name, amount) = part.split_once('=').ok_or_else(|| format!("{part:?} is not RESOURCE=AMOUNT"))?;
-            if name.contains("kubernetes.io/") || name.trim().starts_with("berth.dev/") {
-                labels.insert(name.trim(), amount.trim());
+            if let Some(key) = name.trim().strip_prefix("label:") {
+                labels.insert(key, amount.trim());
                 continue;
             }
             let resource = ResourceName::parse(name.trim());
             sizes.insert(
                 resource.ok_or_else(|| format!("{name:?} is not a resource such as cpu, memory or nvidia.com/gpu"))?,
-                amount.parse()?,
+                amount.parse().map_err(|cause| format!("{cause}; a label is written label:KEY=VALUE"))?,
             );
         }
         Ok(Self::Sized(sizes, labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()))

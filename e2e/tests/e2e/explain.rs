@@ -157,6 +157,10 @@ fn while_the_installed_config_is_invalid_its_last_good_copy_is_used() {
         );
         assert!(output.success().contains("site would choose a"));
     }
+    cluster.delete(object("v1", "ConfigMap", "default", "berth"));
+    for flags in [&[][..], &["--config-map", "default/berth"]] {
+        assert!(explain(flags).success().contains("site would choose a"));
+    }
 }
 
 #[test]

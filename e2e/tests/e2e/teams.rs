@@ -107,3 +107,14 @@ fn explain_names_the_queue_and_says_what_the_status_would() {
     assert!(reason.contains("over their share") && explained.contains(reason), "{explained}");
     assert!(explained.contains(r#"It is in the queue "a"."#), "{explained}");
 }
+
+#[test]
+fn explain_says_nothing_of_preemption_to_a_gang_that_lacks_its_min_resources() {
+    let mut group = pod_group(PLUGINS, "g", 1);
+    group["spec"]["minResources"] = json!({"cpu": "9"});
+    let objects = [node("n").cpu(4).into(), group, pod("a").cpu(1).group(PLUGINS, "g").into()];
+    let explained = offline(&["explain", "a"], &objects).success();
+    let reason = simulated(&[], &objects)["pending"][0]["reason"].take();
+    assert!(explained.contains(&format!("{}\n", reason.as_str().unwrap())), "{explained}");
+    assert!(!explained.contains("It will fit"), "{explained}");
+}

@@ -204,7 +204,7 @@ fn a_sized_node_takes_spread_pods_once_it_has_a_zone() {
         notes.contains("help 1 pod, such as default/db: it lacks the label topology.kubernetes.io/zone"),
         "{notes}"
     );
-    assert_eq!(simulate(&pods, &["--add-nodes", "cpu=8,topology.kubernetes.io/zone=a"])["nodesAdded"], 1);
+    assert_eq!(simulate(&pods, &["--add-nodes", "cpu=8,label:topology.kubernetes.io/zone=a"])["nodesAdded"], 1);
 }
 
 #[test]
