@@ -42,7 +42,7 @@ use self::{
 use crate::{
     cache::{Cache, Change, PodId},
     config::Config,
-    model::{Likeness, Sym, Time},
+    model::{Likeness, Load, Sym, Time},
     placement::{Diagnosis, FilterSet, Hints, Profile},
     queue::{Lane, Queue},
 };
@@ -51,6 +51,8 @@ use crate::{
 pub(crate) struct Engine {
     cache: Cache,
     feeds: Feeds,
+    /// A measurement waits for the lists: it would miss the nodes still to come, and count their pods as new.
+    loads: Option<HashMap<Sym, Load>>,
     profiles: HashMap<Sym, Profile>,
     queue: Queue<FilterSet>,
     turns: Turns,
@@ -93,7 +95,7 @@ impl Engine {
             Input::Apply(object) => self.apply(object, now),
             Input::Delete(key) => self.delete(&key),
             Input::Feed(kind, event) => self.follow_feed(kind, event),
-            Input::Measure(loads) => self.cache.measure(&loads),
+            Input::Measure(loads) => self.loads = Some(loads),
             Input::Configure(config) => self.configure(*config, now),
             Input::Lead { until } => self.lead_until = until,
             Input::Epoch(epoch) => self.billing.epoch = epoch,
@@ -103,6 +105,9 @@ impl Engine {
                 self.evictions.preemptors().into_iter().for_each(|id| self.cancel_eviction(id));
                 self.recall_unsent(now);
             }
+        }
+        if let Some(loads) = self.loads.take_if(|_| self.feeds.all_current()) {
+            self.cache.measure(&loads);
         }
         if self.propagate(now) {
             self.outside_changes += 1;

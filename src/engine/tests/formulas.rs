@@ -4,7 +4,10 @@ use berth_e2e::{Pod, node, pod};
 use serde_json::{Value, json};
 
 use super::rig::{Rig, copies};
-use crate::{engine::Input, model::Load};
+use crate::{
+    engine::{FeedEvent, Input},
+    model::{Kind, Load},
+};
 
 fn steered(expression: &str) -> Rig {
     Rig::steered("NodeFormula", &json!({"expression": expression}))
@@ -46,6 +49,26 @@ fn pods_placed_since_a_measurement_add_to_it_and_requests_stand_in_for_none() {
     measure(&mut rig, 2, &[("b", 9000)]);
     rig.create(pod("late").cpu(1));
     assert_eq!((rig.node_of("late"), rig.engine.cache().nodes().unmeasured()), ("b".into(), 1));
+}
+
+#[test]
+fn a_measurement_counts_the_same_wherever_it_falls_among_the_first_lists() {
+    for measured_at in 0..3 {
+        let mut rig = steered("-load");
+        let feed = |rig: &mut Rig, event| [Kind::Node, Kind::Pod].map(|kind| rig.send(Input::Feed(kind, event)));
+        feed(&mut rig, FeedEvent::Listing);
+        let nodes = ["booked", "hot", "warm"].map(|name| Value::from(node(name).cpu(64)));
+        let pods = [pod("idle").cpu(20).on("booked").into(), pod("waiting").cpu(1).into()];
+        for (index, list) in [&nodes[..], &pods, &[]].into_iter().enumerate() {
+            if index == measured_at {
+                measure(&mut rig, 1, &[("booked", 500), ("hot", 9000), ("warm", 4000)]);
+            }
+            rig.create_all(list.to_vec());
+        }
+        feed(&mut rig, FeedEvent::Listed);
+        feed(&mut rig, FeedEvent::Watching);
+        assert_eq!(rig.node_of("waiting"), "booked", "measured after {measured_at} lists");
+    }
 }
 
 #[test]
