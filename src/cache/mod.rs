@@ -266,7 +266,7 @@ impl Cache {
     fn upsert_node(&mut self, node: Node) {
         if let Some(id) = self.nodes.upsert(node, self.now) {
             self.review_daemons(id);
-            self.book_node(id, &self.nodes[id].node.name.clone());
+            self.book_node(id, &self.nodes.name(id).clone());
             self.changes.push(Change::Node(id));
         }
     }

@@ -104,7 +104,7 @@ fn installations(all: &[ConfigMap]) -> Vec<Identity<'_>> {
     for map in all.iter().filter(|map| ConfigText::of(map).is_ok()) {
         let ((namespace, name), labels) = (identity(map), map.metadata.labels.as_ref());
         let original = name.strip_suffix(live::LAST_GOOD);
-        let label = labels.and_then(|labels| labels.get("app.kubernetes.io/name"));
+        let label = labels.and_then(|labels| labels.get(live::NAME_LABEL));
         // The chart labels its dashboard alike.
         if (label.is_some_and(|name| name == "berth") || original.unwrap_or(name) == "berth")
             && !name.ends_with("-dashboard")

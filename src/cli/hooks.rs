@@ -29,16 +29,11 @@ impl Failures {
                 .push("ExternalScore is left out; --call-hooks would run its command or call its URL from here".into());
             return Ok(failures);
         }
-        let hooks: Vec<_> =
-            profiles.iter().filter_map(|it| Some((it.name.clone(), it.hook.as_ref()?.1.clone()))).collect();
         let (ask, seen) = (blocking_hooks()?, failures.clone());
         world.call_hook = Some(Rc::new(move |question: &Question| {
             let reply = ask(question);
             if let Reply::Failed { message, .. } = &reply {
-                // A pod that is explained may name no profile, or another.
-                let owners = hooks.iter().filter(|(_, hook)| *hook == question.hook).map(|(name, _)| name);
-                let profile = owners.min_by_key(|name| **name != question.pod.shape.scheduler).cloned();
-                seen.0.borrow_mut().entry(profile.unwrap_or_default()).or_insert((0, message.clone())).0 += 1;
+                seen.0.borrow_mut().entry(question.profile.clone()).or_insert((0, message.clone())).0 += 1;
             }
             reply
         }));

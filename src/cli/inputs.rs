@@ -47,6 +47,10 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
+    fn config_map(&self) -> Option<(&str, &str)> {
+        self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name))
+    }
+
     /// The objects, and the namespace in force.
     pub fn read(&self, registry: &Registry) -> Result<(World, String)> {
         // A wrong config is refused before a long read, not after it.
@@ -57,8 +61,11 @@ impl Inputs {
         let (mut namespace, mut loader) = (self.namespace.clone(), Loader::default());
         if self.from_cluster || self.files.is_empty() {
             let access = Access { kubeconfig: self.kubeconfig.as_deref(), context: self.context.as_deref() };
-            let named = self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name));
-            let wanted = Wanted { policies: !self.files.is_empty(), config: self.config.is_none(), config_map: named };
+            let wanted = Wanted {
+                policies: !self.files.is_empty(),
+                config: self.config.is_none(),
+                config_map: self.config_map(),
+            };
             namespace.get_or_insert(live::survey(access, wanted, &mut loader, &progress)?);
             progress.reset();
         } else if self.kubeconfig.is_some() || self.context.is_some() {
@@ -79,7 +86,6 @@ impl Inputs {
         if let Some(path) = &self.config {
             return ConfigText::read(path);
         }
-        let named = self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name));
-        ConfigText::installed(world, named, wanted, registry)
+        ConfigText::installed(world, self.config_map(), wanted, registry)
     }
 }

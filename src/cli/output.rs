@@ -31,13 +31,12 @@ impl Output {
     /// The notes go to standard error, whatever the format.
     pub fn print(self, result: &(impl Display + Serialize), notes: &[String]) -> Result<()> {
         notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
-        let yaml = matches!(self, Self::Yaml).then(|| serde_saphyr::to_string(result)).transpose()?;
         Ok(to_stdout(|out| match self {
             Self::Table => write!(out, "{result}"),
             Self::Json => {
                 serde_json::to_writer_pretty(&mut *out, result).map_err(io::Error::from).and_then(|()| writeln!(out))
             }
-            Self::Yaml => out.write_all(yaml.unwrap_or_default().as_bytes()),
+            Self::Yaml => out.write_all(serde_saphyr::to_string(result).map_err(io::Error::other)?.as_bytes()),
         })?)
     }
 }

@@ -238,7 +238,8 @@ impl Engine {
         let nodes =
             self.profiles.get_mut(name)?.shortlist(&pod, &feasible, hook.candidates, &self.cache, self.hints.seed);
         let call = self.calls.next_id();
-        self.send(Call::Score(Question { hook: hook.clone(), pod, nodes, is_probe: false }), now);
+        let question = Question { profile: name.clone(), hook: hook.clone(), pod, nodes, is_probe: false };
+        self.send(Call::Score(question), now);
         Some(call)
     }
 

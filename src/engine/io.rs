@@ -110,6 +110,8 @@ pub(crate) enum Call {
 /// How desirable a hook finds each of some nodes for a pod.
 #[derive(Clone, Debug)]
 pub(crate) struct Question {
+    /// Whose hook it is. A pod that is explained may name another profile, or none.
+    pub profile: Sym,
     pub hook: Arc<Hook>,
     pub pod: Arc<Pod>,
     pub nodes: Vec<Sym>,

@@ -39,7 +39,13 @@ pub(super) fn ask_hook(
     let hook = profile.hook.as_ref()?.1.clone();
     let mut nodes = profile.shortlist(pod, feasible, hook.candidates, cache, 0);
     nodes.extend(pod.node.clone().filter(|own| !nodes.contains(own)));
-    let question = (!nodes.is_empty()).then(|| Question { hook, pod: pod.clone(), nodes, is_probe: false })?;
+    let question = (!nodes.is_empty()).then(|| Question {
+        profile: profile.name.clone(),
+        hook,
+        pod: pod.clone(),
+        nodes,
+        is_probe: false,
+    })?;
     let Reply::Scored(scores) = call_hook(&question) else { return None };
     let points = profile.hook_points(&question.nodes, &scores).into_iter();
     Some(points.filter_map(|(name, points)| Some((cache.nodes().id(&name)?, points))).collect())

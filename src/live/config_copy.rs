@@ -19,6 +19,8 @@ use super::{
 /// It ends the name of the copy.
 pub(crate) const LAST_GOOD: &str = "-last-good";
 
+/// With the value `berth`, it marks the ConfigMaps in which `simulate` and `explain` look for a config.
+pub(crate) const NAME_LABEL: &str = "app.kubernetes.io/name";
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_EVERY: Duration = Duration::from_secs(30);
 
@@ -42,8 +44,7 @@ impl ConfigCopy {
     }
 
     async fn write(&self, config: Vec<u8>) -> Result<(), Failure> {
-        // `explain` finds it by the label.
-        let metadata = json!({"name": self.name, "labels": {"app.kubernetes.io/name": "berth"}});
+        let metadata = json!({"name": self.name, "labels": {NAME_LABEL: "berth"}});
         let mut map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
         match String::from_utf8(config) {
             Ok(text) => map["data"] = json!({KEY: text}),

@@ -55,7 +55,7 @@ use self::{
     signals::Signals,
 };
 pub(crate) use self::{
-    config_copy::LAST_GOOD,
+    config_copy::{LAST_GOOD, NAME_LABEL},
     config_source::{ConfigSource, config_in},
     hooks::blocking as blocking_hooks,
     survey::{Access, Wanted, survey},

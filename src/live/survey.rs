@@ -8,7 +8,7 @@ use kube::api::ListParams;
 
 use super::{
     api::{self, Api},
-    config_copy::LAST_GOOD,
+    config_copy::{LAST_GOOD, NAME_LABEL},
     discovery::discover,
     pager::Pager,
 };
@@ -133,7 +133,7 @@ impl Survey<'_> {
             let refusal = self.config_map(&format!("/api/v1/namespaces/{namespace}/configmaps"), name).await?;
             return refusal.map_or(Ok(()), |refusal| Err(anyhow!(refusal)));
         }
-        let labelled = ListParams::default().labels("app.kubernetes.io/name=berth");
+        let labelled = ListParams::default().labels(&format!("{NAME_LABEL}=berth"));
         if self.list("/api/v1/configmaps", labelled, Loader::take_config_map).await?.is_none() {
             self.config_map("/api/v1/configmaps", "berth").await?;
         } else if self.config_map("/api/v1/namespaces/berth-system/configmaps", "berth").await?.is_some() {

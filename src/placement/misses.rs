@@ -45,9 +45,8 @@ impl Profile {
             Miss { node, objections, distance }
         };
         let mut misses: Vec<_> = refusing.iter().map(miss).collect();
-        misses.sort_by(|a, b| {
-            a.distance.total_cmp(&b.distance).then_with(|| nodes[a.node].node.name.cmp(nodes.name(b.node)))
-        });
+        misses
+            .sort_by(|a, b| a.distance.total_cmp(&b.distance).then_with(|| nodes.name(a.node).cmp(nodes.name(b.node))));
         misses
     }
 
