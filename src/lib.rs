@@ -12,6 +12,7 @@ mod cli;
 mod config;
 mod engine;
 mod explain;
+mod fairness;
 #[cfg(test)]
 mod fixtures;
 mod formula;
@@ -26,7 +27,6 @@ mod queue;
 mod report;
 mod sim;
 mod snapshot;
-mod tenancy;
 mod wire;
 
 #[cfg(feature = "harness")]

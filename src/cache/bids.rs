@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::{Cache, Change};
 use crate::{
+    fairness::Movement,
     model::{Bid, Credits, Name, QueueSpec, Sym},
-    tenancy::Movement,
 };
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Bids {
     /// The charges that each queue's status does not show yet.
     owed: HashMap<Sym, Credits>,
     /// Some rate or balance has changed since the last quote.
-    pub are_stirred: bool,
+    pub are_dirty: bool,
 }
 
 impl Cache {
@@ -27,9 +27,9 @@ impl Cache {
     }
 
     pub(super) fn replace_bid(&mut self, name: Name, new: Option<Bid>) {
-        let Bids { all, rates, are_stirred, .. } = &mut self.bids;
+        let Bids { all, rates, are_dirty, .. } = &mut self.bids;
         if all.get(&name) != new.as_ref() {
-            (*rates, *are_stirred) = (None, true);
+            (*rates, *are_dirty) = (None, true);
             _ = match new {
                 Some(bid) => all.insert(name, bid),
                 None => all.remove(&name),
@@ -38,20 +38,20 @@ impl Cache {
     }
 
     pub fn set_owed(&mut self, owed: HashMap<Sym, Credits>) {
-        self.bids.are_stirred |= self.bids.owed != owed;
+        self.bids.are_dirty |= self.bids.owed != owed;
         self.bids.owed = owed;
     }
 
     /// Whether quotes may be out of date: in who has a share or, if they are to be `exact`, in any way.
     pub fn needs_quotes(&self, exact: bool) -> bool {
-        self.ledger().is_some_and(|ledger| self.bids.are_stirred || ledger.needs_quotes(exact))
+        self.ledger().is_some_and(|ledger| self.bids.are_dirty || ledger.needs_quotes(exact))
     }
 
     /// Brings the markets' prices and shares up to date.
     pub fn quote(&mut self) -> Movement {
-        let (Bids { all, rates, owed, are_stirred }, queues) = (&mut self.bids, &mut self.queues);
+        let (Bids { all, rates, owed, are_dirty }, queues) = (&mut self.bids, &mut self.queues);
         let Some(ledger) = &mut queues.ledger else { return Movement::default() };
-        *are_stirred = false;
+        *are_dirty = false;
         let rates = rates.get_or_insert_with(|| {
             let mut rates = HashMap::<Sym, HashMap<Sym, Credits>>::default();
             for ((namespace, _), bid) in all.iter() {

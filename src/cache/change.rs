@@ -15,7 +15,7 @@ pub(crate) enum Change {
     PodLeft(Arc<Pod>, NodeId),
     /// Room on this node was set aside, for a nominated pod or a DaemonSet. It lets no pod in.
     Reserved(NodeId),
-    /// Room that was set aside on this node no longer is, or a pod there has changed its [`Fate`](super::Fate).
+    /// Room that was set aside on this node no longer is, or a pod there has changed its [`EvictionState`](super::Fate).
     Released(NodeId),
     NamespaceLabels,
     /// A Service or controller in this namespace came, went or changed its selector.

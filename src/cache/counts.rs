@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::{
     NodeId,
-    anchor::{Anchor, AnchorIndex},
     memo::median,
+    selector_index::{SelectorIndex, SelectorIndexKey},
 };
 use crate::model::{AffinityTerm, Labels, Pod, PodQuery, Shared};
 
@@ -20,7 +20,7 @@ const QUERY_LIMIT: usize = if cfg!(test) { 6 } else { 4096 };
 pub(crate) type NodeCounts = HashMap<NodeId, i32>;
 
 struct Counted {
-    anchors: Vec<Anchor>,
+    index_keys: Vec<SelectorIndexKey>,
     nodes: NodeCounts,
     last_used: u64,
 }
@@ -37,34 +37,34 @@ impl Counted {
 
 pub(super) struct Counts<K> {
     entries: HashMap<K, Counted>,
-    index: AnchorIndex<K>,
+    index: SelectorIndex<K>,
     clock: u64,
 }
 
 impl<K> Default for Counts<K> {
     fn default() -> Self {
-        Self { entries: HashMap::default(), index: AnchorIndex::default(), clock: 0 }
+        Self { entries: HashMap::default(), index: SelectorIndex::default(), clock: 0 }
     }
 }
 
 impl<K: Clone + Eq + Hash> Counts<K> {
-    fn open(&mut self, key: &K, anchors: impl FnOnce() -> Vec<Anchor>) -> &mut Counted {
+    fn open(&mut self, key: &K, index_keys: impl FnOnce() -> Vec<SelectorIndexKey>) -> &mut Counted {
         self.entries.entry(key.clone()).or_insert_with(|| {
-            let anchors = anchors();
-            self.index.insert(anchors.iter().cloned(), key);
-            Counted { anchors, nodes: NodeCounts::default(), last_used: 0 }
+            let index_keys = index_keys();
+            self.index.insert(index_keys.iter().cloned(), key);
+            Counted { index_keys, nodes: NodeCounts::default(), last_used: 0 }
         })
     }
 
     fn close(&mut self, key: &K) {
         if let Some(counted) = self.entries.remove(key) {
-            self.index.remove(counted.anchors, key);
+            self.index.remove(counted.index_keys, key);
         }
     }
 
     fn close_where(&mut self, unwanted: impl Fn(&K, &Counted) -> bool) {
         for (key, counted) in self.entries.extract_if(|key, counted| unwanted(key, counted)) {
-            self.index.remove(counted.anchors, &key);
+            self.index.remove(counted.index_keys, &key);
         }
     }
 }
@@ -75,8 +75,8 @@ impl Counts<Shared<PodQuery>> {
     pub fn get(
         &mut self,
         query: &Shared<PodQuery>,
-        cost: impl Fn(&Anchor) -> usize,
-        find: impl Fn(&Anchor) -> Vec<NodeId>,
+        cost: impl Fn(&SelectorIndexKey) -> usize,
+        find: impl Fn(&SelectorIndexKey) -> Vec<NodeId>,
     ) -> &NodeCounts {
         let known = self.entries.contains_key(query);
         if !known && self.entries.len() >= QUERY_LIMIT {
@@ -85,10 +85,10 @@ impl Counts<Shared<PodQuery>> {
         }
         self.clock += 1;
         let now = self.clock;
-        let counted = self.open(query, || Anchor::choose(&query.all_of, cost));
+        let counted = self.open(query, || SelectorIndexKey::choose(&query.all_of, cost));
         counted.last_used = now;
         if !known {
-            let nodes: Vec<_> = counted.anchors.iter().flat_map(find).collect();
+            let nodes: Vec<_> = counted.index_keys.iter().flat_map(find).collect();
             nodes.into_iter().for_each(|node| counted.add(node, 1));
         }
         &counted.nodes
@@ -99,7 +99,8 @@ impl Counts<Shared<PodQuery>> {
         for query in self.index.near(pod).filter(|query| query.matches(pod, namespace_labels)) {
             if let Some(counted) = self.entries.get_mut(query) {
                 counted.add(node, sign);
-                let is_labelled = || counted.anchors.iter().all(|anchor| matches!(anchor, Anchor::Label(..)));
+                let is_labelled =
+                    || counted.index_keys.iter().all(|index_key| matches!(index_key, SelectorIndexKey::Label(..)));
                 emptied.extend((counted.nodes.is_empty() && is_labelled()).then(|| query.clone()));
             }
         }
@@ -115,9 +116,9 @@ impl Counts<Shared<PodQuery>> {
 
 /// Where the placed pods are that carry each affinity term.
 impl Counts<Shared<AffinityTerm>> {
-    pub fn charge(&mut self, pod: &Pod, cost: impl Fn(&Anchor) -> usize, node: NodeId, sign: i32) {
+    pub fn charge(&mut self, pod: &Pod, cost: impl Fn(&SelectorIndexKey) -> usize, node: NodeId, sign: i32) {
         for term in &pod.shape.affinity {
-            let counted = self.open(term, || Anchor::choose(std::slice::from_ref(&term.pods), &cost));
+            let counted = self.open(term, || SelectorIndexKey::choose(std::slice::from_ref(&term.pods), &cost));
             counted.add(node, sign);
             if counted.nodes.is_empty() {
                 self.close(term);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use foldhash::HashMap;
 
 use super::{Cache, Change, PodId};
-use crate::model::{Budget, Key, Kind, Name, Pod, Sym, Time, Uid};
+use crate::model::{DisruptionBudget, Key, Kind, Name, Pod, Sym, Time, Uid};
 
 /// A pod that is still there this long after its grace period is stuck, and its room is not counted on.
 const OVERDUE_AFTER: Duration = Duration::from_mins(2);
@@ -15,7 +15,7 @@ const SPARED_FOR: Duration = Duration::from_mins(5);
 
 /// What preemption can expect of a placed pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum EvictionState {
     Evictable,
     /// It is terminating or being evicted, and should be gone by this time.
     Leaving(Time),
@@ -28,13 +28,13 @@ enum Mark {
     Spared(Time),
 }
 
-pub(crate) struct Allowance {
-    pub budget: Budget,
+pub(crate) struct BudgetAllowance {
+    pub budget: DisruptionBudget,
     /// berth's victims that the budget's status has yet to count.
     uncounted: Vec<Uid>,
 }
 
-impl Allowance {
+impl BudgetAllowance {
     pub fn left(&self) -> i32 {
         self.budget.disruptions_allowed - self.uncounted.len() as i32
     }
@@ -49,7 +49,7 @@ impl Allowance {
 pub(super) struct Disruption {
     marks: HashMap<PodId, Mark>,
     /// By namespace, then name.
-    budgets: HashMap<Sym, BTreeMap<Sym, Allowance>>,
+    budgets: HashMap<Sym, BTreeMap<Sym, BudgetAllowance>>,
 }
 
 impl Disruption {
@@ -67,20 +67,20 @@ impl Disruption {
         self.marks.insert(id, Mark::Leaving(now + Duration::from_secs(pod.grace.into()) + OVERDUE_AFTER));
     }
 
-    fn allowances_mut(&mut self, pod: &Pod) -> impl Iterator<Item = &mut Allowance> {
+    fn allowances_mut(&mut self, pod: &Pod) -> impl Iterator<Item = &mut BudgetAllowance> {
         self.budgets.get_mut(pod.namespace()).into_iter().flat_map(BTreeMap::values_mut)
     }
 }
 
 impl Cache {
-    pub fn fate(&self, id: PodId) -> Fate {
+    pub fn eviction_state(&self, id: PodId) -> EvictionState {
         let pod = self.pod(id);
         match self.disruption.marks.get(&id) {
-            _ if pod.shape.is_mirror() => Fate::Fixed,
-            Some(Mark::Leaving(by)) if *by > self.now => Fate::Leaving(*by),
-            Some(Mark::Spared(until)) if *until > self.now => Fate::Fixed,
-            _ if pod.terminating => Fate::Fixed,
-            _ => Fate::Evictable,
+            _ if pod.shape.is_mirror() => EvictionState::Fixed,
+            Some(Mark::Leaving(by)) if *by > self.now => EvictionState::Leaving(*by),
+            Some(Mark::Spared(until)) if *until > self.now => EvictionState::Fixed,
+            _ if pod.terminating => EvictionState::Fixed,
+            _ => EvictionState::Evictable,
         }
     }
 
@@ -94,14 +94,14 @@ impl Cache {
         !self.disruption.marks.is_empty()
     }
 
-    pub fn allowances(&self, namespace: &Sym) -> impl Iterator<Item = &Allowance> {
+    pub fn allowances(&self, namespace: &Sym) -> impl Iterator<Item = &BudgetAllowance> {
         self.disruption.budgets.get(namespace).into_iter().flat_map(BTreeMap::values)
     }
 
     /// Counts a pod as leaving, from before the API server says so.
-    pub fn condemn(&mut self, id: PodId) {
+    pub fn mark_evicting(&mut self, id: PodId) {
         let pod = self.pod(id).clone();
-        if pod.terminating || matches!(self.fate(id), Fate::Leaving(_)) {
+        if pod.terminating || matches!(self.eviction_state(id), EvictionState::Leaving(_)) {
             return;
         }
         self.disruption.marks.insert(id, Mark::Leaving(self.now + OVERDUE_AFTER));
@@ -112,7 +112,7 @@ impl Cache {
         }
     }
 
-    /// Undoes `condemn`. A pod that is `spared` is left out of plans for a while.
+    /// Undoes `mark_evicting`. A pod that is `spared` is left out of plans for a while.
     pub fn reprieve(&mut self, id: PodId, spared: bool) {
         let pod = self.pod(id).clone();
         if pod.terminating {
@@ -126,12 +126,12 @@ impl Cache {
     }
 
     /// Stores a budget, or removes it.
-    pub(super) fn replace_budget(&mut self, (namespace, name): Name, budget: Option<Budget>) {
+    pub(super) fn replace_budget(&mut self, (namespace, name): Name, budget: Option<DisruptionBudget>) {
         let mut budgets = self.disruption.budgets.remove(&namespace).unwrap_or_default();
         let mut uncounted = budgets.remove(&name).map(|old| old.uncounted).unwrap_or_default();
         // The controller sees a deletion when berth does, so a new status is taken to count those seen so far.
         uncounted.retain(|uid| self.pod_id(uid).is_some_and(|id| !self.pod(id).terminating));
-        budgets.extend(budget.map(|budget| (name, Allowance { budget, uncounted })));
+        budgets.extend(budget.map(|budget| (name, BudgetAllowance { budget, uncounted })));
         if !budgets.is_empty() {
             self.disruption.budgets.insert(namespace, budgets);
         }

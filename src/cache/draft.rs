@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{Cache, NodeId, Pledge, PodId};
+use super::{Cache, NodeId, PodId, VolumeReservation};
 use crate::model::{Name, Sym};
 
 enum Undo {
@@ -55,7 +55,7 @@ impl Draft<'_> {
     }
 
     /// The pledge ends with the draft, even one that is committed.
-    pub fn pledge(&mut self, claim: Name, pledge: &Pledge) {
+    pub fn pledge(&mut self, claim: Name, pledge: &VolumeReservation) {
         self.cache.pledge(&claim, pledge);
         self.pledged.push(claim);
     }

@@ -42,7 +42,7 @@ impl Gangs {
 
 /// A gang's members, but for those that are on their way out.
 #[derive(Default)]
-pub(crate) struct Roll {
+pub(crate) struct GangMembers {
     /// `None` if nothing says how many it needs.
     pub min: Option<usize>,
     /// Bound or assumed.
@@ -69,12 +69,12 @@ impl Cache {
         self.gangs.0.get(key)?.group.as_ref()
     }
 
-    pub fn roll(&self, key: &Key) -> Roll {
-        let Some(Gang { members, group }) = self.gangs.0.get(key) else { return Roll::default() };
-        let annotated = || members.iter().filter_map(|id| self.pod(*id).shape.ties.min_members).max();
+    pub fn roll(&self, key: &Key) -> GangMembers {
+        let Some(Gang { members, group }) = self.gangs.0.get(key) else { return GangMembers::default() };
+        let annotated = || members.iter().filter_map(|id| self.pod(*id).shape.membership.min_members).max();
         let min = group.as_ref().map(|group| group.min_members).or_else(annotated).map(|min| min as usize);
         let staying = members.iter().copied().filter(|id| !self.is_leaving(*id));
         let (placed, unplaced) = staying.partition(|id| self.node_of(*id).is_some());
-        Roll { min, placed, unplaced }
+        GangMembers { min, placed, unplaced }
     }
 }

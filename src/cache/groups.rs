@@ -2,19 +2,19 @@
 
 use foldhash::HashMap;
 
-use super::anchor::{Anchor, AnchorIndex};
+use super::selector_index::{SelectorIndex, SelectorIndexKey};
 use crate::model::{Key, Kind, OwnerKind, Pod, PodMatch, Selector, Sym};
 
 struct Group {
     pods: PodMatch,
     /// Empty for a controller, which is found by name.
-    anchors: Vec<Anchor>,
+    index_keys: Vec<SelectorIndexKey>,
 }
 
 #[derive(Default)]
 pub(super) struct Groups {
     by_key: HashMap<Key, Group>,
-    services: AnchorIndex<Key>,
+    services: SelectorIndex<Key>,
 }
 
 impl Groups {
@@ -25,18 +25,19 @@ impl Groups {
             return false;
         }
         self.remove(&key);
-        let mut anchors = Vec::new();
+        let mut index_keys = Vec::new();
         if key.kind() == Kind::Service {
-            anchors = Anchor::choose(std::slice::from_ref(&pods), |anchor| self.services.count(anchor));
-            self.services.insert(anchors.iter().cloned(), &key);
+            index_keys =
+                SelectorIndexKey::choose(std::slice::from_ref(&pods), |index_key| self.services.count(index_key));
+            self.services.insert(index_keys.iter().cloned(), &key);
         }
-        self.by_key.insert(key, Group { pods, anchors });
+        self.by_key.insert(key, Group { pods, index_keys });
         true
     }
 
     /// Returns whether it was known.
     pub fn remove(&mut self, key: &Key) -> bool {
-        self.by_key.remove(key).map(|group| self.services.remove(group.anchors, key)).is_some()
+        self.by_key.remove(key).map(|group| self.services.remove(group.index_keys, key)).is_some()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {

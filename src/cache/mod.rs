@@ -2,27 +2,27 @@
 //!
 //! Every pod with a node is charged to it, whoever placed it, and so is every pod that berth has assumed.
 
-mod anchor;
 mod bids;
-mod census;
 mod change;
 mod column;
 mod counts;
 mod daemons;
+mod demand_histogram;
 mod disruption;
 mod draft;
 mod gangs;
 mod groups;
 mod images;
 mod journal;
+mod label_domains;
 mod memo;
 mod node_set;
 mod nodes;
 mod nominations;
 mod queues;
 mod room;
+mod selector_index;
 mod storage;
-mod topology;
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
@@ -30,7 +30,6 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use self::{
-    anchor::{Anchor, AnchorIndex},
     bids::Bids,
     counts::Counts,
     daemons::Daemons,
@@ -39,23 +38,24 @@ use self::{
     groups::Groups,
     nominations::Nominations,
     queues::Queues,
+    selector_index::{SelectorIndex, SelectorIndexKey},
 };
 pub(crate) use self::{
-    census::Census,
     change::Change,
     column::Column,
     counts::NodeCounts,
-    disruption::{Allowance, Fate},
+    demand_histogram::DemandHistogram,
+    disruption::{BudgetAllowance, EvictionState},
     draft::Draft,
-    gangs::Roll,
+    gangs::GangMembers,
     images::Images,
     journal::{Cursor, Journal},
+    label_domains::{Domain, LabelDomains},
     memo::{Memo, SetMemo},
     node_set::{NodeId, NodeSet},
     nodes::{NodeState, Nodes},
     room::{Level, Room},
-    storage::{Pledge, Stores},
-    topology::{Domain, Topology},
+    storage::{StorageObjects, VolumeReservation},
 };
 use crate::model::{
     AffinityTerm, Key, Kind, Labels, Load, Name, Node, Object, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
@@ -76,13 +76,13 @@ pub(crate) struct Cache {
     nodes: Nodes,
     pods: Slab<PodEntry>,
     by_uid: HashMap<Uid, PodId>,
-    placed: AnchorIndex<PodId>,
+    placed: SelectorIndex<PodId>,
     queries: RefCell<Counts<Shared<PodQuery>>>,
     terms: Counts<Shared<AffinityTerm>>,
-    census: Census,
+    demands: DemandHistogram,
     namespaces: HashMap<Sym, Labels>,
     groups: Groups,
-    storage: Stores,
+    storage: StorageObjects,
     daemons: Daemons,
     disruption: Disruption,
     nominations: Nominations,
@@ -97,7 +97,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn storage(&self) -> &Stores {
+    pub fn storage(&self) -> &StorageObjects {
         &self.storage
     }
 
@@ -115,8 +115,8 @@ impl Cache {
         &self.nodes
     }
 
-    pub fn census(&self) -> &Census {
-        &self.census
+    pub fn demands(&self) -> &DemandHistogram {
+        &self.demands
     }
 
     pub fn pod_id(&self, uid: &Uid) -> Option<PodId> {
@@ -149,12 +149,12 @@ impl Cache {
 
     /// Reads how many pods on each node match `query`. `read` must not count another.
     pub fn count<T>(&self, query: &Shared<PodQuery>, read: impl FnOnce(&NodeCounts) -> T) -> T {
-        let find = |anchor: &Anchor| {
-            let entries = self.placed.get(anchor).map(|id| &self.pods[id.0 as usize]);
+        let find = |index_key: &SelectorIndexKey| {
+            let entries = self.placed.get(index_key).map(|id| &self.pods[id.0 as usize]);
             let matching = entries.filter(|entry| query.matches(&entry.pod, self.namespace_labels(&entry.pod)));
             matching.filter_map(|entry| entry.node).collect()
         };
-        read(self.queries.borrow_mut().get(query, |anchor| self.placed.count(anchor), find))
+        read(self.queries.borrow_mut().get(query, |index_key| self.placed.count(index_key), find))
     }
 
     /// The affinity terms of placed pods that match `pod`, each with the number of its carriers per node.
@@ -201,7 +201,7 @@ impl Cache {
                 }
             }
             Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
-            Object::Budget(name, budget) => self.replace_budget(name, Some(budget)),
+            Object::DisruptionBudget(name, budget) => self.replace_budget(name, Some(budget)),
             Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
             Object::Queue(spec, status) => self.replace_queue(&spec.name.clone(), Some((*spec, status))),
             Object::Bid(name, bid) => self.replace_bid(name, Some(bid)),
@@ -225,7 +225,7 @@ impl Cache {
                     self.nominate(id, None);
                     self.disruption.forget(id);
                     let old = self.pods.remove(id.0 as usize).pod;
-                    self.census.replace(Some(&old.shape), None);
+                    self.demands.replace(Some(&old.shape), None);
                     self.track_waiting_daemon(id, Some(&old), None);
                     self.gangs.replace_member(id, Some(&old), None);
                     self.book(id);
@@ -277,7 +277,7 @@ impl Cache {
     }
 
     /// Sets a volume or a node aside for a claim, until `release_pledge`.
-    pub fn pledge(&mut self, claim: &Name, pledge: &Pledge) {
+    pub fn pledge(&mut self, claim: &Name, pledge: &VolumeReservation) {
         self.storage.pledge(claim, pledge);
     }
 
@@ -321,7 +321,7 @@ impl Cache {
 
     /// Updates what depends on a pod's record, wherever the pod is.
     fn follow(&mut self, id: PodId, old: Option<&Pod>, new: &Pod) {
-        self.census.replace(old.map(|old| &*old.shape), Some(&new.shape));
+        self.demands.replace(old.map(|old| &*old.shape), Some(&new.shape));
         self.track_waiting_daemon(id, old, Some(new));
         self.gangs.replace_member(id, old, Some(new));
         if new.terminating && !old.is_some_and(|old| old.terminating) {
@@ -369,20 +369,20 @@ impl Cache {
         entry.node = (sign > 0).then_some(node);
         let pod = &*entry.pod;
         if sign > 0 {
-            self.placed.insert(Anchor::of_pod(pod), &id);
+            self.placed.insert(SelectorIndexKey::of_pod(pod), &id);
         } else {
-            self.placed.remove(Anchor::of_pod(pod), &id);
+            self.placed.remove(SelectorIndexKey::of_pod(pod), &id);
         }
         self.nodes.charge(node, id, pod, sign);
         self.storage.charge(pod, sign);
-        self.census.charge(&pod.shape, sign);
+        self.demands.charge(&pod.shape, sign);
         let count = self.priorities.entry(pod.priority()).or_default();
         *count += sign;
         if *count == 0 {
             self.priorities.remove(&pod.priority());
         }
         self.queries.get_mut().charge(pod, self.namespaces.get(pod.namespace()), node, sign);
-        self.terms.charge(pod, |anchor| self.placed.count(anchor), node, sign);
+        self.terms.charge(pod, |index_key| self.placed.count(index_key), node, sign);
         if pod.shape.is_daemon() {
             self.review_daemon(node, &self.pod(id).clone());
         }
@@ -394,6 +394,6 @@ impl Cache {
 fn counts_alike(old: &Pod, new: &Pod) -> bool {
     let (a, b) = (&*old.shape, &*new.shape);
     (&old.labels, &old.mounts, old.terminating) == (&new.labels, &new.mounts, new.terminating)
-        && (&a.demand, &a.ports, &a.affinity, &a.ties) == (&b.demand, &b.ports, &b.affinity, &b.ties)
+        && (&a.demand, &a.ports, &a.affinity, &a.membership) == (&b.demand, &b.ports, &b.affinity, &b.membership)
         && (&a.namespace, &a.owner, a.priority, a.unreadable) == (&b.namespace, &b.owner, b.priority, b.unreadable)
 }

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, iter::repeat,
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Cursor, Images, Journal, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
+use super::{Cursor, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo};
 use crate::model::{
     HostPort, Labels, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
     Tolerations,
@@ -57,11 +57,11 @@ impl NodeState {
         self.room.charge(&shape.demand, sign);
         self.workloads += sign * i32::from(!shape.is_daemon());
         self.unreadable_pods += sign * i32::from(shape.unreadable);
-        shape.ports.iter().for_each(|port| enrol(&mut self.ports, port, sign));
+        shape.ports.iter().for_each(|port| add_or_remove(&mut self.ports, port, sign));
     }
 }
 
-fn enrol<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T, sign: i32) {
+fn add_or_remove<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T, sign: i32) {
     if sign > 0 {
         list.push(item.clone());
     } else if let Some(index) = list.iter().rposition(|listed| listed == item) {
@@ -83,12 +83,12 @@ pub(crate) struct Nodes {
     images: Images,
     /// How many nodes have each label key.
     label_keys: HashMap<Sym, i32>,
-    no_topology: Arc<Topology>,
+    no_domains: Arc<LabelDomains>,
     spec_changes: Journal,
     all_changes: Journal,
     matching: RefCell<SetMemo<Shared<NodeRule>>>,
     tolerated: RefCell<SetMemo<Shared<Tolerations>>>,
-    topologies: RefCell<Memo<Sym, (Cursor, Arc<Topology>)>>,
+    label_domains: RefCell<Memo<Sym, (Cursor, Arc<LabelDomains>)>>,
 }
 
 impl Index<NodeId> for Nodes {
@@ -201,7 +201,7 @@ impl Nodes {
             return None;
         }
         let narrow = |nodes: &NodeSet, selector: &Selector| {
-            selector.0.iter().fold(nodes.clone(), |nodes, needs| self.topology(&needs.key).meeting(needs, &nodes))
+            selector.0.iter().fold(nodes.clone(), |nodes, needs| self.domains(&needs.key).meeting(needs, &nodes))
         };
         let (selected, mut matching) = (narrow(&self.existing, &rule.selector), NodeSet::default());
         terms()
@@ -214,7 +214,7 @@ impl Nodes {
     pub fn select(&self, rule: &NodeRule, among: &NodeSet) -> Vec<NodeId> {
         let listed = |selector: &Selector| {
             let requirement = selector.0.iter().find(|requirement| requirement.operator == Operator::In)?;
-            let topology = self.topology(&requirement.key);
+            let topology = self.domains(&requirement.key);
             let domains = requirement.values.iter().filter_map(|value| topology.domain_named(value));
             Some(domains.flat_map(|domain| topology.members(domain)).copied().collect::<Vec<_>>())
         };
@@ -233,12 +233,12 @@ impl Nodes {
     }
 
     /// The nodes grouped by their value for the label `key`.
-    pub fn topology(&self, key: &Sym) -> Arc<Topology> {
+    pub fn domains(&self, key: &Sym) -> Arc<LabelDomains> {
         // Pods can name any number of keys, and would push the real ones out of the memo.
         if !self.label_keys.contains_key(key) {
-            return self.no_topology.clone();
+            return self.no_domains.clone();
         }
-        let mut memo = self.topologies.borrow_mut();
+        let mut memo = self.label_domains.borrow_mut();
         let (cursor, topology) = memo.get_or(key, Default::default);
         if *cursor != self.spec_changes.head() {
             let topology = Arc::make_mut(topology);
@@ -272,11 +272,11 @@ impl Nodes {
             current.images.clone_from(&node.images);
         }
         if self.existing.contains(id) && *current == node {
-            current.whole = node.whole;
+            current.raw = node.raw;
             return None;
         }
         std::mem::swap(current, &mut node);
-        self.respecify(id, &node.labels, true);
+        self.record_spec_change(id, &node.labels, true);
         Some(id)
     }
 
@@ -286,11 +286,11 @@ impl Nodes {
         let blank = Node { name: name.clone(), ..Node::default() };
         let old = std::mem::replace(&mut self.slots[id.index()].node, blank);
         self.images.replace(id, &old.images, &[]);
-        self.respecify(id, &old.labels, false);
+        self.record_spec_change(id, &old.labels, false);
         Some(id)
     }
 
-    fn respecify(&mut self, id: NodeId, old_labels: &Labels, exists: bool) {
+    fn record_spec_change(&mut self, id: NodeId, old_labels: &Labels, exists: bool) {
         let state = &mut self.slots[id.index()];
         for ((key, _), sign) in state.node.labels.iter().zip(repeat(1)).chain(old_labels.iter().zip(repeat(-1))) {
             let count = self.label_keys.entry(key.clone()).or_default();
@@ -312,7 +312,7 @@ impl Nodes {
         let state = &mut self.slots[id.index()];
         state.charge(&pod.shape, sign);
         state.mounts += sign * pod.mounts.len() as i32;
-        enrol(&mut state.pods, &pod_id, sign);
+        add_or_remove(&mut state.pods, &pod_id, sign);
         self.touch(id);
     }
 

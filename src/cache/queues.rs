@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::{Cache, Change, NodeId, PodId};
 use crate::{
+    fairness::{DEFAULT_POOL_LABEL, Ledger, Stage},
     model::{Key, Kind, Pod, QueueSpec, QueueStatus, Sym},
-    tenancy::{DEFAULT_POOL_LABEL, Ledger, Stage},
 };
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Cache {
         let Queues { specs, statuses, .. } = &mut self.queues;
         let is_same = specs.get(name) == new.as_ref().map(|(spec, _)| spec);
         if let Some((spec, status)) = new {
-            self.bids.are_stirred |= statuses.get(name).is_some_and(|old| old.billed != status.billed);
+            self.bids.are_dirty |= statuses.get(name).is_some_and(|old| old.billed != status.billed);
             specs.insert(name.clone(), spec);
             statuses.insert(name.clone(), status);
         } else {

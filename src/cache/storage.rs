@@ -9,7 +9,7 @@ use crate::model::{Capacity, Claim, CsiNode, Key, Kind, Mount, Name, Pod, Storag
 
 /// How an unbound claim is to be satisfied.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Pledge {
+pub(crate) enum VolumeReservation {
     /// By this existing volume.
     Volume(Sym),
     /// By provisioning for this node.
@@ -40,7 +40,7 @@ impl<K: Clone + Eq + std::hash::Hash, V: Ord> Index<K, V> {
 }
 
 #[derive(Default)]
-pub(crate) struct Stores {
+pub(crate) struct StorageObjects {
     objects: HashMap<Key, Storage>,
     /// By class: the size and name of each volume that no claim has.
     unclaimed: Index<Sym, (i64, Sym)>,
@@ -53,7 +53,7 @@ pub(crate) struct Stores {
     /// How many placed pods use each claim.
     users: HashMap<Name, i32>,
     /// With the number of pods that rely on each.
-    pledges: HashMap<Name, (Pledge, usize)>,
+    pledges: HashMap<Name, (VolumeReservation, usize)>,
     pledged_volumes: HashSet<Sym>,
 }
 
@@ -67,7 +67,7 @@ macro_rules! lookup {
     };
 }
 
-impl Stores {
+impl StorageObjects {
     pub fn claim(&self, name: &Name) -> Option<&Claim> {
         lookup!(self, Key::namespaced(Kind::PersistentVolumeClaim, name), Claim)
     }
@@ -111,7 +111,7 @@ impl Stores {
     /// The node that a claim is being provisioned for, or is about to be.
     pub fn selected_node<'a>(&'a self, claim: &'a Claim) -> Option<&'a Sym> {
         claim.selected_node.as_ref().or(match self.pledges.get(&claim.name) {
-            Some((Pledge::Node(node), _)) => Some(node),
+            Some((VolumeReservation::Node(node), _)) => Some(node),
             _ => None,
         })
     }
@@ -119,7 +119,7 @@ impl Stores {
     /// The volumes that are meant for this claim alone, or are about to be.
     pub fn reserved_for<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Volume> {
         let pledged = match self.pledges.get(&claim.name) {
-            Some((Pledge::Volume(name), _)) => self.volume(name).filter(|volume| volume.claim.is_none()),
+            Some((VolumeReservation::Volume(name), _)) => self.volume(name).filter(|volume| volume.claim.is_none()),
             _ => None,
         };
         let named = self.reserved.get(&claim.name).filter_map(|name| self.volume(name));
@@ -185,10 +185,10 @@ impl Stores {
     }
 
     /// Pods that share a claim see the first one's pledge, and so make the same.
-    pub(super) fn pledge(&mut self, claim: &Name, pledge: &Pledge) {
+    pub(super) fn pledge(&mut self, claim: &Name, pledge: &VolumeReservation) {
         let (pledge, pods) = self.pledges.entry(claim.clone()).or_insert_with(|| (pledge.clone(), 0));
         *pods += 1;
-        if let Pledge::Volume(name) = pledge {
+        if let VolumeReservation::Volume(name) = pledge {
             self.pledged_volumes.insert(name.clone());
         }
     }
@@ -200,7 +200,7 @@ impl Stores {
         if entry.get().1 > 0 {
             return None;
         }
-        let Pledge::Volume(name) = entry.remove().0 else { return Some(Change::Claim(claim.clone())) };
+        let VolumeReservation::Volume(name) = entry.remove().0 else { return Some(Change::Claim(claim.clone())) };
         self.pledged_volumes.remove(&name);
         self.volume(&name).is_none_or(|volume| volume.claim.is_none()).then_some(Change::Storage)
     }

@@ -22,7 +22,7 @@ pub(super) struct Args {
 fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
     for profile in profiles {
         writeln!(out, "profile {}", profile.name)?;
-        for ((point, key), plugins) in Point::ALL.iter().zip(&profile.lineup) {
+        for ((point, key), plugins) in Point::ALL.iter().zip(&profile.enabled) {
             let name = |Enabled { plugin, weight }: &Enabled| match point {
                 Point::Score => format!("{}={weight}", plugin.name),
                 _ => plugin.name.into(),

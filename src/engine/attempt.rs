@@ -31,7 +31,7 @@ impl Engine {
         let is_ordinary = heard.is_none() && self.cache.nomination(id).is_none();
         if is_ordinary
             && !self.diagnoses.is_empty()
-            && let Some(known) = self.diagnoses.get(&pod.likeness()).cloned()
+            && let Some(known) = self.diagnoses.get(&pod.equivalence_key()).cloned()
             && known.retry_at.is_none_or(|at| at > now)
         {
             return self.turn_down(id, &known, None, now);

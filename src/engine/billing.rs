@@ -6,10 +6,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Bulletin, Call, Engine, Reply};
+use super::{Call, Engine, Reply, StatusUpdate};
 use crate::{
+    fairness::Ledger,
     model::{Billed, Credits, Key, Kind, QueueStatus, Sym, Time, Uid},
-    tenancy::Ledger,
 };
 
 /// Bills that cannot go out at this pace are added together, which loses nothing.
@@ -93,7 +93,7 @@ pub(super) struct Billing {
     /// The Unix time at the engine's time 0. With none, nobody is billed.
     pub epoch: Option<Duration>,
     /// A queue, or the ledger, has changed since the meters were last read.
-    pub is_stirred: bool,
+    pub is_dirty: bool,
     meters: BTreeMap<Sym, Meter>,
     /// These go before all other requests: a bill that waits is lost if the leader ends.
     pub outbox: Vec<Call>,
@@ -112,7 +112,7 @@ impl Billing {
         if !matches!(reply, Reply::Done | Reply::Failed { code: Some(409), .. })
             && let Some(meter) = self.meters.get_mut(&key.name().1.into())
         {
-            (meter.sent_for, self.next_round, self.is_stirred) = (None, now + PAUSE_AFTER_FAILURE, true);
+            (meter.sent_for, self.next_round, self.is_dirty) = (None, now + PAUSE_AFTER_FAILURE, true);
         }
     }
 }
@@ -122,14 +122,14 @@ impl Engine {
         let may_bill = self.billing.epoch.is_some() && self.leads(now) && self.feeds.all_current();
         let is_running = may_bill && !self.stopping;
         // Placing a pod changes its queue's charge but nobody's share, so that can wait until the backlog is done.
-        let is_due = self.billing.is_stirred
+        let is_due = self.billing.is_dirty
             || self.billing.is_running != is_running
             || self.billing.deadline.is_some_and(|at| at <= now)
             || self.cache.needs_quotes(self.queue.peek().is_none());
         if !is_due {
             return;
         }
-        (self.billing.is_stirred, self.billing.is_running) = (false, is_running);
+        (self.billing.is_dirty, self.billing.is_running) = (false, is_running);
         let epoch = self.billing.epoch.unwrap_or_default();
         self.read_meters(epoch + now);
         if self.cache.needs_quotes(true) {
@@ -192,8 +192,8 @@ impl Engine {
             let (version, billed) =
                 (status.resource_version.clone(), Billed { spent: status.billed.spent + amount, until });
             meter.sent_for = Some(version.clone());
-            let (key, bulletin) = (Key::cluster_scoped(Kind::Queue, name), Bulletin::Bill { version, billed });
-            self.billing.outbox.push(Call::Publish { key, bulletin });
+            let (key, update) = (Key::cluster_scoped(Kind::Queue, name), StatusUpdate::Bill { version, billed });
+            self.billing.outbox.push(Call::Publish { key, update });
         }
     }
 }

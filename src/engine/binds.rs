@@ -16,7 +16,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{BindAnswer, Call, CallId, Effect, Engine, Event, Happening, Note, Outcome, Reply};
+use super::{BindAnswer, Call, CallId, Effect, Engine, Event, EventKind, Note, Outcome, Reply};
 use crate::{
     cache::{NodeId, PodId},
     model::{Key, Reason, Sym, Time},
@@ -339,7 +339,7 @@ impl Engine {
             return;
         }
         let pod = self.cache.pod(id).clone();
-        self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::Scheduled { node: node.clone() } });
+        self.reports.raise(Event { pod: pod.clone(), at: now, what: EventKind::Scheduled { node: node.clone() } });
         let outcome = Outcome::Scheduled { node: node.clone(), history };
         self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: now.saturating_sub(bind.assumed_at) }));
     }

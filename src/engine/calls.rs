@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::{Bulletin, Call, CallId, Effect, Engine, Note, Reply, limiter::Limiter};
+use super::{Call, CallId, Effect, Engine, Note, Reply, StatusUpdate, limiter::Limiter};
 use crate::model::Time;
 
 pub(super) const BINDS_IN_FLIGHT: usize = 32;
@@ -141,7 +141,7 @@ impl Engine {
                 self.hang_up(pod, id, sent_at, now);
                 pod
             }
-            Call::Publish { key, bulletin: Bulletin::Bill { .. } } => return self.billing.answered(key, &reply, now),
+            Call::Publish { key, update: StatusUpdate::Bill { .. } } => return self.billing.answered(key, &reply, now),
             Call::Publish { key, .. } => return self.statuses.answered(key, &reply),
             Call::Evict { victim, preemptor, step, cause } => {
                 return self.eviction_answered(id, (victim, *cause), preemptor, *step, &reply, now);

@@ -15,7 +15,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Call, CallId, Cause, Effect, Engine, Event, EvictStep, Happening, Note, Reply};
+use super::{Call, CallId, Cause, Effect, Engine, Event, EventKind, EvictStep, Note, Reply};
 use crate::{
     cache::PodId,
     model::{Pod, Sym, Time, Uid},
@@ -96,8 +96,8 @@ impl Evictions {
             // The Eviction API marks a pod itself.
             let needs_mark = |(_, cause): &Victim| *cause == Cause::Priority;
             let step = match eviction.step {
-                None if eviction.victims.len() > 1 => EvictStep::Rehearse,
-                None | Some(EvictStep::Rehearse) if eviction.victims.iter().any(needs_mark) => EvictStep::Mark,
+                None if eviction.victims.len() > 1 => EvictStep::DryRun,
+                None | Some(EvictStep::DryRun) if eviction.victims.iter().any(needs_mark) => EvictStep::Mark,
                 _ => EvictStep::Delete,
             };
             eviction.step = Some(step);
@@ -134,7 +134,7 @@ impl Engine {
         if victims.is_empty() {
             return;
         }
-        victims.iter().for_each(|(victim, _)| self.cache.condemn(*victim));
+        victims.iter().for_each(|(victim, _)| self.cache.mark_evicting(*victim));
         let eviction = Eviction {
             node: node.clone(),
             victims: victims.iter().map(|(victim, cause)| (self.cache.pod(*victim).clone(), *cause)).collect(),
@@ -207,7 +207,7 @@ impl Engine {
         if let Some(why) = why {
             self.pause_preemption(id, why, !begun, now);
         }
-        self.queue.rouse(id, "PreemptionAborted", now);
+        self.queue.wake_pod(id, "PreemptionAborted", now);
     }
 
     pub(super) fn advance_evictions(&mut self, now: Time) {
@@ -266,12 +266,12 @@ impl Engine {
         let victim_id = self.cache.pod_id(&victim.uid);
         if (step, reply) == (EvictStep::Delete, &Reply::Done) {
             // The plan may have been cancelled meanwhile, and the pod reprieved.
-            victim_id.into_iter().for_each(|id| self.cache.condemn(id));
+            victim_id.into_iter().for_each(|id| self.cache.mark_evicting(id));
             let node = victim.node.clone().unwrap_or_else(|| preemptor.nominated().cloned().unwrap_or_default());
             let what = match cause {
-                Cause::Priority => Happening::Preempted { by: preemptor.clone(), node },
-                Cause::Reclaim => Happening::Reclaimed { by: preemptor.clone() },
-                Cause::Release => Happening::Released,
+                Cause::Priority => EventKind::Preempted { by: preemptor.clone(), node },
+                Cause::Reclaim => EventKind::Reclaimed { by: preemptor.clone() },
+                Cause::Release => EventKind::Released,
             };
             self.reports.raise(Event { pod: victim.clone(), at: now, what });
             self.effects.push(Effect::Note(Note::Evicted(cause)));

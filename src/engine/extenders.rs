@@ -17,7 +17,7 @@ use crate::{
     model::{Pod, Reason, Sym, Time},
     placement::Plan,
     plugins::{POINT, Score},
-    queue::Lane,
+    queue::QueueState,
 };
 
 /// Pods that use the same extenders ask one at a time, as they would of kube-scheduler, until a call takes this long.
@@ -155,7 +155,7 @@ impl Engine {
         if waits {
             line.waiting.insert((Reverse(pod.priority()), self.queue.ticket(id)), id);
             all.heard.insert(id, (std::mem::take(heard), None));
-            self.queue.hold(id, pod.priority(), Lane::Active, "");
+            self.queue.hold(id, pod.priority(), QueueState::Active, "");
         }
         waits
     }
@@ -207,7 +207,7 @@ impl Engine {
         if !self.waits_in_line(id, &mut Heard::default(), true, now) {
             let nodes = feasible.iter().map(|id| &self.cache.nodes()[id].node);
             let (pod, nodes) =
-                (self.cache.pod(id).clone(), nodes.map(|node| (node.name.clone(), node.whole.clone())).collect());
+                (self.cache.pod(id).clone(), nodes.map(|node| (node.name.clone(), node.raw.clone())).collect());
             self.ask(id, Heard::default(), Call::Consult { pod, extenders, nodes }, now);
         }
         true
@@ -222,7 +222,7 @@ impl Engine {
         let propose = |plan: &Plan| {
             let state = &cache.nodes()[plan.node];
             Proposal {
-                node: (state.node.name.clone(), state.node.whole.clone()),
+                node: (state.node.name.clone(), state.node.raw.clone()),
                 victims: records(&plan.victims),
                 violations: plan.violations,
                 residents: records(&state.pods),

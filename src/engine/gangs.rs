@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{Engine, launches::Launch, ways::Way};
 use crate::{
-    cache::{PodId, Roll},
+    cache::{GangMembers, PodId},
     model::{Condition, Key, Reason, Time},
     placement::{Diagnosis, Party, Planner, Seat, muster, try_gang},
     plugins::GangRules,
@@ -58,8 +58,8 @@ impl Gangs {
         self.states.entry(key.clone()).or_insert_with(|| GangState { first_seen: now, ..GangState::default() })
     }
 
-    pub fn touch(&mut self, key: Option<&Key>, rouse: bool) {
-        key.into_iter().for_each(|key| *self.due.entry(key.clone()).or_default() |= rouse);
+    pub fn touch(&mut self, key: Option<&Key>, wake_pod: bool) {
+        key.into_iter().for_each(|key| *self.due.entry(key.clone()).or_default() |= wake_pod);
     }
 }
 
@@ -147,7 +147,13 @@ impl Engine {
         true
     }
 
-    fn muster(&self, key: &Key, roll: &Roll, waiting: Vec<PodId>, makes_do: bool) -> Result<Option<Party>, Diagnosis> {
+    fn muster(
+        &self,
+        key: &Key,
+        roll: &GangMembers,
+        waiting: Vec<PodId>,
+        makes_do: bool,
+    ) -> Result<Option<Party>, Diagnosis> {
         if !self.feeds.is_current(key.kind()) {
             return Err(Diagnosis::held(
                 Reason::WaitingForGang,
@@ -187,7 +193,7 @@ impl Engine {
 
     /// Whether the gang is short because its start was cut off. A member that was made after the others had started
     /// stands in for one that ran, and is no reason to stop them.
-    fn is_torn(&self, roll: &Roll, party: &Party) -> bool {
+    fn is_torn(&self, roll: &GangMembers, party: &Party) -> bool {
         let start = roll.placed.iter().filter_map(|id| self.cache.pod(*id).started).min().unwrap_or(u32::MAX);
         let was_there =
             |id: &&PodId| self.cache.pod(**id).status.as_ref().is_some_and(|status| status.created <= start);

@@ -20,7 +20,7 @@ use crate::{
     model::{Reason, Sym, Time},
     placement::Profiles,
     plugins::Score,
-    queue::{Lane, Line},
+    queue::{QueueState, Subqueue},
 };
 
 /// A round asks about no more pods after this long, or this many.
@@ -49,15 +49,15 @@ struct Round {
     /// The members of the gang that opened it. They wait for no second round.
     gang: Vec<PodId>,
     /// By how many of its line came before each, so that all the queues are asked about.
-    to_ask: BTreeMap<(usize, Line), PodId>,
-    joined: BTreeMap<Line, usize>,
+    to_ask: BTreeMap<(usize, Subqueue), PodId>,
+    joined: BTreeMap<Subqueue, usize>,
     asked: usize,
     /// The pods that have been seen to, each with the points of its best node.
     desires: HashMap<PodId, Score>,
 }
 
 impl Round {
-    fn enlist(&mut self, id: PodId, line: Line) {
+    fn enlist(&mut self, id: PodId, line: Subqueue) {
         let joined = self.joined.entry(line).or_default();
         *joined += 1;
         self.to_ask.insert((*joined, line), id);
@@ -120,11 +120,11 @@ impl Engine {
         let round = self.hooks.desks.get_mut(&pod.shape.scheduler).and_then(|desk| desk.round.as_mut());
         let Some(round) = round.filter(|_| !self.consultations.has_heard(id)) else { return false };
         round.held.insert(id);
-        round.enlist(id, self.queue.line(id));
+        round.enlist(id, self.queue.subqueue(id));
         let standing = self.hooks.standings.entry(id).or_default();
         standing.is_cleared &= standing.expires > now;
         standing.waiting_since.get_or_insert(now);
-        self.queue.hold(id, pod.priority(), Lane::Active, "");
+        self.queue.hold(id, pod.priority(), QueueState::Active, "");
         true
     }
 
@@ -171,7 +171,7 @@ impl Engine {
         }
         let round = desk.round.get_or_insert_with(|| Round { began: now, ..Round::default() });
         round.gang.extend(gang);
-        gang.iter().for_each(|member| round.enlist(*member, self.queue.line(id)));
+        gang.iter().for_each(|member| round.enlist(*member, self.queue.subqueue(id)));
         self.hooks.standings.entry(id).or_default().asks += 1;
         self.joins_round(id, now)
     }

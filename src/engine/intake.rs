@@ -1,12 +1,12 @@
 //! Takes objects and configs in, and decides which pods belong in the queue.
 
-use super::{Engine, Event, FeedEvent, Happening, extenders::Consultations, hooks::Hooks};
+use super::{Engine, Event, EventKind, FeedEvent, extenders::Consultations, hooks::Hooks};
 use crate::{
     cache::PodId,
     config::Config,
     model::{Key, Kind, Object, Pod, PodGroup, Reason, Time},
     placement::Profile,
-    queue::Lane,
+    queue::QueueState,
 };
 
 impl Engine {
@@ -33,7 +33,7 @@ impl Engine {
     }
 
     fn follow_queues(&mut self) {
-        (self.feeds.needs_bids, self.billing.is_stirred) = (self.cache.has_market(), true);
+        (self.feeds.needs_bids, self.billing.is_dirty) = (self.cache.has_market(), true);
     }
 
     fn apply_pod(&mut self, mut pod: Pod, now: Time) {
@@ -62,7 +62,7 @@ impl Engine {
         if !self.reports.has(id) && !self.evictions.has(id) {
             self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
         }
-        let terms = |pod: &Pod| (pod.likeness(), pod.gated, pod.terminating);
+        let terms = |pod: &Pod| (pod.equivalence_key(), pod.gated, pod.terminating);
         match old {
             Some(old) if terms(&old) == terms(&pod) => {}
             Some(_) if self.cache.node_of(id).is_some() => {
@@ -136,11 +136,11 @@ impl Engine {
             self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
             if self.queue.remove(id).is_some() && pod.terminating && self.leads(now) {
                 let message = format!("skip schedule deleting pod: {pod}").into();
-                self.reports.raise(Event { pod: pod.clone(), at: now, what: Happening::FailedScheduling { message } });
+                self.reports.raise(Event { pod: pod.clone(), at: now, what: EventKind::FailedScheduling { message } });
             }
         } else if self.profiles[&pod.shape.scheduler].gates(pod) {
             self.reports.forget(id);
-            self.queue.hold(id, pod.shape.priority, Lane::Gated, cause);
+            self.queue.hold(id, pod.shape.priority, QueueState::Gated, cause);
         } else {
             self.queue.assign(id, pod.shape.priority, self.line_of(pod));
             self.queue.activate(id, pod.shape.priority, cause);

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 
 use crate::{
     config::{Config, Extender, Hook},
-    model::{Billed, Condition, Key, Kind, Load, Name, Object, Pod, Sym, Time, Uid, Whole},
+    fairness::{BidReport, QueueReport},
+    model::{Billed, Condition, Key, Kind, Load, Name, Object, Pod, RawObject, Sym, Time, Uid},
     placement::{Profile, Sale},
     queue::History,
-    tenancy::{BidReport, QueueReport},
 };
 
 pub(crate) enum Input {
@@ -90,13 +90,13 @@ pub(crate) enum Call {
     /// Writes the status of a Queue, a Bid or a PodGroup.
     Publish {
         key: Key,
-        bulletin: Bulletin,
+        update: StatusUpdate,
     },
     /// Has each extender filter `nodes`, and then score those that are left.
     Consult {
         pod: Arc<Pod>,
         extenders: Vec<Arc<Extender>>,
-        nodes: Vec<(Sym, Whole)>,
+        nodes: Vec<(Sym, RawObject)>,
     },
     /// Has each extender accept, change or drop each plan.
     Vet {
@@ -134,7 +134,7 @@ pub(crate) enum StorageWrite {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EvictStep {
     /// A dry run of the deletion.
-    Rehearse,
+    DryRun,
     /// Sets `DisruptionTarget`.
     Mark,
     Delete,
@@ -161,7 +161,7 @@ impl Cause {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Bulletin {
+pub(crate) enum StatusUpdate {
     Queue {
         report: Box<QueueReport>,
         generation: i64,
@@ -200,7 +200,7 @@ pub(crate) enum GroupPhase {
 /// A plan for preemption, as extenders see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Proposal {
-    pub node: (Sym, Whole),
+    pub node: (Sym, RawObject),
     pub victims: Vec<Arc<Pod>>,
     pub violations: usize,
     /// All the pods on the node, any of which an extender may name instead.
@@ -220,11 +220,11 @@ pub(crate) struct Advice {
 pub(crate) struct Event {
     pub pod: Arc<Pod>,
     pub at: Time,
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Happening {
+pub(crate) enum EventKind {
     Scheduled { node: Sym },
     FailedScheduling { message: Sym },
     Preempted { by: Arc<Pod>, node: Sym },

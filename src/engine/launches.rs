@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Engine, binds::Readiness};
 use crate::{
-    cache::{PodId, Roll},
+    cache::{GangMembers, PodId},
     model::{Key, Reason, Time},
     placement::{Party, Profiles, Seat},
 };
@@ -60,9 +60,9 @@ impl Engine {
     }
 
     pub(super) fn review_gangs(&mut self, now: Time) {
-        while let Some((key, rouse)) = self.gangs.due.pop_first() {
+        while let Some((key, wake_pod)) = self.gangs.due.pop_first() {
             if self.cache.has_gang(&key) {
-                self.review_gang(&key, rouse, now);
+                self.review_gang(&key, wake_pod, now);
             } else {
                 self.yield_reservation(&key);
                 self.gangs.states.remove(&key);
@@ -71,7 +71,7 @@ impl Engine {
         }
     }
 
-    fn review_gang(&mut self, key: &Key, rouse: bool, now: Time) {
+    fn review_gang(&mut self, key: &Key, wake_pod: bool, now: Time) {
         let roll = self.cache.roll(key);
         let bound = roll.placed.iter().filter(|id| self.binds.readiness(**id).is_none()).count();
         let is_whole = |count| roll.min.is_some_and(|min| count >= min);
@@ -99,14 +99,14 @@ impl Engine {
         if std::mem::replace(&mut state.is_urgent, is_urgent) != is_urgent {
             roll.unplaced.iter().for_each(|id| self.reline(*id));
         }
-        if rouse {
-            roll.unplaced.iter().for_each(|id| self.queue.rouse(*id, "GangUpdate", now));
+        if wake_pod {
+            roll.unplaced.iter().for_each(|id| self.queue.wake_pod(*id, "GangUpdate", now));
         }
         self.statuses.touch(key);
         self.review_launch(key, &roll, now);
     }
 
-    fn review_launch(&mut self, key: &Key, roll: &Roll, now: Time) {
+    fn review_launch(&mut self, key: &Key, roll: &GangMembers, now: Time) {
         let Some(mut launch) = self.gangs.state(key, now).launch.take() else { return };
         let members = |wanted: &[Readiness]| {
             let is_wanted = |id: &PodId| self.binds.readiness(*id).is_some_and(|own| wanted.contains(&own));

@@ -31,8 +31,8 @@ mod ways;
 use foldhash::HashMap;
 
 pub(crate) use self::io::{
-    Advice, BindAnswer, Bulletin, Call, CallId, Cause, Effect, Event, EvictStep, FeedEvent, GroupPhase, GroupStatus,
-    Happening, HookCaller, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StorageWrite,
+    Advice, BindAnswer, Call, CallId, Cause, Effect, Event, EventKind, EvictStep, FeedEvent, GroupPhase, GroupStatus,
+    HookCaller, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StatusUpdate, StorageWrite,
 };
 use self::{
     attempt::Lap, billing::Billing, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions,
@@ -42,9 +42,9 @@ use self::{
 use crate::{
     cache::{Cache, Change, PodId},
     config::Config,
-    model::{Likeness, Load, Sym, Time},
+    model::{EquivalenceKey, Load, Sym, Time},
     placement::{Diagnosis, FilterSet, Hints, Profile},
-    queue::{Lane, Queue},
+    queue::{QueueState, SchedulingQueue},
 };
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub(crate) struct Engine {
     /// A measurement waits for the lists: it would miss the nodes still to come, and count their pods as new.
     loads: Option<HashMap<Sym, Load>>,
     profiles: HashMap<Sym, Profile>,
-    queue: Queue<FilterSet>,
+    queue: SchedulingQueue<FilterSet>,
     turns: Turns,
     billing: Billing,
     /// When each buyer that has given notice may begin to evict.
@@ -73,7 +73,7 @@ pub(crate) struct Engine {
     calls: Calls,
     effects: Vec<Effect>,
     /// Why pods of each likeness failed since the cache last changed.
-    diagnoses: HashMap<Likeness, Diagnosis>,
+    diagnoses: HashMap<EquivalenceKey, Diagnosis>,
     /// Counts the changes that a placement made earlier may not have allowed for.
     outside_changes: u64,
     all_changes: u64,
@@ -191,7 +191,7 @@ impl Engine {
 
     /// Has every pod that waits tried again, so that its reason is that of the cluster as it now is.
     pub fn retry_waiting(&mut self, now: Time) {
-        self.cache.pod_ids().for_each(|id| self.queue.rouse(id, "", now));
+        self.cache.pod_ids().for_each(|id| self.queue.wake_pod(id, "", now));
     }
 
     pub fn serves(&self, scheduler: &Sym) -> bool {
@@ -202,22 +202,21 @@ impl Engine {
         &self.cache
     }
 
-    pub fn waiting(&self, lane: Lane) -> usize {
-        self.queue.len(lane)
+    pub fn waiting(&self, state: QueueState) -> usize {
+        self.queue.len(state)
     }
 
     /// How many pods entered each lane for each cause since the last call.
-    pub fn take_queue_arrivals(&mut self) -> impl Iterator<Item = ((Lane, &'static str), u64)> {
+    pub fn take_queue_arrivals(&mut self) -> impl Iterator<Item = ((QueueState, &'static str), u64)> {
         self.queue.take_arrivals()
     }
 
     /// How often each profile's formulas gave no value since the last call.
     pub fn take_formula_failures(&mut self) -> impl Iterator<Item = (&Sym, u64)> {
-        let each = self
-            .profiles
-            .iter_mut()
-            .flat_map(|(name, profile)| profile.gauges.iter_mut().map(move |(_, gauge)| (name, gauge)));
-        each.map(|(name, gauge)| (name, std::mem::take(&mut gauge.failures)))
+        let each = self.profiles.iter_mut().flat_map(|(name, profile)| {
+            profile.formula_scores.iter_mut().map(move |(_, formula_score)| (name, formula_score))
+        });
+        each.map(|(name, formula_score)| (name, std::mem::take(&mut formula_score.failures)))
     }
 
     fn leads(&self, now: Time) -> bool {
@@ -274,7 +273,7 @@ impl Engine {
             _ => change.node().and_then(|id| self.cache.nodes().get(id)).map(|state| &state.node.name),
         };
         for id in node.into_iter().flat_map(|node| self.cache.nominees(node)) {
-            self.queue.rouse(id, cause_of(change), now);
+            self.queue.wake_pod(id, cause_of(change), now);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Cause, Effect, Engine, Note, Proposal, evictions::Proof, extenders::Heard, ways::Way};
 use crate::{
-    cache::{Fate, PodId},
+    cache::{EvictionState, PodId},
     model::Time,
     placement::{Diagnosis, FilterSet, Party, Plan},
 };
@@ -69,7 +69,7 @@ impl Engine {
                     && !self.rounds.contains_key(&id)
                     && self.profiles[&pod.shape.scheduler].is_impersonal(diagnosis.rejected_by)
                 {
-                    self.diagnoses.insert(pod.likeness(), diagnosis.clone());
+                    self.diagnoses.insert(pod.equivalence_key(), diagnosis.clone());
                 }
                 Vec::new()
             }
@@ -107,7 +107,7 @@ impl Engine {
         let is_paused = self.rounds.get(&id).is_some_and(|rounds| rounds.next_at > now);
         match (plans.first(), &heard.vetted) {
             (None, _) if is_ordinary && profile.is_impersonal(diagnosis.rejected_by) => {
-                _ = self.diagnoses.insert(pod.likeness(), diagnosis.clone());
+                _ = self.diagnoses.insert(pod.equivalence_key(), diagnosis.clone());
             }
             (Some(best), _) if !best.victims.is_empty() && is_paused => {
                 self.backs_off(id, &mut diagnosis, now);
@@ -151,7 +151,7 @@ impl Engine {
         let victims: Vec<_> = proposal.victims.iter().filter_map(|victim| cache.pod_id(&victim.uid)).collect();
         let node = cache.nodes().id(&proposal.node.0)?;
         let mut plan = self.profiles.get_mut(&pod.shape.scheduler)?.prove(pod, node, &victims, false, cache)?;
-        plan.victims.retain(|victim| cache.fate(*victim) == Fate::Evictable);
+        plan.victims.retain(|victim| cache.eviction_state(*victim) == EvictionState::Evictable);
         Some(Plan { violations: proposal.violations, ..plan })
     }
 }

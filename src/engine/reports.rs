@@ -12,7 +12,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Call, Event, Happening, Reply};
+use super::{Call, Event, EventKind, Reply};
 use crate::{
     cache::{Cache, PodId},
     model::{Condition, Pod, Sym, Time},
@@ -132,7 +132,7 @@ impl Reports {
         let Some(report) = self.by_pod.get_mut(&id) else { return };
         if report.announced.as_ref().is_none_or(|(announced, _)| *announced != report.wanted) {
             report.announced = Some((report.wanted.clone(), now));
-            let what = Happening::FailedScheduling { message: report.wanted.message.clone() };
+            let what = EventKind::FailedScheduling { message: report.wanted.message.clone() };
             self.raise(Event { pod: pod.clone(), at: now, what });
         }
     }

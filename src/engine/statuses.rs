@@ -7,10 +7,10 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Bulletin, Call, Engine, GroupPhase, GroupStatus, Reply};
+use super::{Call, Engine, GroupPhase, GroupStatus, Reply, StatusUpdate};
 use crate::{
+    fairness::{BidReport, QueueId},
     model::{Key, Kind, Name, Time, Uid},
-    tenancy::{BidReport, QueueId},
 };
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ const LEFT_TO_VOLCANO: Duration = Duration::from_secs(2);
 pub(super) struct Statuses {
     pub are_withheld: bool,
     /// What was last sent for each object, with its UID.
-    sent: HashMap<Key, (Uid, Bulletin)>,
+    sent: HashMap<Key, (Uid, StatusUpdate)>,
     groups: BTreeSet<Key>,
     bids: BTreeSet<Name>,
     /// What is left of the pass over the queues that began at the ledger's `revision`.
@@ -102,8 +102,8 @@ impl Engine {
             let report = Box::new(ledger.report(queue));
             let ready_since =
                 shown.ready.clone().filter(|(ready, _)| *ready == report.fault.is_none()).map(|(_, since)| since);
-            let bulletin = Bulletin::Queue { report, generation: shown.generation, ready_since };
-            written += usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), bulletin));
+            let update = StatusUpdate::Queue { report, generation: shown.generation, ready_since };
+            written += usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), update));
         }
         written = 0;
         while written < BIDS_PER_ROUND
@@ -111,26 +111,26 @@ impl Engine {
         {
             let Some(bid) = self.cache.bids().get(&name) else { continue };
             let report = Box::new(BidReport::of(&name.0, bid, self.cache.ledger()));
-            let bulletin = Bulletin::Bid { report, generation: bid.generation };
-            written += usize::from(self.post(Key::namespaced(Kind::Bid, &name), bid.uid.clone(), bulletin));
+            let update = StatusUpdate::Bid { report, generation: bid.generation };
+            written += usize::from(self.post(Key::namespaced(Kind::Bid, &name), bid.uid.clone(), update));
         }
         written = 0;
         for key in std::mem::take(&mut self.statuses.groups) {
             if written == GROUPS_PER_ROUND {
                 self.statuses.touch(&key);
             } else if let Some((uid, status)) = self.group_status(&key, now) {
-                written += usize::from(self.post(key, uid, Bulletin::Group(status)));
+                written += usize::from(self.post(key, uid, StatusUpdate::Group(status)));
             }
         }
     }
 
     /// Returns whether it was news.
-    fn post(&mut self, key: Key, uid: Uid, bulletin: Bulletin) -> bool {
+    fn post(&mut self, key: Key, uid: Uid, update: StatusUpdate) -> bool {
         let is_news =
-            self.statuses.sent.get(&key).is_none_or(|(sent_to, sent)| *sent_to != uid || !sent.says_as_much(&bulletin));
+            self.statuses.sent.get(&key).is_none_or(|(sent_to, sent)| *sent_to != uid || !sent.says_as_much(&update));
         if is_news {
-            self.statuses.sent.insert(key.clone(), (uid, bulletin.clone()));
-            self.reports.post(Call::Publish { key, bulletin });
+            self.statuses.sent.insert(key.clone(), (uid, update.clone()));
+            self.reports.post(Call::Publish { key, update });
         }
         is_news
     }
@@ -158,7 +158,7 @@ impl Engine {
     }
 }
 
-impl Bulletin {
+impl StatusUpdate {
     /// The time in a queue's condition is only an echo of what was written.
     fn says_as_much(&self, other: &Self) -> bool {
         match (self, other) {

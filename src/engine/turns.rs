@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::Engine;
 use crate::{
     cache::{Change, PodId},
+    fairness::Order,
     model::{Pod, Time},
     placement::{FilterSet, may_reclaim},
-    queue::{Lane, Line},
-    tenancy::Order,
+    queue::{QueueState, Subqueue},
 };
 
 const SWEEP_AFTER: Duration = Duration::from_secs(1);
@@ -29,12 +29,12 @@ impl Turns {
 }
 
 impl Engine {
-    pub(super) fn line_of(&self, pod: &Pod) -> Line {
+    pub(super) fn line_of(&self, pod: &Pod) -> Subqueue {
         let shares = || self.profiles.get(&pod.shape.scheduler).is_some_and(|profile| profile.queues.is_some());
         match self.cache.ledger().filter(|_| shares()).map(|ledger| ledger.line_of(pod)) {
-            _ if pod.gang().is_some_and(|key| self.gangs.is_urgent(key)) => Line::Urgent,
-            Some((queue, pool)) => Line::Fair(queue as u32, pool as u32),
-            None => Line::Plain,
+            _ if pod.gang().is_some_and(|key| self.gangs.is_urgent(key)) => Subqueue::Urgent,
+            Some((queue, pool)) => Subqueue::Fair(queue as u32, pool as u32),
+            None => Subqueue::Plain,
         }
     }
 
@@ -52,29 +52,29 @@ impl Engine {
             return;
         }
         Vec::from_iter(self.cache.pod_ids()).into_iter().for_each(|id| self.reline(id));
-        self.queue.take_stirred();
+        self.queue.take_dirty();
         self.turns.order = Order::default();
         for (line, ledger) in self.queue.ready_lines().zip(self.cache.ledger().into_iter().cycle()) {
-            if let Line::Fair(queue, pool) = line {
+            if let Subqueue::Fair(queue, pool) = line {
                 self.turns.order.set_ready((queue as usize, pool as usize), true, ledger);
             }
         }
         self.statuses.start_over();
-        self.billing.is_stirred = true;
+        self.billing.is_dirty = true;
         self.outside_changes += 1;
     }
 
     /// Gangs that are owed room go first. Then each pool's fairest queue offers its first pod, and the first of those goes.
     pub(super) fn next_pod(&mut self) -> Option<PodId> {
         let Some(ledger) = self.cache.ledger() else { return self.queue.peek() };
-        for line in self.queue.take_stirred() {
-            if let Line::Fair(queue, pool) = line {
+        for line in self.queue.take_dirty() {
+            if let Subqueue::Fair(queue, pool) = line {
                 self.turns.order.set_ready((queue as usize, pool as usize), self.queue.head(line).is_some(), ledger);
             }
         }
-        let fairest = self.turns.order.next(ledger).map(|(queue, pool)| Line::Fair(queue as u32, pool as u32));
-        let first = || fairest.chain([Line::Plain]).filter_map(|line| self.queue.head(line)).min();
-        self.queue.head(Line::Urgent).or_else(first).map(|(_, id)| id)
+        let fairest = self.turns.order.next(ledger).map(|(queue, pool)| Subqueue::Fair(queue as u32, pool as u32));
+        let first = || fairest.chain([Subqueue::Plain]).filter_map(|line| self.queue.head(line)).min();
+        self.queue.head(Subqueue::Urgent).or_else(first).map(|(_, id)| id)
     }
 
     /// Any pod that comes or goes changes the shares, and so what a parked pod might take back.
@@ -89,7 +89,9 @@ impl Engine {
                     | Change::Shares
             )
         };
-        if self.cache.ledger().is_some() && self.queue.len(Lane::Unschedulable) > 0 && changes.iter().any(moves_shares)
+        if self.cache.ledger().is_some()
+            && self.queue.len(QueueState::Unschedulable) > 0
+            && changes.iter().any(moves_shares)
         {
             self.turns.sweep_at.get_or_insert((now + SWEEP_AFTER).max(self.turns.rests_until));
         }

@@ -10,7 +10,7 @@ use std::{
 
 use super::{Call, CallId, Engine, Reply, StorageWrite};
 use crate::{
-    cache::{Cache, NodeId, Pledge, PodId},
+    cache::{Cache, NodeId, PodId, VolumeReservation},
     model::{Claim, Name, Reason, Time},
     plugins::{node_may_use, pledges_for},
     queue::Timers,
@@ -21,7 +21,7 @@ const MENTION_AFTER: Duration = Duration::from_secs(10);
 
 struct Errand {
     claim: Name,
-    pledge: Pledge,
+    pledge: VolumeReservation,
     /// The version that the last write was for, and that write until it is answered.
     written: Option<(Box<str>, Option<CallId>)>,
     /// The pledge is known to have reached the API server, so its absence from a later version is a refusal.
@@ -66,7 +66,7 @@ impl Errand {
         cache: &'a Cache,
     ) -> Result<(&'a str, Option<StorageWrite>, String), String> {
         match &self.pledge {
-            Pledge::Node(node) => {
+            VolumeReservation::Node(node) => {
                 let refusal = format!("provisioning failed for PVC {:?}", claim.name.1);
                 match &claim.selected_node {
                     Some(selected) if selected != node => Err(refusal),
@@ -76,7 +76,7 @@ impl Errand {
                     }
                 }
             }
-            Pledge::Volume(name) => {
+            VolumeReservation::Volume(name) => {
                 let volume =
                     cache.storage().volume(name).filter(|v| !v.deleting && (v.claim.is_none() || v.is_for(claim)));
                 let volume = volume.ok_or_else(|| format!("pv {name:?} is no longer available"))?;
@@ -135,7 +135,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn release_volumes(&mut self, id: PodId) -> Vec<(Name, Pledge)> {
+    pub(super) fn release_volumes(&mut self, id: PodId) -> Vec<(Name, VolumeReservation)> {
         let errands = self.volumes.by_pod.remove(&id).map(|wait| wait.errands).unwrap_or_default();
         self.volumes.timers.cancel(id);
         errands.iter().for_each(|errand| self.cache.release_pledge(&errand.claim));
@@ -255,7 +255,9 @@ impl Engine {
         for (name, pledge) in self.release_volumes(id) {
             let storage = self.cache.storage();
             let claim = storage.claim(&name).filter(|claim| claim.volume.is_none() && !storage.is_pledged(&name));
-            if let Some(claim) = claim.filter(|claim| claim.selected_node.clone().map(Pledge::Node) == Some(pledge)) {
+            if let Some(claim) =
+                claim.filter(|claim| claim.selected_node.clone().map(VolumeReservation::Node) == Some(pledge))
+            {
                 let (pod, version) = (self.cache.pod(id).clone(), claim.resource_version.clone());
                 self.volumes.withdrawals.push_back(Call::Storage {
                     pod,

@@ -11,9 +11,9 @@ use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, PodId},
     engine::HookCaller,
+    fairness::BuyerAccount,
     model::{Pod, Sym},
     placement::{Diagnosis, Hints, Miss, Party, Planner, Profile, Sale, muster, try_gang},
-    tenancy::Position,
 };
 
 const NEAREST: usize = 3;
@@ -57,7 +57,7 @@ pub(crate) struct Explanation {
     queue: Option<Sym>,
     gang: Option<String>,
     /// That of its queue, in a market.
-    account: Option<Position>,
+    account: Option<BuyerAccount>,
     state: State,
     /// Where it is, or would go.
     node: Option<Sym>,

@@ -72,10 +72,9 @@ impl Explanation {
         }
         let row = |(index, node): (usize, NodeId)| {
             let plugins: BTreeMap<_, f64> = card.iter().map(|(plugin, points)| (*plugin, points[index])).collect();
-            let values = profile
-                .gauges
-                .iter()
-                .map(|(entry, gauge)| (entry.plugin.name, gauge.formula.evaluate(pod, &cache.nodes()[node]).ok()));
+            let values = profile.formula_scores.iter().map(|(entry, formula_score)| {
+                (entry.plugin.name, formula_score.formula.evaluate(pod, &cache.nodes()[node]).ok())
+            });
             Scores {
                 node: name(node, cache),
                 rank: 0,
@@ -96,9 +95,10 @@ impl Explanation {
     }
 
     fn note_formulas(&mut self, pod: &Pod, nodes: &NodeSet, profile: &Profile, cache: &Cache) {
-        for (entry, gauge) in &profile.gauges {
-            let mut failures =
-                nodes.iter().filter_map(|node| Some((node, gauge.formula.evaluate(pod, &cache.nodes()[node]).err()?)));
+        for (entry, formula_score) in &profile.formula_scores {
+            let mut failures = nodes
+                .iter()
+                .filter_map(|node| Some((node, formula_score.formula.evaluate(pod, &cache.nodes()[node]).err()?)));
             if let Some((node, why)) = failures.next() {
                 let (plugin, count, node) = (entry.plugin.name, 1 + failures.count(), name(node, cache));
                 self.notes.push(format!(

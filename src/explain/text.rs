@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Explanation, Gaps, State};
 use crate::{
+    fairness::BuyerAccount,
     placement::Sale,
     report::{Table, printable},
-    tenancy::Position,
 };
 
 const MAX_GROUPS: usize = 12;
@@ -60,13 +60,13 @@ impl Display for Explanation {
         {
             writeln!(f, "Its status says: {}", printable(shown))?;
         }
-        let ties = [("queue", self.queue.as_deref()), ("gang", self.gang.as_deref())];
-        let ties: Vec<_> =
-            ties.into_iter().filter_map(|(what, name)| Some(format!("the {what} {:?}", name?))).collect();
-        if !ties.is_empty() {
-            writeln!(f, "It is in {}.", ties.join(" and "))?;
+        let membership = [("queue", self.queue.as_deref()), ("gang", self.gang.as_deref())];
+        let membership: Vec<_> =
+            membership.into_iter().filter_map(|(what, name)| Some(format!("the {what} {:?}", name?))).collect();
+        if !membership.is_empty() {
+            writeln!(f, "It is in {}.", membership.join(" and "))?;
         }
-        if let Some(Position { state, rate, price, share, balance, .. }) = &self.account {
+        if let Some(BuyerAccount { state, rate, price, share, balance, .. }) = &self.account {
             let bought = 100.0 * share;
             writeln!(
                 f,

@@ -19,10 +19,10 @@ use super::{
 use crate::{
     config::{Config, Point, Settings},
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
+    fairness::Ledger,
     model::{Kind, Time},
     placement::Profile,
     report::Picture,
-    tenancy::Ledger,
     wire::{Keep, Requests},
 };
 

@@ -13,7 +13,7 @@ use super::peers::Peers;
 use crate::{
     config::Extender,
     engine::{Advice, Call, Proposal, Reply},
-    model::{Pod, Sym, Whole},
+    model::{Pod, RawObject, Sym},
     wire::extender as protocol,
 };
 
@@ -77,7 +77,7 @@ impl Extenders {
         &self,
         pod: &Arc<Pod>,
         extender: &Arc<Extender>,
-        nodes: &[(Sym, Whole)],
+        nodes: &[(Sym, RawObject)],
     ) -> Result<HashMap<Sym, Sym>, String> {
         let Some(verb) = extender.filter.as_ref().filter(|_| !nodes.is_empty()) else { return Ok(HashMap::default()) };
         let failed = self.call(
@@ -93,7 +93,7 @@ impl Extenders {
         &self,
         pod: &Arc<Pod>,
         extenders: &[Arc<Extender>],
-        mut nodes: Vec<(Sym, Whole)>,
+        mut nodes: Vec<(Sym, RawObject)>,
     ) -> Result<Reply, String> {
         let mut advice = Advice::default();
         for extender in extenders {

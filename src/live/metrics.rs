@@ -11,7 +11,7 @@ use super::queue_metrics::QueueMetrics;
 use crate::{
     engine::{BindAnswer, Cause, Engine, HookNews, Note, Outcome},
     model::Time,
-    queue::Lane,
+    queue::QueueState,
 };
 
 #[derive(Clone)]
@@ -222,11 +222,11 @@ impl Metrics {
 
     /// Copies the engine's levels into the gauges.
     pub fn sample(&self, engine: &mut Engine) {
-        for (lane, name) in Lane::ALL {
-            self.pending.with_label_values(&[name]).set(engine.waiting(lane) as i64);
+        for (state, name) in QueueState::ALL {
+            self.pending.with_label_values(&[name]).set(engine.waiting(state) as i64);
         }
-        for ((lane, cause), count) in engine.take_queue_arrivals() {
-            self.incoming.with_label_values(&[Lane::ALL[lane as usize].1, cause]).inc_by(count);
+        for ((state, cause), count) in engine.take_queue_arrivals() {
+            self.incoming.with_label_values(&[QueueState::ALL[state as usize].1, cause]).inc_by(count);
         }
         for (profile, count) in engine.take_formula_failures() {
             self.formula_errors.with_label_values(&[&**profile]).inc_by(count);

@@ -9,8 +9,8 @@ use prometheus::{
 };
 
 use crate::{
+    fairness::{Holdings, QueueReport},
     model::ResourceName,
-    tenancy::{Holdings, QueueReport},
 };
 
 #[derive(Clone)]

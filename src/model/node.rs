@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Labels, Resources, Sym, Whole};
+use super::{Labels, RawObject, Resources, Sym};
 
 /// What scheduling needs of a Node. Heartbeats leave it equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(crate) struct Node {
     pub images: Box<[(Sym, i64)]>,
     /// The object could not be decoded, so only its name and labels are known.
     pub unreadable: bool,
-    pub whole: Whole,
+    pub raw: RawObject,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -127,7 +127,7 @@ pub(crate) enum Object {
     },
     /// The pod that a DaemonSet would make, under the set's own name.
     DaemonSet(Pod),
-    Budget(Name, Budget),
+    DisruptionBudget(Name, DisruptionBudget),
     Storage(Key, Storage),
     Queue(Box<QueueSpec>, QueueStatus),
     Bid(Name, Bid),
@@ -136,7 +136,7 @@ pub(crate) enum Object {
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug)]
-pub(crate) struct Budget {
+pub(crate) struct DisruptionBudget {
     pub selector: Selector,
     pub disruptions_allowed: i32,
     /// The pods that it has already counted as disrupted.
@@ -153,7 +153,7 @@ impl Object {
                 Key::Named { kind: *kind, namespace: namespace.clone(), name: name.clone() }
             }
             Self::DaemonSet(pod) => Key::namespaced(Kind::DaemonSet, &(pod.namespace().clone(), (*pod.name).into())),
-            Self::Budget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
+            Self::DisruptionBudget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
             Self::Bid(name, _) => Key::namespaced(Kind::Bid, name),
             Self::Storage(key, _) | Self::PodGroup(key, _) => key.clone(),
             Self::Queue(spec, _) => Key::cluster_scoped(Kind::Queue, &spec.name),

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    AffinityTerm, Demand, Key, Labels, Mount, NodePreference, NodeRule, Owner, OwnerKind, Shared, SpreadConstraint,
-    Sym, Ties, Tolerations, Whole,
+    AffinityTerm, Demand, Key, Labels, Membership, Mount, NodePreference, NodeRule, Owner, OwnerKind, RawObject,
+    Shared, SpreadConstraint, Sym, Tolerations,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -30,7 +30,7 @@ pub(crate) struct Pod {
     pub terminating: bool,
     /// The seconds that it was given to end, if it is terminating.
     pub grace: u32,
-    pub whole: Whole,
+    pub raw: RawObject,
     pub gated: bool,
     /// Kept only while the pod has no node.
     pub status: Option<Box<PodStatus>>,
@@ -51,10 +51,10 @@ impl Pod {
     }
 
     pub fn gang(&self) -> Option<&Key> {
-        self.shape.ties.gang.as_ref()
+        self.shape.membership.gang.as_ref()
     }
 
-    pub fn likeness(&self) -> Likeness {
+    pub fn equivalence_key(&self) -> EquivalenceKey {
         (self.shape.clone(), self.labels.clone(), self.mounts.clone())
     }
 
@@ -65,7 +65,7 @@ impl Pod {
 }
 
 /// Equal for pods that placement cannot tell apart.
-pub(crate) type Likeness = (Shared<Shape>, Labels, Shared<Vec<Mount>>);
+pub(crate) type EquivalenceKey = (Shared<Shape>, Labels, Shared<Vec<Mount>>);
 
 impl std::fmt::Display for Pod {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -81,7 +81,7 @@ pub(crate) struct Shape {
     pub scheduler: Sym,
     pub priority: i32,
     pub owner: Option<Owner>,
-    pub ties: Shared<Ties>,
+    pub membership: Shared<Membership>,
     pub demand: Shared<Demand>,
     pub ports: Shared<Vec<HostPort>>,
     pub affinity: Vec<Shared<AffinityTerm>>,

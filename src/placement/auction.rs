@@ -6,7 +6,7 @@ use super::{Party, Planner, Profile, Seat, seating::Means};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     model::{Pod, Sym},
-    plugins::{AuctionRules, Gauge},
+    plugins::{AuctionRules, FormulaScore},
 };
 
 /// Past this much `Planner::work`, racks are passed over that would only rarely do better than those that were tried.
@@ -37,7 +37,7 @@ impl Sale {
 
 /// A rack's cheapest way to hold a party. The better offer is the lesser.
 #[derive(PartialEq, PartialOrd)]
-struct Offer {
+struct RackOffer {
     is_away_from_gang: bool,
     /// How many members are on nodes that have no ask.
     unpriced: usize,
@@ -46,15 +46,18 @@ struct Offer {
     seats: Vec<Seat>,
 }
 
-impl Offer {
+impl RackOffer {
     fn price(&self) -> Option<f64> {
         (self.unpriced == 0).then_some(self.total)
     }
 }
 
 impl Profile {
-    pub(super) fn auctioneer(&mut self) -> Option<&mut Gauge> {
-        self.gauges.iter_mut().map(|(_, gauge)| gauge).find(|gauge| gauge.auction.is_some())
+    pub(super) fn auctioneer(&mut self) -> Option<&mut FormulaScore> {
+        self.formula_scores
+            .iter_mut()
+            .map(|(_, formula_score)| formula_score)
+            .find(|formula_score| formula_score.auction.is_some())
     }
 
     /// The rules, if the profile has both gangs and an auction.
@@ -71,10 +74,10 @@ impl Profile {
 
     /// The sale to one of the `feasible` nodes, if that has an ask. Where other scores chose it, the price is its own ask.
     pub fn sell(&mut self, pod: &Pod, node: NodeId, feasible: &NodeSet, cache: &Cache) -> Option<Sale> {
-        let gauge = self.auctioneer()?;
-        let (own, mut others) = (gauge.read(pod, feasible, cache).value(node)?, feasible.clone());
+        let formula_score = self.auctioneer()?;
+        let (own, mut others) = (formula_score.read(pod, feasible, cache).value(node)?, feasible.clone());
         others.set(node, false);
-        let price = gauge.read(pod, &others, cache).best().map_or(own, |next| next.max(own));
+        let price = formula_score.read(pod, &others, cache).best().map_or(own, |next| next.max(own));
         self.sale(node, price, cache)
     }
 
@@ -94,7 +97,7 @@ impl Planner<'_> {
     }
 
     /// Each member pays the ask of its node as the members before it have left that.
-    fn offer(&mut self, party: &Party, rack: &NodeSet, rules: &AuctionRules, cache: &mut Cache) -> Option<Offer> {
+    fn offer(&mut self, party: &Party, rack: &NodeSet, rules: &AuctionRules, cache: &mut Cache) -> Option<RackOffer> {
         let is_away_from_gang = rules.home(cache.pod(party.members[0]), cache).is_some_and(|home| !home.overlaps(rack));
         let ways = [Means::Cheapest].into_iter().chain((!party.is_uniform(cache)).then_some(Means::TightFit));
         let offers = ways.filter_map(|means| {
@@ -103,13 +106,18 @@ impl Planner<'_> {
             let (mut draft, mut unpriced, mut total) = (cache.draft(), 0, 0.0);
             for &(id, node) in &seats {
                 let (pod, state) = (draft.pod(id), &draft.nodes()[node]);
-                match self.profiles.of(pod).auctioneer().and_then(|gauge| gauge.formula.evaluate(pod, state).ok()) {
+                match self
+                    .profiles
+                    .of(pod)
+                    .auctioneer()
+                    .and_then(|formula_score| formula_score.formula.evaluate(pod, state).ok())
+                {
                     Some(ask) => total += ask,
                     None => unpriced += 1,
                 }
                 draft.put(id, Some(node));
             }
-            Some(Offer { is_away_from_gang, unpriced, total, rack: rules.rack_of(seats[0].1, &draft), seats })
+            Some(RackOffer { is_away_from_gang, unpriced, total, rack: rules.rack_of(seats[0].1, &draft), seats })
         });
         offers.reduce(|best, other| if other < best { other } else { best })
     }
@@ -122,8 +130,8 @@ impl Planner<'_> {
             open.unite(&self.profiles.of(pod).feasible(pod, &draft));
         }
         let first = draft.pod(party.members[0]);
-        let Some(gauge) = self.profiles.of(first).auctioneer() else { return Vec::new() };
-        let asks = gauge.read(first, &open, &draft);
+        let Some(formula_score) = self.profiles.of(first).auctioneer() else { return Vec::new() };
+        let asks = formula_score.read(first, &open, &draft);
         let lowest =
             |rack: &NodeSet| rack.and(&open).iter().filter_map(|node| asks.value(node)).fold(f64::INFINITY, f64::min);
         let mut racks: Vec<_> = rules.racks(&open, &draft).into_iter().map(|rack| (lowest(&rack), rack)).collect();
@@ -135,13 +143,13 @@ impl Planner<'_> {
     /// else in the cheapest that holds those; else, if that is allowed, across racks.
     pub(super) fn auction(&mut self, party: &Party, cache: &mut Cache) -> Option<(Vec<Seat>, Option<f64>)> {
         let rules = self.profiles.of(cache.pod(party.members[0])).gang_auction()?;
-        let (bidders, mut offers) = (self.bidders(party, &rules, cache), Vec::<Offer>::new());
+        let (bidders, mut offers) = (self.bidders(party, &rules, cache), Vec::<RackOffer>::new());
         let whole = Party { members: party.members.clone(), need: party.members.len() };
         for party in [&whole].into_iter().chain((party.need < whole.need).then_some(party)) {
             for (lowest, rack) in &bidders {
                 // The bound holds unless asks differ by member, or fall as a node fills.
                 let is_beaten =
-                    offers.get(1).and_then(Offer::price).is_some_and(|second| second <= lowest * party.need as f64);
+                    offers.get(1).and_then(RackOffer::price).is_some_and(|second| second <= lowest * party.need as f64);
                 if is_beaten && self.work > THOROUGH {
                     break;
                 }
@@ -157,7 +165,7 @@ impl Planner<'_> {
         if offers.is_empty() && rules.spans_racks {
             offers.extend(self.offer(party, &cache.nodes().existing().clone(), &rules, cache));
         }
-        let (second, mut best) = (offers.get(1).and_then(Offer::price), offers.into_iter().next()?);
+        let (second, mut best) = (offers.get(1).and_then(RackOffer::price), offers.into_iter().next()?);
         best.seats.truncate(party.need);
         let price = best.price().map(|own| own.max(second.unwrap_or(own)));
         Some((best.seats, price))

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use super::{
     Profile,
     judge::{Judge, Unit},
+    node_simulation::NodeSimulation,
     preemption::started,
-    trial::Trial,
 };
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
@@ -40,7 +40,7 @@ fn sort(candidates: &mut [(PodId, f64)], pod: &Pod, node: NodeId, cache: &Cache)
         let other = cache.pod(*id);
         let parts = || lacks().map(|(name, lack)| other.shape.demand.takes(name) as f64 / lack as f64);
         let (help, size) = (parts().map(|part| part.min(1.0)).sum::<f64>().abs(), parts().sum::<f64>().abs());
-        let cost = (other.priority(), other.gang().is_some(), other.shape.ties.is_driver);
+        let cost = (other.priority(), other.gang().is_some(), other.shape.membership.is_driver);
         (
             Reverse(bits(*excess)),
             cost,
@@ -57,33 +57,33 @@ fn sort(candidates: &mut [(PodId, f64)], pod: &Pod, node: NodeId, cache: &Cache)
 fn choose(
     node: NodeId,
     candidates: &[(PodId, f64)],
-    trial: &mut Trial,
+    simulation: &mut NodeSimulation,
     judge: &mut Judge,
     cache: &Cache,
 ) -> Option<Vec<Unit>> {
-    let shift = |trial: &mut Trial, units: &[Unit], sign| {
+    let shift = |simulation: &mut NodeSimulation, units: &[Unit], sign| {
         let here = units.iter().flat_map(|unit| &unit.pods).filter(|id| cache.node_of(**id) == Some(node));
-        here.for_each(|id| trial.shift(cache.pod(*id), sign));
+        here.for_each(|id| simulation.shift(cache.pod(*id), sign));
     };
     let (mut taken, mut candidates) = (Vec::<Unit>::new(), candidates.iter());
-    while !trial.passes() {
+    while !simulation.passes() {
         let (id, _) = candidates.next()?;
         let is_taken = taken.iter().any(|unit| unit.pods.contains(id));
         let Some(unit) = (!is_taken).then(|| judge.unit(*id, &taken)).flatten() else { continue };
         let mut more = taken.clone();
         unit.join(&mut more, cache);
         if judge.allows(&more, [node].into_iter()) {
-            shift(trial, &taken, 1);
-            shift(trial, &more, -1);
+            shift(simulation, &taken, 1);
+            shift(simulation, &more, -1);
             taken = more;
         }
     }
     for index in (0..taken.len()).rev() {
-        shift(trial, &taken[index..=index], 1);
-        if trial.passes() {
+        shift(simulation, &taken[index..=index], 1);
+        if simulation.passes() {
             taken.remove(index);
         } else {
-            shift(trial, &taken[index..=index], -1);
+            shift(simulation, &taken[index..=index], -1);
         }
     }
     Some(taken)
@@ -99,7 +99,7 @@ impl Profile {
         judge: &mut Judge,
         cache: &Cache,
     ) -> Option<Clearing> {
-        let mut trial = self.trial(pod, nodes, cache);
+        let mut simulation = self.simulation(pod, nodes, cache);
         let costed = nodes.iter().filter_map(|node| {
             let residents = || cache.nodes()[node].pods.iter().copied();
             let leaving: Vec<_> = residents().filter(|id| judge.leaves_by(*id).is_some()).collect();
@@ -107,12 +107,15 @@ impl Profile {
             if leaving.is_empty() && candidates.is_empty() {
                 return None;
             }
-            trial.visit(node);
-            leaving.iter().chain(candidates.iter().map(|(id, _)| id)).for_each(|id| trial.shift(cache.pod(*id), -1));
-            trial.passes().then_some(())?;
-            candidates.iter().for_each(|(id, _)| trial.shift(cache.pod(*id), 1));
+            simulation.visit(node);
+            leaving
+                .iter()
+                .chain(candidates.iter().map(|(id, _)| id))
+                .for_each(|id| simulation.shift(cache.pod(*id), -1));
+            simulation.passes().then_some(())?;
+            candidates.iter().for_each(|(id, _)| simulation.shift(cache.pod(*id), 1));
             sort(&mut candidates, pod, node, cache);
-            let units = choose(node, &candidates, &mut trial, judge, cache)?;
+            let units = choose(node, &candidates, &mut simulation, judge, cache)?;
 
             let victims = || units.iter().flat_map(|unit| &unit.pods).map(|id| &**cache.pod(*id));
             let is_taken = |id: &PodId| units.iter().any(|unit| unit.pods.contains(id));

@@ -6,7 +6,7 @@ use super::{Diagnosis, FilterSet, Profile};
 use crate::{
     cache::{Cache, Change, NodeId, NodeSet, NodeState},
     model::{Pod, Sym},
-    plugins::{Filter, Rejection, Sieve, Wake},
+    plugins::{Filter, FilterContext, Rejection, Wake},
 };
 
 pub(super) struct FilterEntry {
@@ -16,24 +16,24 @@ pub(super) struct FilterEntry {
 }
 
 impl Profile {
-    pub(super) fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    pub(super) fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.pre_filters) {
-            sieve.enter(index);
-            entry.filter.pre_filter(pod, cache, sieve);
+            context.enter(index);
+            entry.filter.pre_filter(pod, cache, context);
         }
     }
 
-    fn sift(&mut self, pod: &Pod, cache: &Cache, explain: bool) -> Sieve {
-        let mut sieve = Sieve::new(cache.nodes().existing().clone(), explain);
-        self.pre_filter(pod, cache, &mut sieve);
+    fn run_filters(&mut self, pod: &Pod, cache: &Cache, explain: bool) -> FilterContext {
+        let mut context = FilterContext::new(cache.nodes().existing().clone(), explain);
+        self.pre_filter(pod, cache, &mut context);
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.filters) {
-            if sieve.remaining().is_empty() {
+            if context.remaining().is_empty() {
                 break;
             }
-            sieve.enter(index);
-            entry.filter.filter(pod, cache, &mut sieve);
+            context.enter(index);
+            entry.filter.filter(pod, cache, &mut context);
         }
-        sieve
+        context
     }
 
     /// Why those of `nodes` that have nominees would not take the pod once the nominees were there.
@@ -43,27 +43,27 @@ impl Profile {
         if nodes.is_empty() {
             return Vec::new();
         }
-        let mut trial = self.trial(pod, &nodes, cache);
+        let mut simulation = self.simulation(pod, &nodes, cache);
         let mut found = BTreeMap::<(usize, String), NodeSet>::new();
         for node in nodes.iter() {
-            trial.visit(node);
-            trial.object(&mut |filter, reason| found.entry((filter, reason.into())).or_default().set(node, true));
+            simulation.visit(node);
+            simulation.object(&mut |filter, reason| found.entry((filter, reason.into())).or_default().set(node, true));
         }
         found.into_iter().map(|((filter, reason), nodes)| Rejection { filter, reason, nodes }).collect()
     }
 
     /// The nodes that pass every filter, and would with the pods that are nominated to them.
     pub fn feasible(&mut self, pod: &Pod, cache: &Cache) -> NodeSet {
-        let mut feasible = self.sift(pod, cache, false).into_remaining();
+        let mut feasible = self.run_filters(pod, cache, false).into_remaining();
         self.promised(pod, &feasible, cache).iter().for_each(|rejection| feasible.subtract(&rejection.nodes));
         feasible
     }
 
     /// The reasons, for a pod whose feasible nodes, if any, the extenders have turned down with `vetoes`.
     pub fn diagnose(&mut self, pod: &Pod, cache: &Cache, vetoes: &[(Sym, NodeSet)]) -> Diagnosis {
-        let (nodes, sieve) = (cache.nodes().existing(), self.sift(pod, cache, true));
-        let passed = sieve.remaining().clone();
-        let mut findings = sieve.into_findings();
+        let (nodes, context) = (cache.nodes().existing(), self.run_filters(pod, cache, true));
+        let passed = context.remaining().clone();
+        let mut findings = context.into_findings();
         if findings.refusal.is_none() {
             // Where there are nominees, the reasons are those with the nominees present.
             let promised = self.promised(pod, nodes, cache);

@@ -7,9 +7,9 @@ use super::{
     seating::{Means, Shortfall},
 };
 use crate::{
-    cache::{Cache, Draft, PodId, Roll},
+    cache::{Cache, Draft, GangMembers, PodId},
+    fairness::Amounts,
     model::{Key, Kind, Pod, Reason, ResourceName},
-    tenancy::Amounts,
 };
 
 /// Those of a gang's `waiting` members that have to start together; `None` if each may start alone.
@@ -17,7 +17,7 @@ use crate::{
 /// A gang that `has_run` whole may have lost members by their success, so it makes do with the ones that there are.
 pub(crate) fn muster(
     key: &Key,
-    roll: &Roll,
+    roll: &GangMembers,
     mut waiting: Vec<PodId>,
     has_run: bool,
     cache: &Cache,
@@ -62,7 +62,7 @@ pub(crate) fn muster(
     };
     waiting.sort_by_cached_key(|id| {
         let pod = cache.pod(*id);
-        (!pod.shape.ties.is_driver, Reverse(pod.priority()), Reverse(size(pod)), &pod.name)
+        (!pod.shape.membership.is_driver, Reverse(pod.priority()), Reverse(size(pod)), &pod.name)
     });
     Ok(Some(Party { members: waiting, need }))
 }

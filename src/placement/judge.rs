@@ -1,6 +1,6 @@
 //! Which pods a gang, or a pod in a queue, may have evicted.
 //!
-//! Within its queue those of lower priority; from other queues those that `tenancy::Claimant` allows. A gang goes whole, or
+//! Within its queue those of lower priority; from other queues those that `fairness::Claimant` allows. A gang goes whole, or
 //! gives up only its surplus.
 
 use std::rc::Rc;
@@ -12,10 +12,10 @@ use super::{
     preemption::{WORTH_THE_WAIT, over_budget},
 };
 use crate::{
-    cache::{Cache, Fate, NodeId, PodId, Roll},
+    cache::{Cache, EvictionState, GangMembers, NodeId, PodId},
+    fairness::{Claimant, Loss, PoolId, QueueId},
     model::{Demand, Key, Pod, Shared, Time},
     plugins::Preemption,
-    tenancy::{Claimant, Loss, PoolId, QueueId},
 };
 
 /// Pods that are evicted together or not at all.
@@ -63,7 +63,7 @@ pub(super) struct Judge<'a> {
     earlier: &'a [Unit],
     /// For one pod with this queue, pool and demand: how far ahead its queue is, if it may go.
     excesses: HashMap<(QueueId, PoolId, Shared<Demand>), Option<f64>>,
-    rolls: HashMap<Key, Rc<Roll>>,
+    rolls: HashMap<Key, Rc<GangMembers>>,
 }
 
 impl<'a> Judge<'a> {
@@ -110,7 +110,9 @@ impl<'a> Judge<'a> {
 
     /// When a pod that is on its way out should be gone, if its room is worth waiting for.
     pub fn leaves_by(&self, id: PodId) -> Option<Time> {
-        let (Fate::Leaving(by), other) = (self.cache.fate(id), self.cache.pod(id)) else { return None };
+        let (EvictionState::Leaving(by), other) = (self.cache.eviction_state(id), self.cache.pod(id)) else {
+            return None;
+        };
         let is_worth_it = self.rules.is_none()
             || other.priority() < self.pod.priority()
             || self.is_foreign(other)
@@ -128,7 +130,7 @@ impl<'a> Judge<'a> {
         !other.shape.is_daemon()
             && (other.gang().is_none() || other.gang() != self.pod.gang())
             && self.rules.as_ref().is_none_or(may_evict)
-            && self.cache.fate(id) == Fate::Evictable
+            && self.cache.eviction_state(id) == EvictionState::Evictable
     }
 
     /// `None` if the pod could not go even alone. Otherwise how far ahead its queue is, or 0 for the members' own.

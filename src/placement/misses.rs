@@ -27,13 +27,13 @@ impl Profile {
     /// One for each node that is not `feasible`, the nearest first.
     pub fn misses(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Vec<Miss> {
         let (nodes, refusing) = (cache.nodes(), cache.nodes().existing().minus(feasible));
-        let mut trial = self.trial(pod, &refusing, cache);
+        let mut simulation = self.simulation(pod, &refusing, cache);
         let miss = |node: NodeId| {
-            trial.visit(node);
-            let mut objections = trial.objections();
+            simulation.visit(node);
+            let mut objections = simulation.objections();
             // These two are all that a trial's objections leave out.
             if objections.is_empty() {
-                let kept_for = if trial.passes() { "DaemonSet pods" } else { "a nominated pod" };
+                let kept_for = if simulation.passes() { "DaemonSet pods" } else { "a nominated pod" };
                 objections.push((usize::MAX, format!("node(s) were keeping room for {kept_for}")));
             }
             let distance = |(_, reason): &(usize, String)| {

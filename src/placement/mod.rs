@@ -8,6 +8,7 @@ mod gang;
 mod hints;
 mod judge;
 mod misses;
+mod node_simulation;
 mod preemption;
 mod profile;
 mod ranking;
@@ -15,7 +16,6 @@ mod scoring;
 mod seating;
 #[cfg(test)]
 mod tests;
-mod trial;
 
 pub(crate) use self::{
     auction::Sale,

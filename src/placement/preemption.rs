@@ -5,9 +5,9 @@
 
 use std::{borrow::Cow, cmp::Reverse, time::Duration};
 
-use super::{Diagnosis, Profile, diagnosis::Histogram, trial::Trial};
+use super::{Diagnosis, Profile, diagnosis::Histogram, node_simulation::NodeSimulation};
 use crate::{
-    cache::{Allowance, Cache, Change, Fate, NodeId, NodeSet, PodId},
+    cache::{BudgetAllowance, Cache, Change, EvictionState, NodeId, NodeSet, PodId},
     model::{Pod, Sym, Time},
     plugins::Preemption,
 };
@@ -71,9 +71,11 @@ impl Underlings {
             let is_lower = cache.pod(id).priority() < pod.priority();
             let is_in_reach =
                 || rules.may_evict(cache.pod(id)) && (!rules.within_queue || cache.share_a_queue(pod, cache.pod(id)));
-            match cache.fate(id) {
-                Fate::Evictable if is_lower && is_in_reach() => found.evictable.push(id),
-                Fate::Leaving(by) if is_lower || by <= cache.now + WORTH_THE_WAIT => found.leaving.push((id, by)),
+            match cache.eviction_state(id) {
+                EvictionState::Evictable if is_lower && is_in_reach() => found.evictable.push(id),
+                EvictionState::Leaving(by) if is_lower || by <= cache.now + WORTH_THE_WAIT => {
+                    found.leaving.push((id, by))
+                }
                 _ => {}
             }
         }
@@ -94,15 +96,15 @@ impl Underlings {
     }
 
     /// The trial must have all of them off the node, and pass.
-    fn plan(mut self, node: NodeId, trial: &mut Trial, cache: &Cache) -> Plan {
+    fn plan(mut self, node: NodeId, simulation: &mut NodeSimulation, cache: &Cache) -> Plan {
         self.evictable.sort_unstable_by_key(|id| importance(cache.pod(*id)));
         let mut order = over_budget(&self.evictable, cache);
         order.sort_by_key(|(_, violates)| !violates);
         order.retain(|(id, _)| {
-            trial.shift(cache.pod(*id), 1);
-            let must_go = !trial.passes();
+            simulation.shift(cache.pod(*id), 1);
+            let must_go = !simulation.passes();
             if must_go {
-                trial.shift(cache.pod(*id), -1);
+                simulation.shift(cache.pod(*id), -1);
             }
             must_go
         });
@@ -113,8 +115,8 @@ impl Underlings {
 
 /// Each pod, and whether evicting it after those before it would break a budget.
 pub(super) fn over_budget<'a>(pods: &[PodId], cache: &'a Cache) -> Vec<(PodId, bool)> {
-    let mut left: Vec<(&Allowance, i32)> = Vec::new();
-    let mut spend = |allowance: &'a Allowance| {
+    let mut left: Vec<(&BudgetAllowance, i32)> = Vec::new();
+    let mut spend = |allowance: &'a BudgetAllowance| {
         let index = left.iter().position(|(known, _)| std::ptr::eq(*known, allowance)).unwrap_or_else(|| {
             left.push((allowance, allowance.left()));
             left.len() - 1
@@ -162,7 +164,7 @@ impl Profile {
         let mut hopeless = diagnosis.contested.len();
         reasons.add("Preemption is not helpful for scheduling", node_count - hopeless);
         if hopeless > 0 && cache.has_pods_below(pod.priority()) {
-            let (mut trial, mut best) = (self.trial(pod, &diagnosis.contested, cache), None::<Harm>);
+            let (mut simulation, mut best) = (self.simulation(pod, &diagnosis.contested, cache), None::<Harm>);
             for node in diagnosis.contested.iter() {
                 let underlings = Underlings::on(node, pod, &rules, cache);
                 if underlings.all().next().is_none()
@@ -171,14 +173,14 @@ impl Profile {
                     continue;
                 }
                 hopeless -= 1;
-                trial.visit(node);
-                underlings.all().for_each(|id| trial.shift(cache.pod(id), -1));
-                let fails = trial.object(&mut |filter, reason| {
+                simulation.visit(node);
+                underlings.all().for_each(|id| simulation.shift(cache.pod(id), -1));
+                let fails = simulation.object(&mut |filter, reason| {
                     diagnosis.rejected_by.insert(filter);
                     reasons.add(reason, 1);
                 });
                 if !fails {
-                    let plan = underlings.plan(node, &mut trial, cache);
+                    let plan = underlings.plan(node, &mut simulation, cache);
                     best = best.into_iter().chain((limit == 1).then(|| plan.harm(cache))).min();
                     plans.push(plan);
                 }
@@ -202,14 +204,14 @@ impl Profile {
         underlings.leaving.retain(|(id, _)| !victims.contains(id));
         underlings.all().next().filter(|_| known)?;
 
-        let mut trial = self.trial(pod, &NodeSet::from_iter([node]), cache);
-        trial.visit(node);
-        underlings.all().for_each(|id| trial.shift(cache.pod(id), -1));
-        let suffices = trial.passes();
+        let mut simulation = self.simulation(pod, &NodeSet::from_iter([node]), cache);
+        simulation.visit(node);
+        underlings.all().for_each(|id| simulation.shift(cache.pod(id), -1));
+        let suffices = simulation.passes();
         let is_needed = |id: &PodId| {
-            trial.shift(cache.pod(*id), 1);
-            let needed = !trial.passes();
-            trial.shift(cache.pod(*id), -1);
+            simulation.shift(cache.pod(*id), 1);
+            let needed = !simulation.passes();
+            simulation.shift(cache.pod(*id), -1);
             needed
         };
         let proved = suffices && (!minimal || victims.iter().all(is_needed));

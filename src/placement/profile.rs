@@ -8,7 +8,7 @@ use crate::{
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
     model::{Demand, Extras, Pod, Shared, Sym},
     plugins::{
-        Descriptor, GangRules, Gauge, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer,
+        Descriptor, FormulaScore, GangRules, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer,
         SetScore, Verdict,
     },
 };
@@ -17,12 +17,12 @@ use crate::{
 pub(crate) struct Profile {
     pub name: Sym,
     /// The plugins at each of `Point::ALL`, for display.
-    pub lineup: Vec<Vec<Enabled>>,
+    pub enabled: Vec<Vec<Enabled>>,
     gates: Vec<fn(&Pod) -> bool>,
     pub(super) filters: Vec<FilterEntry>,
     pub(super) local_scores: Vec<(Enabled, Box<dyn LocalScore>)>,
     pub(super) set_scores: Vec<(Enabled, Box<dyn SetScore>)>,
-    pub gauges: Vec<(Enabled, Gauge)>,
+    pub formula_scores: Vec<(Enabled, FormulaScore)>,
     pub hook: Option<(Enabled, Arc<Hook>)>,
     pub permits: Vec<Box<dyn Permit>>,
     pub(super) preemption: Option<Preemption>,
@@ -56,7 +56,7 @@ impl Profile {
         }
         let mut profile = Self {
             name: config.name.into(),
-            lineup: Point::ALL.iter().map(|(point, _)| config.at(*point).to_vec()).collect(),
+            enabled: Point::ALL.iter().map(|(point, _)| config.at(*point).to_vec()).collect(),
             filters: vec![FilterEntry { filter: Box::new(NodeReadable), pre_filters: false, filters: true }],
             ..Self::default()
         };
@@ -76,7 +76,9 @@ impl Profile {
                     Point::Score => match plugin.scorer.take() {
                         Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
                         Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
-                        Some(Scorer::Gauge(gauge)) => profile.gauges.push((entry, *gauge)),
+                        Some(Scorer::FormulaScore(formula_score)) => {
+                            profile.formula_scores.push((entry, *formula_score))
+                        }
                         Some(Scorer::Hook(hook)) => profile.hook = Some((entry, hook)),
                         None => {}
                     },
@@ -97,7 +99,11 @@ impl Profile {
 
     /// What the formulas of these profiles need.
     pub fn extras<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Extras {
-        profiles.into_iter().flat_map(|profile| &profile.gauges).map(|(_, gauge)| gauge.formula.extras()).collect()
+        profiles
+            .into_iter()
+            .flat_map(|profile| &profile.formula_scores)
+            .map(|(_, formula_score)| formula_score.formula.extras())
+            .collect()
     }
 
     /// The `poolLabel` that any of these profiles sets.

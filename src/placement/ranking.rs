@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Readings that add to the local scores, each with its weight.
-pub(super) type Tilts<'a> = &'a [(i64, Reading<'a>)];
+pub(super) type FormulaTerms<'a> = &'a [(i64, Reading<'a>)];
 
 #[derive(Clone, Copy, Default)]
 struct Block {
@@ -26,7 +26,7 @@ pub(super) struct Ranking {
     scored: NodeSet,
     blocks: Vec<Block>,
     /// The blocks that were last searched with tilts, and the scales of those.
-    tilted: Vec<Block>,
+    with_formulas: Vec<Block>,
     scales: Vec<[u64; 3]>,
 }
 
@@ -38,7 +38,7 @@ impl Ranking {
         nodes.all_changes().catch_up(&mut self.cursor, |node| {
             self.scored.set(node, false);
             self.blocks[node.index() / 64].among = 0;
-            self.tilted.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
+            self.with_formulas.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
         let list = feasible.minus(&self.scored).to_vec();
         for (node, score) in list.iter().zip(score(&list)) {
@@ -47,14 +47,14 @@ impl Ranking {
         }
     }
 
-    pub fn score(&self, node: NodeId, tilts: Tilts) -> Score {
-        tilts.iter().fold(self.scores[node.index()], |sum, (weight, reading)| sum + weight * reading.points(node))
+    pub fn score(&self, node: NodeId, formulas: FormulaTerms) -> Score {
+        formulas.iter().fold(self.scores[node.index()], |sum, (weight, reading)| sum + weight * reading.points(node))
     }
 
-    fn best_of(&self, index: usize, among: u64, tilts: Tilts) -> Block {
+    fn best_of(&self, index: usize, among: u64, formulas: FormulaTerms) -> Block {
         let mut block = Block { among, best: Score::MIN, top: 0 };
         for node in NodeSet::members(index, among) {
-            let score = self.score(node, tilts);
+            let score = self.score(node, formulas);
             if score > block.best {
                 (block.best, block.top) = (score, 0);
             }
@@ -63,21 +63,21 @@ impl Ranking {
         block
     }
 
-    fn tilted_best_of(&mut self, index: usize, among: u64, tilts: Tilts) -> Block {
-        let scales = || tilts.iter().map(|(_, reading)| reading.scale());
+    fn best_with_formulas(&mut self, index: usize, among: u64, formulas: FormulaTerms) -> Block {
+        let scales = || formulas.iter().map(|(_, reading)| reading.scale());
         if !scales().eq(self.scales.iter().copied()) {
             self.scales = scales().collect();
-            self.tilted.clear();
+            self.with_formulas.clear();
         }
-        self.tilted.resize(self.blocks.len(), Block::default());
-        if self.tilted[index].among != among {
-            self.tilted[index] = self.best_of(index, among, tilts);
+        self.with_formulas.resize(self.blocks.len(), Block::default());
+        if self.with_formulas[index].among != among {
+            self.with_formulas[index] = self.best_of(index, among, formulas);
         }
-        self.tilted[index]
+        self.with_formulas[index]
     }
 
     /// The members of `group`, which is some of `feasible`, with the highest score.
-    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, tilts: Tilts) -> NodeSet {
+    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, formulas: FormulaTerms) -> NodeSet {
         let (mut best, mut first, mut top) = (Score::MIN, 0, vec![0; group.words().len()]);
         for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
             if wanted == 0 {
@@ -88,15 +88,15 @@ impl Ranking {
             }
             let mut block = self.blocks[index];
             // This makes it a bound, which only the nodes that are best by every measure reach.
-            for (weight, reading) in tilts {
+            for (weight, reading) in formulas {
                 let (points, top) = reading.top_of(index);
                 (block.best, block.top) = (block.best + weight * points, block.top & top);
             }
             if block.best > best && block.top & wanted == 0 {
-                block = if tilts.is_empty() {
-                    self.best_of(index, wanted, tilts)
+                block = if formulas.is_empty() {
+                    self.best_of(index, wanted, formulas)
                 } else {
-                    self.tilted_best_of(index, wanted, tilts)
+                    self.best_with_formulas(index, wanted, formulas)
                 };
             }
             if block.best > best {

@@ -38,8 +38,11 @@ impl Profile {
             totals
         });
 
-        let tilts: Vec<_> =
-            self.gauges.iter_mut().map(|(entry, gauge)| (entry.weight, gauge.read(pod, feasible, cache))).collect();
+        let formulas: Vec<_> = self
+            .formula_scores
+            .iter_mut()
+            .map(|(entry, formula_score)| (entry.weight, formula_score.read(pod, feasible, cache)))
+            .collect();
 
         let mut classes = Classes::new(feasible);
         self.set_scores.iter_mut().for_each(|(_, scorer)| scorer.divide(pod, &mut classes, cache));
@@ -48,14 +51,14 @@ impl Profile {
             classes.shatter();
         }
         let Some((groups, loners)) = classes.finish() else {
-            return Standings::Decided(ranking.top(feasible, feasible, &tilts));
+            return Standings::Decided(ranking.top(feasible, feasible, &formulas));
         };
 
         // The best of a group by the scores so far are its best in all, and the first of them stands for the rest.
-        let equals: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group, &tilts)).collect();
+        let equals: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group, &formulas)).collect();
         let mut sample = Vec::from_iter(equals.iter().filter_map(|top| top.iter().next()));
         sample.extend(loners.to_vec());
-        let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node, &tilts)).collect();
+        let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node, &formulas)).collect();
         for (Enabled { weight, .. }, scorer) in &mut self.set_scores {
             if let Some(points) = scorer.score(pod, &Feasible { set: feasible, sample: &sample }, cache) {
                 add_weighted(&mut totals, *weight * POINT, &points);
@@ -122,8 +125,8 @@ impl Profile {
             let points = scorer.score(pod, &feasible, cache);
             card.extend(points.map(|all| (plugin.name, all.iter().map(|points| (points * *weight) as f64).collect())));
         }
-        for (Enabled { plugin, weight }, gauge) in &mut self.gauges {
-            let reading = gauge.read(pod, nodes, cache);
+        for (Enabled { plugin, weight }, formula_score) in &mut self.formula_scores {
+            let reading = formula_score.read(pod, nodes, cache);
             card.push((
                 plugin.name,
                 nodes.iter().map(|node| (reading.points(node) * *weight) as f64 / POINT as f64).collect(),

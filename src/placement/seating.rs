@@ -8,7 +8,7 @@ use super::{
     judge::{Judge, Unit},
 };
 use crate::{
-    cache::{Cache, Draft, NodeId, NodeSet, PodId, Roll},
+    cache::{Cache, Draft, GangMembers, NodeId, NodeSet, PodId},
     model::{Pod, Time},
     plugins::pledges_for,
 };
@@ -92,8 +92,8 @@ impl<'a> Planner<'a> {
         self.work += 10;
         self.rack.iter().for_each(|rack| feasible.intersect(rack));
         self.hints.avoid_failures(id, &mut feasible, cache);
-        if let Some(gauge) = profile.auctioneer().filter(|_| means == Means::Cheapest) {
-            feasible = gauge.read(pod, &feasible, cache).best_nodes(&feasible);
+        if let Some(formula_score) = profile.auctioneer().filter(|_| means == Means::Cheapest) {
+            feasible = formula_score.read(pod, &feasible, cache).best_nodes(&feasible);
         }
         match promised.filter(|node| feasible.contains(*node)) {
             _ if means == Means::TightFit => {
@@ -207,7 +207,7 @@ impl<'a> Planner<'a> {
         let judge = Judge::new(&seated, self.profiles.of(&leader), &[], cache)?;
         let residents = nodes.iter().flat_map(|node| &cache.nodes()[node].pods).filter(|id| !doomed.contains_key(id));
         let leaving: Vec<_> = residents.filter_map(|id| Some((*id, judge.leaves_by(*id)?))).collect();
-        let is_short = |roll: Roll| roll.min.is_some_and(|min| roll.placed.len() < min.max(1));
+        let is_short = |roll: GangMembers| roll.min.is_some_and(|min| roll.placed.len() < min.max(1));
         let starting =
             leader.gang().filter(|key| self.profiles.of(&leader).gangs.is_some() && is_short(cache.roll(key)));
 

@@ -6,7 +6,7 @@ use super::{Cluster, Node, Plugin, Pod, Point, Verdict};
 use crate::{
     cache::{Cache, Change, NodeId},
     config, model,
-    plugins::{self, Descriptor, Feasible, Filter, Permit, SetScore, Sieve, Wake, WhatIf},
+    plugins::{self, Descriptor, Feasible, Filter, FilterContext, Permit, SetScore, Wake, WhatIf},
 };
 
 pub(super) fn describe<P: Plugin>() -> Descriptor {
@@ -55,9 +55,9 @@ impl<P: Plugin> WhatIf for Supposed<'_, P> {
 }
 
 impl<P: Plugin> Filter for Adapter<P> {
-    fn filter(&mut self, pod: &model::Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &model::Pod, cache: &Cache, context: &mut FilterContext) {
         if let Some(mut supposed) = self.what_if(pod, cache) {
-            sieve.remove_objected(sieve.remaining().clone().iter(), &mut *supposed);
+            context.remove_objected(context.remaining().clone().iter(), &mut *supposed);
         }
     }
 

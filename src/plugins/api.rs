@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Classes, GangRules, Gauge, Preemption, QueueRules, Sieve};
+use super::{Classes, FilterContext, FormulaScore, GangRules, Preemption, QueueRules};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::{self, Field, Hook, PluginInfo, Point, Settings},
@@ -70,8 +70,8 @@ impl Plugin {
         Self { filter: Some(Box::new(filter)), ..Self::default() }
     }
 
-    pub fn gauge(gauge: Gauge) -> Self {
-        Self { scorer: Some(Scorer::Gauge(Box::new(gauge))), ..Self::default() }
+    pub fn formula_score(formula_score: FormulaScore) -> Self {
+        Self { scorer: Some(Scorer::FormulaScore(Box::new(formula_score))), ..Self::default() }
     }
 
     pub fn with_local_score(self, scorer: impl LocalScore + 'static) -> Self {
@@ -85,10 +85,10 @@ impl Plugin {
 
 pub(crate) trait Filter: Send {
     /// Runs before any plugin's `filter`.
-    fn pre_filter(&mut self, _pod: &Pod, _cache: &Cache, _sieve: &mut Sieve) {}
+    fn pre_filter(&mut self, _pod: &Pod, _cache: &Cache, _sieve: &mut FilterContext) {}
 
-    /// Takes the nodes that `pod` may not use out of `sieve`.
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve);
+    /// Takes the nodes that `pod` may not use out of `context`.
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext);
 
     /// The part of the verdict that one node alone decides.
     fn admits(&self, _pod: &Pod, _node: &NodeState) -> bool {
@@ -162,7 +162,7 @@ pub(super) fn wakes_when_freed(filter: &impl Filter, pod: &Pod, change: &Change,
 pub(crate) enum Scorer {
     Local(Box<dyn LocalScore>),
     Set(Box<dyn SetScore>),
-    Gauge(Box<Gauge>),
+    FormulaScore(Box<FormulaScore>),
     Hook(Arc<Hook>),
 }
 

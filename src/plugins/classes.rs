@@ -1,6 +1,6 @@
 //! The feasible nodes, in classes whose members no set score tells apart, so that one of each is scored for all.
 
-use crate::cache::{Domain, NodeId, NodeSet, Topology};
+use crate::cache::{Domain, LabelDomains, NodeId, NodeSet};
 
 /// With more groups than this, scoring every node is as quick.
 const MAX_GROUPS: usize = if cfg!(test) { 6 } else { 48 };
@@ -47,7 +47,7 @@ impl<'a> Classes<'a> {
     }
 
     /// Parts a domain from the other nodes.
-    pub fn separate(&mut self, topology: &Topology, domain: Domain) {
+    pub fn separate(&mut self, topology: &LabelDomains, domain: Domain) {
         match topology.set_of(domain) {
             Some(set) => self.split(set),
             None => topology.members(domain).iter().for_each(|node| self.isolate(*node)),

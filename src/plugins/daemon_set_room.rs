@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, api::wakes_when_freed};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, api::wakes_when_freed};
 use crate::{
     cache::{Cache, Change, NodeId},
     config::Point,
@@ -99,15 +99,15 @@ impl WhatIf for Held<'_> {
 }
 
 impl Filter for DaemonSetRoom {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if cache.nodes_owed_daemons().next().is_none() {
             return;
         }
         let Some(mut held) = self.held(pod, true, cache) else { return };
-        let before = sieve.explains().then(|| sieve.remaining().clone());
-        sieve.remove_objected(cache.nodes_owed_daemons(), &mut held);
-        for node in before.map(|before| before.minus(sieve.remaining())).unwrap_or_default().iter() {
-            self.holds(pod, node, cache).filter_map(|(_, lapses)| lapses).for_each(|time| sieve.lapses_at(time));
+        let before = context.explains().then(|| context.remaining().clone());
+        context.remove_objected(cache.nodes_owed_daemons(), &mut held);
+        for node in before.map(|before| before.minus(context.remaining())).unwrap_or_default().iter() {
+            self.holds(pod, node, cache).filter_map(|(_, lapses)| lapses).for_each(|time| context.lapses_at(time));
         }
     }
 

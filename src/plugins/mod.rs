@@ -8,7 +8,8 @@ mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
 mod external_score;
-mod gauge;
+mod filter_context;
+mod formula_score;
 mod image_locality;
 mod inert;
 mod inter_pod_affinity;
@@ -23,7 +24,6 @@ mod node_volume_limits;
 mod pod_topology_spread;
 mod queues;
 mod scored_resources;
-mod sieve;
 mod taint_toleration;
 mod tight_pack;
 mod volume_binding;
@@ -36,11 +36,11 @@ pub(crate) use self::{
     classes::Classes,
     coscheduling::GangRules,
     default_preemption::Preemption,
-    gauge::{Gauge, Reading},
+    filter_context::{FilterContext, Findings, Rejection},
+    formula_score::{FormulaScore, Reading},
     node_auction::AuctionRules,
     node_readable::NodeReadable,
     queues::QueueRules,
-    sieve::{Findings, Rejection, Sieve},
     volume_binding::{node_may_use, pledges_for},
 };
 

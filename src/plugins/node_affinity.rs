@@ -1,6 +1,6 @@
 //! NodeAffinity: `nodeSelector`, node affinity, and the affinity that a profile adds to every pod.
 
-use super::{Classes, Descriptor, Feasible, Filter, Plugin, SetScore, Sieve};
+use super::{Classes, Descriptor, Feasible, Filter, FilterContext, Plugin, SetScore};
 use crate::{
     cache::{Cache, Column, Memo, NodeId, NodeState},
     config::{self, Point},
@@ -21,18 +21,18 @@ struct Required {
 }
 
 impl Filter for Required {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         match pod.shape.node_rule.named_nodes() {
             None => {}
-            Some(names) if names.is_empty() => sieve.refuse("pod affinity terms conflict"),
+            Some(names) if names.is_empty() => context.refuse("pod affinity terms conflict"),
             Some(names) => {
                 let named = names.into_iter().filter_map(|name| cache.nodes().id(name)).collect();
-                sieve.keep(&named, "node(s) didn't satisfy plugin(s) [NodeAffinity]");
+                context.keep(&named, "node(s) didn't satisfy plugin(s) [NodeAffinity]");
             }
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         let nodes = cache.nodes();
         for (rule, reason) in [
             (&self.added, "node(s) didn't match scheduler-enforced node affinity"),
@@ -43,10 +43,10 @@ impl Filter for Required {
             }
             // A rule that names a node is used once, so a memo of it would only push out useful ones.
             if rule.named_nodes().is_some() {
-                let matching = sieve.remaining().iter().filter(|id| rule.matches(&nodes[*id].node)).collect();
-                sieve.keep(&matching, reason);
+                let matching = context.remaining().iter().filter(|id| rule.matches(&nodes[*id].node)).collect();
+                context.keep(&matching, reason);
             } else {
-                sieve.keep(&nodes.matching(rule), reason);
+                context.keep(&nodes.matching(rule), reason);
             }
         }
     }

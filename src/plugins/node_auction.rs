@@ -1,6 +1,6 @@
 //! NodeAuction: nodes ask a price by a formula, and a gang stays in one rack. `placement/auction.rs` holds the sale.
 
-use super::{Descriptor, Filter, Gauge, Plugin, Sieve, Wake};
+use super::{Descriptor, Filter, FilterContext, FormulaScore, Plugin, Wake};
 use crate::{
     cache::{Cache, Change, NodeId, NodeSet},
     config::Point,
@@ -13,7 +13,7 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new("NodeAuction", &[Point::Pr
     let key = Some(label.text()?).filter(|key| !key.is_empty()).unwrap_or("berth.dev/rack");
     label.require(Requirement::is_key(key), format_args!("{key:?} is not a valid label key"))?;
     let rules = AuctionRules { rack_label: key.into(), spans_racks: spans.flag()?.unwrap_or(false) };
-    Ok(Plugin::gauge(Gauge::new(Formula::read(&expression)?, Some(rules))))
+    Ok(Plugin::formula_score(FormulaScore::new(Formula::read(&expression)?, Some(rules))))
 })
 .off_by_default();
 
@@ -32,7 +32,7 @@ impl AuctionRules {
 
     /// Each rack that has any of `nodes`, whole.
     pub fn racks(&self, nodes: &NodeSet, cache: &Cache) -> Vec<NodeSet> {
-        let topology = cache.nodes().topology(&self.rack_label);
+        let topology = cache.nodes().domains(&self.rack_label);
         let domains: std::collections::BTreeSet<_> = nodes.iter().map(|node| topology.domain_of(node)).collect();
         let unlabelled = || cache.nodes().existing().minus(topology.labelled());
         domains.into_iter().map(|domain| domain.map_or_else(unlabelled, |domain| topology.union([domain]))).collect()
@@ -49,9 +49,9 @@ impl AuctionRules {
 }
 
 impl Filter for AuctionRules {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Some(home) = self.home(pod, cache) {
-            sieve.keep(&home, "node(s) were outside the rack of the pod's gang");
+            context.keep(&home, "node(s) were outside the rack of the pod's gang");
         }
     }
 

@@ -1,6 +1,6 @@
 //! NodePorts: one pod to a host port.
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, api::wakes_when_freed, built_in::no_args};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, api::wakes_when_freed, built_in::no_args};
 use crate::{
     cache::{Cache, Change, NodeId, NodeState, SetMemo},
     config::Point,
@@ -49,12 +49,12 @@ impl WhatIf for Clashes<'_> {
 }
 
 impl Filter for NodePorts {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         let (ports, nodes) = (&pod.shape.ports, cache.nodes());
         if !ports.is_empty() {
             let test = |id| nodes.get(id).is_some_and(|node| are_free(ports, node));
             let free = self.free.get(ports, nodes.all_changes(), test);
-            sieve.remove_contested(&nodes.existing().minus(free), TAKEN);
+            context.remove_contested(&nodes.existing().minus(free), TAKEN);
         }
     }
 

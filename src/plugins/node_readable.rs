@@ -1,6 +1,6 @@
 //! Closes a node whose free room is unknown. Every profile has this filter, and no config can name it.
 
-use super::{Filter, Sieve, Wake, api::wakes_when_freed};
+use super::{Filter, FilterContext, Wake, api::wakes_when_freed};
 use crate::{
     cache::{Cache, Change, NodeState},
     model::Pod,
@@ -9,8 +9,8 @@ use crate::{
 pub(crate) struct NodeReadable;
 
 impl Filter for NodeReadable {
-    fn filter(&mut self, _: &Pod, cache: &Cache, sieve: &mut Sieve) {
-        sieve.keep(cache.nodes().readable(), "node(s) had a Node or Pod object that berth could not read");
+    fn filter(&mut self, _: &Pod, cache: &Cache, context: &mut FilterContext) {
+        context.keep(cache.nodes().readable(), "node(s) had a Node or Pod object that berth could not read");
     }
 
     fn admits(&self, _: &Pod, node: &NodeState) -> bool {

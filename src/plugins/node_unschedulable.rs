@@ -1,6 +1,6 @@
 //! NodeUnschedulable: keeps pods off cordoned nodes.
 
-use super::{Descriptor, Filter, Plugin, Sieve, built_in::no_args};
+use super::{Descriptor, Filter, FilterContext, Plugin, built_in::no_args};
 use crate::{
     cache::{Cache, NodeId, NodeState, SetMemo},
     config::Point,
@@ -20,11 +20,11 @@ struct NodeUnschedulable {
 }
 
 impl Filter for NodeUnschedulable {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if !pod.shape.tolerations.tolerate(&self.cordon) {
             let nodes = cache.nodes();
             let open = |id| nodes.get(id).is_some_and(|state| !state.node.cordoned);
-            sieve.keep(self.open.get(&(), nodes.spec_changes(), open), "node(s) were unschedulable");
+            context.keep(self.open.get(&(), nodes.spec_changes(), open), "node(s) were unschedulable");
         }
     }
 

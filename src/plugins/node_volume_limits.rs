@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, built_in::no_args};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, built_in::no_args};
 use crate::{
-    cache::{Cache, Change, NodeId, NodeState, Stores},
+    cache::{Cache, Change, NodeId, NodeState, StorageObjects},
     config::Point,
     model::{Mount, Name, Pod, Sym},
 };
@@ -26,7 +26,7 @@ enum Handle {
 /// A driver and one of its volumes.
 type Attached = (Sym, Handle);
 
-fn attached<'a>(pod: &'a Pod, storage: &'a Stores) -> impl Iterator<Item = Attached> {
+fn attached<'a>(pod: &'a Pod, storage: &'a StorageObjects) -> impl Iterator<Item = Attached> {
     pod.mounts.iter().filter_map(|mount| {
         let real = if let Mount::Disk { attached_as, .. } = mount {
             attached_as
@@ -100,7 +100,7 @@ impl WhatIf for Slots<'_> {
 }
 
 impl Filter for NodeVolumeLimits {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         let Some(mut slots) = Slots::of(pod, cache) else { return };
         let storage = cache.storage();
         // Most nodes are under every limit even if no volume is shared and all are of one driver.
@@ -111,8 +111,8 @@ impl Filter for NodeVolumeLimits {
                 *mounts as usize + storage.attachments(&node.name).count() + slots.wanted.len() > limit
             })
         };
-        let near: Vec<_> = sieve.remaining().iter().filter(is_near_limit).collect();
-        sieve.remove_objected(near, &mut slots);
+        let near: Vec<_> = context.remaining().iter().filter(is_near_limit).collect();
+        context.remove_objected(near, &mut slots);
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {

@@ -1,11 +1,11 @@
-//! Queues: keeps a pod out of the pools where its queue is at a limit. `tenancy/` has the rules.
+//! Queues: keeps a pod out of the pools where its queue is at a limit. `fairness/` has the rules.
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake};
 use crate::{
     cache::{Cache, Change, NodeId},
     config::Point,
+    fairness::{Ledger, PoolId},
     model::{Pod, Reason, Requirement, Sym},
-    tenancy::{Ledger, PoolId},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("Queues", &[Point::PreFilter, Point::Filter], |args, _| {
@@ -26,7 +26,7 @@ fn obstacle(pod: &Pod, pool: PoolId, ledger: &Ledger, cache: &Cache) -> Option<S
 }
 
 fn refusal(pod: &Pod, cache: &Cache) -> Option<String> {
-    match (cache.ledger(), &pod.shape.ties.queue) {
+    match (cache.ledger(), &pod.shape.membership.queue) {
         (Some(ledger), _) => ledger.refusal(pod),
         (None, name) => {
             name.as_ref().filter(|name| &***name != "default").map(|name| format!("the queue {name:?} does not exist"))
@@ -36,9 +36,9 @@ fn refusal(pod: &Pod, cache: &Cache) -> Option<String> {
 
 impl Filter for Limits {
     /// This comes before the other filters, so that a pod that no new node would help is not called unschedulable.
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Some(why) = refusal(pod, cache) {
-            return sieve.hold(Reason::InvalidQueue, &why);
+            return context.hold(Reason::InvalidQueue, &why);
         }
         let Some(ledger) = cache.ledger().filter(|ledger| ledger.is_limited(pod)) else { return };
         let mut closed: Vec<_> =
@@ -58,14 +58,14 @@ impl Filter for Limits {
         }
         closed.sort_by_key(|(pool, _)| (!usable.contains(pool), &ledger.pools[*pool].name));
         if usable.iter().all(|pool| closed.iter().any(|(closed, _)| closed == pool)) {
-            return sieve.hold(Reason::QueueLimit, &closed[0].1);
+            return context.hold(Reason::QueueLimit, &closed[0].1);
         }
         for (pool, _) in closed {
-            sieve.remove(&ledger.pools[pool].nodes, "node(s) were in a pool where the pod's queue is at a limit");
+            context.remove(&ledger.pools[pool].nodes, "node(s) were in a pool where the pod's queue is at a limit");
         }
     }
 
-    fn filter(&mut self, _: &Pod, _: &Cache, _: &mut Sieve) {}
+    fn filter(&mut self, _: &Pod, _: &Cache, _: &mut FilterContext) {}
 
     fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
         let limit = || cache.ledger().and_then(|ledger| obstacle(pod, ledger.pools.of(node)?, ledger, cache));

@@ -1,6 +1,6 @@
 //! TaintToleration: keeps pods off nodes whose taints they don't tolerate, and away from soft taints.
 
-use super::{Classes, Descriptor, Feasible, Filter, Plugin, SetScore, Sieve, built_in::no_args};
+use super::{Classes, Descriptor, Feasible, Filter, FilterContext, Plugin, SetScore, built_in::no_args};
 use crate::{
     cache::{Cache, Column, Memo, NodeId, NodeSet, NodeState},
     config::Point,
@@ -16,8 +16,8 @@ pub(super) const PLUGIN: Descriptor =
 struct HardTaints;
 
 impl Filter for HardTaints {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
-        sieve.keep(&cache.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+        context.keep(&cache.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
     }
 
     fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {

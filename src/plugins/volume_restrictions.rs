@@ -1,6 +1,8 @@
 //! VolumeRestrictions: in-tree disks that one node can't mount twice, and ReadWriteOncePod claims.
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, built_in::no_args, volume_binding::wakes_for_claims};
+use super::{
+    Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, built_in::no_args, volume_binding::wakes_for_claims,
+};
 use crate::{
     cache::{Cache, Change, NodeId},
     config::Point,
@@ -70,15 +72,15 @@ impl WhatIf for Rivals<'_> {
 }
 
 impl Filter for VolumeRestrictions {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Some(name) = claims(pod).find(|name| cache.storage().claim_of(pod, name).is_none()) {
-            sieve.refuse(&format!("persistentvolumeclaim {name:?} not found"));
+            context.refuse(&format!("persistentvolumeclaim {name:?} not found"));
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Some(mut rivals) = self.what_if(pod, cache) {
-            sieve.remove_objected(sieve.remaining().clone().iter(), &mut *rivals);
+            context.remove_objected(context.remaining().clone().iter(), &mut *rivals);
         }
     }
 

@@ -1,6 +1,6 @@
 //! VolumeZone: the zone and region labels of bound volumes.
 
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, built_in::no_args, volume_binding::wakes_for_claims};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake, built_in::no_args, volume_binding::wakes_for_claims};
 use crate::{
     cache::{Cache, Change},
     config::Point,
@@ -36,13 +36,13 @@ fn volumes<'a>(pod: &Pod, cache: &'a Cache) -> Result<Vec<&'a Volume>, String> {
 }
 
 impl Filter for VolumeZone {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Err(reason) = volumes(pod, cache) {
-            sieve.refuse(&reason);
+            context.refuse(&reason);
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         // Each is the volume's key, the key that a node may have instead, and the values allowed.
         let mut demands = Vec::new();
         for volume in volumes(pod, cache).unwrap_or_default() {
@@ -61,8 +61,8 @@ impl Filter for VolumeZone {
                     labels.get(key).or_else(|| labels.get(current)).is_some_and(|value| values.contains(value))
                 })
         };
-        let passing = sieve.remaining().iter().filter(|id| passes(&cache.nodes()[*id].node)).collect();
-        sieve.keep(&passing, "node(s) had no available volume zone");
+        let passing = context.remaining().iter().filter(|id| passes(&cache.nodes()[*id].node)).collect();
+        context.keep(&passing, "node(s) had no available volume zone");
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {

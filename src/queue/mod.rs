@@ -27,14 +27,14 @@ const RETRY_PARKED_AFTER: Duration = Duration::from_mins(5);
 
 /// Where a pod waits, by the names that kube-scheduler's metrics use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lane {
+pub(crate) enum QueueState {
     Active,
     Backoff,
     Unschedulable,
     Gated,
 }
 
-impl Lane {
+impl QueueState {
     pub const ALL: [(Self, &str); 4] = [
         (Self::Active, "active"),
         (Self::Backoff, "backoff"),
@@ -45,7 +45,7 @@ impl Lane {
 
 /// Each ready pod stands in one line. The owner says which line goes next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Line {
+pub(crate) enum Subqueue {
     Urgent,
     Plain,
     /// That of a queue, in a pool.
@@ -55,28 +55,28 @@ pub(crate) enum Line {
 /// Priority first. A woken pod that is still backing off yields to its equals, but not to lower priorities,
 /// which would otherwise take the room that woke it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn {
+pub(crate) struct QueuePosition {
     priority: Reverse<i32>,
     backing_off: bool,
     ticket: u64,
 }
 
 enum Place<W> {
-    Ready(Turn),
+    Ready(QueuePosition),
     /// Backoff after an error, which is always served in full.
     Cooling,
     Parked(Spot<W>),
-    Held(Lane),
+    Held(QueueState),
     InFlight,
 }
 
 impl<W> Place<W> {
-    fn lane(&self) -> Option<Lane> {
+    fn state(&self) -> Option<QueueState> {
         match self {
-            Self::Ready(Turn { backing_off: false, .. }) => Some(Lane::Active),
-            Self::Ready(_) | Self::Cooling => Some(Lane::Backoff),
-            Self::Parked(_) => Some(Lane::Unschedulable),
-            Self::Held(lane) => Some(*lane),
+            Self::Ready(QueuePosition { backing_off: false, .. }) => Some(QueueState::Active),
+            Self::Ready(_) | Self::Cooling => Some(QueueState::Backoff),
+            Self::Parked(_) => Some(QueueState::Unschedulable),
+            Self::Held(state) => Some(*state),
             Self::InFlight => None,
         }
     }
@@ -91,7 +91,7 @@ pub(crate) struct History {
 
 struct Entry<W> {
     place: Place<W>,
-    line: Line,
+    subqueue: Subqueue,
     priority: i32,
     ticket: u64,
     history: History,
@@ -111,25 +111,25 @@ pub(crate) struct Parking<W> {
 }
 
 /// `W` says why a pod was parked, and is handed back to decide on waking it.
-pub(crate) struct Queue<W> {
+pub(crate) struct SchedulingQueue<W> {
     entries: HashMap<PodId, Entry<W>>,
-    ready: BTreeMap<(Line, Turn), PodId>,
+    ready: BTreeMap<(Subqueue, QueuePosition), PodId>,
     /// The fair lines that a pod has joined or left.
-    stirred: Vec<Line>,
+    dirty: Vec<Subqueue>,
     parked: Parked<W>,
     timers: Timers,
     tickets: u64,
     backoff: (Duration, Duration),
     lengths: [usize; 4],
-    arrivals: HashMap<(Lane, &'static str), u64>,
+    arrivals: HashMap<(QueueState, &'static str), u64>,
 }
 
-impl<W> Default for Queue<W> {
+impl<W> Default for SchedulingQueue<W> {
     fn default() -> Self {
         Self {
             entries: HashMap::default(),
             ready: BTreeMap::new(),
-            stirred: Vec::new(),
+            dirty: Vec::new(),
             parked: Parked::default(),
             timers: Timers::default(),
             tickets: 0,
@@ -140,33 +140,33 @@ impl<W> Default for Queue<W> {
     }
 }
 
-impl<W: Copy + Eq + Hash> Queue<W> {
+impl<W: Copy + Eq + Hash> SchedulingQueue<W> {
     pub fn set_backoff(&mut self, initial: Duration, max: Duration) {
         self.backoff = (initial, max);
     }
 
-    pub fn len(&self, lane: Lane) -> usize {
-        self.lengths[lane as usize]
+    pub fn len(&self, state: QueueState) -> usize {
+        self.lengths[state as usize]
     }
 
     /// The first pod of a line.
-    pub fn head(&self, line: Line) -> Option<(Turn, PodId)> {
-        let first = Turn { priority: Reverse(i32::MAX), backing_off: false, ticket: 0 };
+    pub fn head(&self, subqueue: Subqueue) -> Option<(QueuePosition, PodId)> {
+        let first = QueuePosition { priority: Reverse(i32::MAX), backing_off: false, ticket: 0 };
         self.ready
-            .range((line, first)..)
+            .range((subqueue, first)..)
             .next()
-            .filter(|((own, _), _)| *own == line)
-            .map(|((_, turn), id)| (*turn, *id))
+            .filter(|((own, _), _)| *own == subqueue)
+            .map(|((_, position), id)| (*position, *id))
     }
 
     /// The fair lines that a pod has joined or left since the last call.
-    pub fn take_stirred(&mut self) -> Vec<Line> {
-        std::mem::take(&mut self.stirred)
+    pub fn take_dirty(&mut self) -> Vec<Subqueue> {
+        std::mem::take(&mut self.dirty)
     }
 
     /// The line of each ready pod.
-    pub fn ready_lines(&self) -> impl Iterator<Item = Line> {
-        self.ready.keys().map(|(line, _)| *line)
+    pub fn ready_lines(&self) -> impl Iterator<Item = Subqueue> {
+        self.ready.keys().map(|(subqueue, _)| *subqueue)
     }
 
     pub fn has(&self, id: PodId) -> bool {
@@ -179,15 +179,15 @@ impl<W: Copy + Eq + Hash> Queue<W> {
     }
 
     /// Says which line a pod stands in whenever it is ready, adding it if need be.
-    pub fn assign(&mut self, id: PodId, priority: i32, line: Line) {
+    pub fn assign(&mut self, id: PodId, priority: i32, subqueue: Subqueue) {
         let entry = self.enter(id, priority);
-        let old = std::mem::replace(&mut entry.line, line);
-        if let Place::Ready(turn) = entry.place
-            && old != line
+        let old = std::mem::replace(&mut entry.subqueue, subqueue);
+        if let Place::Ready(position) = entry.place
+            && old != subqueue
         {
-            self.ready.remove(&(old, turn));
-            self.ready.insert((line, turn), id);
-            self.stirred.extend([old, line].into_iter().filter(|line| matches!(line, Line::Fair(..))));
+            self.ready.remove(&(old, position));
+            self.ready.insert((subqueue, position), id);
+            self.dirty.extend([old, subqueue].into_iter().filter(|subqueue| matches!(subqueue, Subqueue::Fair(..))));
         }
     }
 
@@ -200,8 +200,8 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Parked(_)))
     }
 
-    pub fn line(&self, id: PodId) -> Line {
-        self.entries.get(&id).map_or(Line::Plain, |entry| entry.line)
+    pub fn subqueue(&self, id: PodId) -> Subqueue {
+        self.entries.get(&id).map_or(Subqueue::Plain, |entry| entry.subqueue)
     }
 
     /// Its place among the pods of its priority.
@@ -214,27 +214,31 @@ impl<W: Copy + Eq + Hash> Queue<W> {
     }
 
     /// How many pods entered each lane for each cause since the last call.
-    pub fn take_arrivals(&mut self) -> impl Iterator<Item = ((Lane, &'static str), u64)> {
+    pub fn take_arrivals(&mut self) -> impl Iterator<Item = ((QueueState, &'static str), u64)> {
         self.arrivals.drain()
     }
 
     /// Has a pod tried as soon as its turn comes, adding it if need be.
     pub fn activate(&mut self, id: PodId, priority: i32, cause: &'static str) {
         let Entry { priority, ticket, .. } = *self.enter(id, priority);
-        self.relocate(id, Place::Ready(Turn { priority: Reverse(priority), backing_off: false, ticket }), cause);
+        self.relocate(
+            id,
+            Place::Ready(QueuePosition { priority: Reverse(priority), backing_off: false, ticket }),
+            cause,
+        );
     }
 
     /// Keeps a pod out of turn until it is activated, adding it if need be.
-    pub fn hold(&mut self, id: PodId, priority: i32, lane: Lane, cause: &'static str) {
+    pub fn hold(&mut self, id: PodId, priority: i32, state: QueueState, cause: &'static str) {
         self.enter(id, priority);
-        self.relocate(id, Place::Held(lane), cause);
+        self.relocate(id, Place::Held(state), cause);
     }
 
     fn enter(&mut self, id: PodId, priority: i32) -> &mut Entry<W> {
         self.tickets += 1;
         self.entries.entry(id).or_insert(Entry {
             place: Place::InFlight,
-            line: Line::Plain,
+            subqueue: Subqueue::Plain,
             priority,
             ticket: self.tickets,
             history: History { first_attempt: Time::ZERO, attempts: 0 },
@@ -255,7 +259,7 @@ impl<W: Copy + Eq + Hash> Queue<W> {
 
     /// Whether it is in line for an extender or a hook.
     pub fn is_held(&self, id: PodId) -> bool {
-        self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(Lane::Active)))
+        self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::Held(QueueState::Active)))
     }
 
     pub fn errors_in_a_row(&self, id: PodId) -> u32 {
@@ -317,19 +321,19 @@ impl<W: Copy + Eq + Hash> Queue<W> {
     /// Makes ready the parked pods that `wakes` picks.
     pub fn wake(&mut self, is_arrival: bool, cause: &'static str, now: Time, wakes: impl Fn(&Pod, W) -> bool) {
         for id in self.parked.select(is_arrival, wakes) {
-            self.rouse(id, cause, now);
+            self.wake_pod(id, cause, now);
         }
     }
 
     /// Wakes one pod, if it is parked.
-    pub fn rouse(&mut self, id: PodId, cause: &'static str, now: Time) {
+    pub fn wake_pod(&mut self, id: PodId, cause: &'static str, now: Time) {
         if !self.is_parked(id) {
             return;
         }
         let Entry { priority, ticket, backoff_until, serves_backoff, .. } = self.entries[&id];
         let backing_off = backoff_until > now;
-        let turn = Turn { priority: Reverse(priority), backing_off, ticket };
-        self.relocate(id, if backing_off && serves_backoff { Place::Cooling } else { Place::Ready(turn) }, cause);
+        let position = QueuePosition { priority: Reverse(priority), backing_off, ticket };
+        self.relocate(id, if backing_off && serves_backoff { Place::Cooling } else { Place::Ready(position) }, cause);
         if backing_off {
             self.timers.set(id, backoff_until);
         }
@@ -349,24 +353,25 @@ impl<W: Copy + Eq + Hash> Queue<W> {
         let old = std::mem::replace(&mut entry.place, place);
         self.timers.cancel(id);
         match &old {
-            Place::Ready(turn) => _ = self.ready.remove(&(entry.line, *turn)),
+            Place::Ready(position) => _ = self.ready.remove(&(entry.subqueue, *position)),
             Place::Parked(spot) => self.parked.remove(id, spot),
             _ => {}
         }
-        if let Place::Ready(turn) = entry.place {
-            self.ready.insert((entry.line, turn), id);
+        if let Place::Ready(position) = entry.place {
+            self.ready.insert((entry.subqueue, position), id);
         }
         let was_or_is_ready = matches!(old, Place::Ready(_)) || matches!(entry.place, Place::Ready(_));
-        if was_or_is_ready && matches!(entry.line, Line::Fair(..)) && self.stirred.last() != Some(&entry.line) {
-            self.stirred.push(entry.line);
+        if was_or_is_ready && matches!(entry.subqueue, Subqueue::Fair(..)) && self.dirty.last() != Some(&entry.subqueue)
+        {
+            self.dirty.push(entry.subqueue);
         }
-        if let Some(lane) = old.lane() {
-            self.lengths[lane as usize] -= 1;
+        if let Some(state) = old.state() {
+            self.lengths[state as usize] -= 1;
         }
-        if let Some(lane) = entry.place.lane() {
-            self.lengths[lane as usize] += 1;
+        if let Some(state) = entry.place.state() {
+            self.lengths[state as usize] += 1;
             if !cause.is_empty() {
-                *self.arrivals.entry((lane, cause)).or_default() += 1;
+                *self.arrivals.entry((state, cause)).or_default() += 1;
             }
         }
     }

@@ -6,13 +6,13 @@ use foldhash::HashMap;
 
 use crate::{
     cache::PodId,
-    model::{Likeness, Pod},
+    model::{EquivalenceKey, Pod},
 };
 
 /// Names a group. `W` is whatever the caller needs to decide on waking it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Spot<W> {
-    likeness: Likeness,
+    equivalence_key: EquivalenceKey,
     cause: W,
     watches_arrivals: bool,
 }
@@ -33,7 +33,7 @@ impl<W> Default for Parked<W> {
 
 impl<W: Copy + Eq + Hash> Parked<W> {
     pub fn insert(&mut self, id: PodId, pod: &Arc<Pod>, cause: W, watches_arrivals: bool) -> Spot<W> {
-        let spot = Spot { likeness: pod.likeness(), cause, watches_arrivals };
+        let spot = Spot { equivalence_key: pod.equivalence_key(), cause, watches_arrivals };
         let group = self.0[usize::from(watches_arrivals)].entry(spot.clone());
         group.or_insert_with(|| Group { example: pod.clone(), members: BTreeSet::new() }).members.insert(id);
         spot

@@ -19,9 +19,9 @@ pub(crate) use self::{
 use self::{picture::GangRow, summary::Summary};
 use crate::{
     cache::Cache,
+    fairness::{BuyerAccount, QueueReport},
     model::{Sym, Time},
     placement::Sale,
-    tenancy::{Position, QueueReport},
 };
 
 /// For a config that reads the nodes' load.
@@ -65,7 +65,7 @@ pub(crate) struct Replay {
     pub queues: BTreeMap<Sym, Waits>,
     /// Each buyer's, at the end.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub accounts: BTreeMap<Sym, Position>,
+    pub accounts: BTreeMap<Sym, BuyerAccount>,
 }
 
 #[derive(Default, Serialize)]

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::summary::Summary;
 use crate::{
     cache::{Cache, NodeId},
+    fairness::{Ledger, QueueReport},
     model::{Key, Pod, Sym, ZONE},
-    tenancy::{Ledger, QueueReport},
 };
 
 /// For a node that lacks the queues' label, its pool is the first of these that it has.

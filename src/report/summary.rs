@@ -59,7 +59,7 @@ impl Summary {
     pub fn of(cache: &Cache) -> Self {
         let nodes = cache.nodes();
         let all = || nodes.existing().iter().map(|id| &nodes[id]);
-        let mut demands: Vec<_> = cache.census().iter().collect();
+        let mut demands: Vec<_> = cache.demands().iter().collect();
         demands.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.requests.cmp(&b.0.requests)));
         let mut names = BTreeSet::from([&ResourceName::Cpu, &ResourceName::Memory]);
         names.extend(demands.iter().flat_map(|(demand, _)| demand.requests.iter().map(|(name, _)| name)));
@@ -119,7 +119,7 @@ impl Spread {
                 }
             }
         }
-        let (zones, mut spread) = (cache.nodes().topology(&ZONE.into()), Self::default());
+        let (zones, mut spread) = (cache.nodes().domains(&ZONE.into()), Self::default());
         for nodes in homes.values().filter(|nodes| nodes.len() > 1) {
             spread.workloads += 1;
             spread.on_one_node += usize::from(nodes.iter().all(|node| *node == nodes[0]));

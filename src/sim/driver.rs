@@ -10,12 +10,12 @@ use crate::{
     cache::Cache,
     config::Config,
     engine::{
-        Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply,
+        Call, Cause, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply, StatusUpdate,
         StorageWrite,
     },
+    fairness::Ledger,
     model::{Key, Kind, Load, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
     placement::{Profile, Sale},
-    tenancy::Ledger,
 };
 
 /// Long enough for backoffs and the holds for DaemonSets to end, and too short for a terminating pod to count as stuck.
@@ -179,7 +179,7 @@ impl Simulation {
                 self.delete(Key::Pod(victim.uid.clone()));
                 self.evictions.push(Eviction { victim, node, by: preemptor, cause });
             }
-            Call::Publish { key: Key::Named { name, .. }, bulletin: Bulletin::Bill { billed, .. } } => {
+            Call::Publish { key: Key::Named { name, .. }, update: StatusUpdate::Bill { billed, .. } } => {
                 let Some((spec, status)) = self.cache().queue_object(&name) else { return };
                 let queue = Object::Queue(Box::new(spec.clone()), QueueStatus { billed, ..status.clone() });
                 self.engine.handle(Input::Apply(queue), self.now);

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::{Resident, trial::Trial};
 use crate::{
+    fairness::Ledger,
     model::{Key, Pod, Sym, Time, Uid},
     report::{Picture, Replay, Waits},
-    tenancy::Ledger,
 };
 
 enum Happening {

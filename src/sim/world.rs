@@ -54,7 +54,9 @@ impl World {
     /// Whether a disruption budget's status forbids evicting the pod now.
     pub(super) fn guards(&self) -> impl Fn(&Pod) -> bool {
         let spent = self.objects.iter().filter_map(|object| match object {
-            Object::Budget((namespace, _), budget) if budget.disruptions_allowed <= 0 => Some((namespace, budget)),
+            Object::DisruptionBudget((namespace, _), budget) if budget.disruptions_allowed <= 0 => {
+                Some((namespace, budget))
+            }
             _ => None,
         });
         let spent: Vec<_> = spent.collect();

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Defect, meta::Metadata, queue::percent};
 use crate::{
+    fairness::BidReport,
     model::{Bid, Credits, Object, Sym},
-    tenancy::BidReport,
 };
 
 #[derive(Deserialize)]

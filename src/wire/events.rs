@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::requests::{Built, Named, Reference, Requests, encode};
 use crate::{
-    engine::{Event, Happening},
+    engine::{Event, EventKind},
     model::Pod,
 };
 
@@ -54,19 +54,19 @@ impl Requests {
         let controller = &pod.shape.scheduler;
         let text;
         let notice = match what {
-            Happening::Scheduled { node } => {
+            EventKind::Scheduled { node } => {
                 text = format!("Successfully assigned {pod} to {node}");
                 Notice { controller, warning: false, reason: "Scheduled", action: "Binding", note: &text }
             }
-            Happening::FailedScheduling { message } => {
+            EventKind::FailedScheduling { message } => {
                 Notice { controller, warning: true, reason: "FailedScheduling", action: "Scheduling", note: message }
             }
-            Happening::Preempted { by, node } => {
+            EventKind::Preempted { by, node } => {
                 text = format!("Preempted by pod {} on node {node}", by.uid.0);
                 let controller = &by.shape.scheduler;
                 Notice { controller, warning: false, reason: "Preempted", action: "Preempting", note: &text }
             }
-            Happening::Reclaimed { by } => {
+            EventKind::Reclaimed { by } => {
                 text = format!("Evicted for pod {}, whose queue is owed the room", by.uid.0);
                 Notice {
                     controller: &by.shape.scheduler,
@@ -76,12 +76,12 @@ impl Requests {
                     note: &text,
                 }
             }
-            Happening::Released => {
+            EventKind::Released => {
                 let note = "Evicted because the rest of its gang could not be placed in time";
                 Notice { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
             }
         };
-        let related = if let Happening::Preempted { by, .. } | Happening::Reclaimed { by } = what {
+        let related = if let EventKind::Preempted { by, .. } | EventKind::Reclaimed { by } = what {
             Some(reference(by))
         } else {
             None

@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     config::Extender,
     engine::Proposal,
-    model::{Pod, Sym, Whole},
+    model::{Pod, RawObject, Sym},
 };
 
 type Result<T> = std::result::Result<T, String>;
@@ -41,30 +41,34 @@ fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// The request of the filter and prioritize calls.
-pub(crate) fn nodes_request(extender: &Extender, pod: &Pod, nodes: &[(Sym, Whole)]) -> Result<Vec<u8>> {
+pub(crate) fn nodes_request(extender: &Extender, pod: &Pod, nodes: &[(Sym, RawObject)]) -> Result<Vec<u8>> {
     #[derive(Serialize)]
     struct List<'a> {
         metadata: Value,
-        items: Vec<&'a Whole>,
+        items: Vec<&'a RawObject>,
     }
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
     struct Args<'a> {
-        pod: &'a Whole,
+        pod: &'a RawObject,
         nodes: Option<List<'a>>,
         node_names: Option<Vec<&'a Sym>>,
     }
     let list = || List { metadata: json!({}), items: nodes.iter().map(|(_, whole)| whole).collect() };
     let names = || nodes.iter().map(|(name, _)| name).collect();
     encode(&Args {
-        pod: &pod.whole,
+        pod: &pod.raw,
         nodes: (!extender.caches_nodes).then(list),
         node_names: extender.caches_nodes.then(names),
     })
 }
 
 /// Each of the `offered` nodes that a filter call turned down, with the reason.
-pub(crate) fn filter_reply(extender: &Extender, json: &[u8], offered: &[(Sym, Whole)]) -> Result<HashMap<Sym, Sym>> {
+pub(crate) fn filter_reply(
+    extender: &Extender,
+    json: &[u8],
+    offered: &[(Sym, RawObject)],
+) -> Result<HashMap<Sym, Sym>> {
     #[derive(Deserialize)]
     struct List {
         items: Option<Vec<Item>>,
@@ -116,8 +120,8 @@ pub(crate) fn preempt_request(extender: &Extender, pod: &Pod, plans: &[Proposal]
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
     struct Args<'a> {
-        pod: &'a Whole,
-        node_name_to_victims: Option<BTreeMap<&'a Sym, Victims<&'a Whole>>>,
+        pod: &'a RawObject,
+        node_name_to_victims: Option<BTreeMap<&'a Sym, Victims<&'a RawObject>>>,
         node_name_to_meta_victims: Option<BTreeMap<&'a Sym, Victims<Value>>>,
     }
     fn by_node<'a, P>(plans: &'a [Proposal], show: impl Fn(&'a Pod) -> P) -> BTreeMap<&'a Sym, Victims<P>> {
@@ -128,8 +132,8 @@ pub(crate) fn preempt_request(extender: &Extender, pod: &Pod, plans: &[Proposal]
         plans.iter().map(|plan| (&plan.node.0, victims(plan))).collect()
     }
     encode(&Args {
-        pod: &pod.whole,
-        node_name_to_victims: (!extender.caches_nodes).then(|| by_node(plans, |pod| &pod.whole)),
+        pod: &pod.raw,
+        node_name_to_victims: (!extender.caches_nodes).then(|| by_node(plans, |pod| &pod.raw)),
         node_name_to_meta_victims: extender.caches_nodes.then(|| by_node(plans, |pod| json!({"UID": &*pod.uid.0}))),
     })
 }

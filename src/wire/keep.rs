@@ -8,7 +8,7 @@ use super::protobuf::schema::{self, Schema};
 use crate::{
     config::Extender,
     engine::Input,
-    model::{Extras, Kind, Labels, Object, Sym, Whole},
+    model::{Extras, Kind, Labels, Object, RawObject, Sym},
 };
 
 /// A longer annotation counts as absent.
@@ -77,12 +77,12 @@ impl Keep {
     pub fn attach(&self, input: &mut Input, json: &str) {
         let (whole, is_sent, picked, keys) = match input {
             Input::Apply(Object::Node(node)) => {
-                (&mut node.whole, self.nodes, &mut node.annotations, Some(&self.extras.node_annotations))
+                (&mut node.raw, self.nodes, &mut node.annotations, Some(&self.extras.node_annotations))
             }
             Input::Apply(Object::Pod(pod)) => {
                 let (waits, keys) = (pod.node.is_none(), &self.extras.pod_annotations);
                 (
-                    &mut pod.whole,
+                    &mut pod.raw,
                     self.placed_pods || (self.waiting_pods && waits),
                     &mut pod.annotations,
                     waits.then_some(keys),
@@ -91,7 +91,7 @@ impl Keep {
             _ => return,
         };
         if is_sent {
-            *whole = Whole::new(json);
+            *whole = RawObject::new(json);
         }
         if let Some(keys) = keys.filter(|keys| !keys.is_empty()) {
             *picked = annotations(json, |key| keys.iter().any(|wanted| **wanted == *key));

@@ -10,6 +10,7 @@ pub(crate) mod hook;
 mod in_tree;
 mod keep;
 mod load;
+mod membership;
 mod meta;
 mod node;
 mod pod;
@@ -23,7 +24,6 @@ mod requests;
 mod storage;
 #[cfg(test)]
 mod tests;
-mod ties;
 mod workloads;
 
 use serde::Deserialize;

@@ -4,18 +4,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Defect,
+    Defect, membership,
     meta::{Metadata, ResourceList},
     pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
     storage::MountJson,
-    ties,
 };
 use crate::{
     engine::Input,
     model::{
-        Condition, HostPort, Key, Labels, Object, Pod, PodStatus, Selector, Shape, Shared, Sym, Ties, Tolerations,
-        Whole,
+        Condition, HostPort, Key, Labels, Membership, Object, Pod, PodStatus, RawObject, Selector, Shape, Shared, Sym,
+        Tolerations,
     },
 };
 
@@ -162,13 +161,13 @@ impl PodJson {
         if matches!(&*status.phase, "Succeeded" | "Failed") {
             return (Input::Delete(Key::Pod(metadata.uid())), metadata);
         }
-        let (ties, defect) =
-            ties::read(&metadata, spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref()));
+        let (membership, defect) =
+            membership::read(&metadata, spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref()));
         let mut shape = Shape {
             demand: Shared::new(pod_demand::demand(&spec, &status)),
             ports: Shared::new(spec.ports()),
             affinity: spec.affinity.take_pod_terms(&metadata.namespace),
-            ..base_shape(&metadata, &spec.scheduler_name, spec.priority, ties)
+            ..base_shape(&metadata, &spec.scheduler_name, spec.priority, membership)
         };
         if spec.node_name.is_empty() {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
@@ -195,9 +194,16 @@ impl PodJson {
     }
 }
 
-fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32, ties: Ties) -> Shape {
+fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32, membership: Membership) -> Shape {
     let (namespace, scheduler) = (metadata.namespace.clone(), scheduler.clone());
-    Shape { namespace, scheduler, priority, owner: metadata.controller(), ties: Shared::new(ties), ..Shape::blank() }
+    Shape {
+        namespace,
+        scheduler,
+        priority,
+        owner: metadata.controller(),
+        membership: Shared::new(membership),
+        ..Shape::blank()
+    }
 }
 
 fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions: &[ConditionJson]) -> Pod {
@@ -225,7 +231,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         mounts: Shared::default(),
         started: None,
         running: false,
-        whole: Whole::default(),
+        raw: RawObject::default(),
     }
 }
 
@@ -243,7 +249,7 @@ pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &
     let shape = Shape {
         unreadable: true,
         unsupported: Some(format!("berth does not understand the pod's {path}").into()),
-        ..base_shape(metadata, &spec.scheduler_name, 0, ties::read(metadata, None).0)
+        ..base_shape(metadata, &spec.scheduler_name, 0, membership::read(metadata, None).0)
     };
     let conditions = serde_json::from_str::<Conditions>(json).unwrap_or_default().status.conditions;
     record(metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &conditions)

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::{Defect, meta::Metadata};
 use crate::{
+    fairness::{Amounts, QueueReport},
     model::{
         Billed, Credits, Market, Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym,
         go_duration,
     },
-    tenancy::{Amounts, QueueReport},
 };
 
 #[derive(Deserialize)]

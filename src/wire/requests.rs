@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{Collection, Slim, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
-    engine::{Bulletin, Call, Cause, EvictStep, Reply, StorageWrite},
+    engine::{Call, Cause, EvictStep, Reply, StatusUpdate, StorageWrite},
     model::{Condition, Key, Kind, Name, Pod, Sym, Time},
 };
 
@@ -99,7 +99,7 @@ impl Requests {
             Call::Storage { claim, version, write, .. } => storage(claim, version, write),
             Call::Evict { victim, preemptor, step, cause: Cause::Priority } => preempt(victim, preemptor, *step, wall),
             Call::Evict { victim, step, .. } => evict(victim, *step),
-            Call::Publish { key, bulletin } => self.publish(key, bulletin, wall),
+            Call::Publish { key, update } => self.publish(key, update, wall),
             Call::Consult { .. } | Call::Vet { .. } | Call::Score(_) => {
                 Err(Error::Validation("this call is for an extender or a hook".into()))
             }
@@ -107,7 +107,7 @@ impl Requests {
         }
     }
 
-    fn publish(&self, key: &Key, bulletin: &Bulletin, now: Timestamp) -> Built {
+    fn publish(&self, key: &Key, update: &StatusUpdate, now: Timestamp) -> Built {
         let endpoint = self.endpoints.lock().unwrap_or_else(PoisonError::into_inner).get(&key.kind()).cloned();
         let Endpoint { api, has_status } = endpoint.ok_or_else(|| Error::Validation("its API is not served".into()))?;
         let ((namespace, name), plural) = (key.name(), Collection::of(key.kind()).plural);
@@ -119,13 +119,13 @@ impl Requests {
                 fields.map(|(name, value)| json!({"op": "add", "path": format!("/status/{name}"), "value": value}));
             ("application/json-patch+json", Value::from_iter(steps))
         };
-        let (format, patch) = match bulletin {
-            Bulletin::Queue { report, generation, ready_since } => {
+        let (format, patch) = match update {
+            StatusUpdate::Queue { report, generation, ready_since } => {
                 replace_fields(queue::status(report, *generation, ready_since.as_ref(), now))
             }
-            Bulletin::Bill { version, billed } => ("application/merge-patch+json", queue::bill(version, *billed)),
-            Bulletin::Bid { report, generation } => replace_fields(bid::status(report, *generation)),
-            Bulletin::Group(status) => {
+            StatusUpdate::Bill { version, billed } => ("application/merge-patch+json", queue::bill(version, *billed)),
+            StatusUpdate::Bid { report, generation } => replace_fields(bid::status(report, *generation)),
+            StatusUpdate::Group(status) => {
                 ("application/merge-patch+json", json!({"status": pod_group::status(key.kind(), &api, status, now)}))
             }
         };
@@ -178,7 +178,7 @@ fn evict(victim: &Pod, step: EvictStep) -> Built {
         "metadata": {"name": victim.name, "namespace": victim.namespace()},
         "deleteOptions": {"preconditions": {"uid": &*victim.uid.0}},
     });
-    let params = PostParams { dry_run: step == EvictStep::Rehearse, ..PostParams::default() };
+    let params = PostParams { dry_run: step == EvictStep::DryRun, ..PostParams::default() };
     pods_of(victim).create_subresource("eviction", &victim.name, &params, encode(&body)?)
 }
 
@@ -186,7 +186,7 @@ fn preempt(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Bu
     let uid = victim.uid.0.to_string();
     if step != EvictStep::Mark {
         let preconditions = Some(Preconditions { uid: Some(uid), resource_version: None });
-        let params = DeleteParams { dry_run: step == EvictStep::Rehearse, preconditions, ..DeleteParams::default() };
+        let params = DeleteParams { dry_run: step == EvictStep::DryRun, preconditions, ..DeleteParams::default() };
         return pods_of(victim).delete(&victim.name, &params);
     }
     let condition = json!({

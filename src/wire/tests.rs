@@ -169,7 +169,7 @@ fn the_crds_have_the_fields_that_berth_reads() {
     for crd in [&queue, &bid] {
         assert_eq!(
             names(&crd["status"]["properties"]["account"]["properties"]),
-            names(&json!(crate::tenancy::Position::default()))
+            names(&json!(crate::fairness::BuyerAccount::default()))
         );
     }
     assert_eq!(
@@ -201,10 +201,11 @@ fn drivers_and_applications_are_known_by_the_labels_of_their_operators() {
         ),
         (&[("berth.dev/driver", "true")], "Job/j", true),
     ] {
-        let ties = record(labels.iter().fold(pod("p").with(owner.clone()), |pod, (key, value)| pod.label(key, value)))
-            .shape
-            .ties
-            .clone();
-        assert_eq!((ties.application.as_deref(), ties.is_driver), (Some(application), is_driver));
+        let membership =
+            record(labels.iter().fold(pod("p").with(owner.clone()), |pod, (key, value)| pod.label(key, value)))
+                .shape
+                .membership
+                .clone();
+        assert_eq!((membership.application.as_deref(), membership.is_driver), (Some(application), is_driver));
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::Input,
-    model::{Budget, Kind, Object, Selector},
+    model::{DisruptionBudget, Kind, Object, Selector},
 };
 
 #[derive(Deserialize)]
@@ -73,9 +73,12 @@ impl BudgetJson {
         // In policy/v1 an empty selector covers the namespace. kube-scheduler skips it; berth honours it.
         let input = match spec.selector.map(Selector::from) {
             Some(selector) => {
-                let budget =
-                    Budget { selector, disruptions_allowed, disrupted: disrupted_pods.keys().cloned().collect() };
-                Input::Apply(Object::Budget(metadata.name(), budget))
+                let budget = DisruptionBudget {
+                    selector,
+                    disruptions_allowed,
+                    disrupted: disrupted_pods.keys().cloned().collect(),
+                };
+                Input::Apply(Object::DisruptionBudget(metadata.name(), budget))
             }
             None => Input::Delete(metadata.key(Kind::PodDisruptionBudget)),
         };

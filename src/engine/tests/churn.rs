@@ -6,7 +6,7 @@ use berth_e2e::{
 };
 
 use super::rig::Rig;
-use crate::{fixtures, queue::Lane};
+use crate::{fixtures, queue::QueueState};
 
 /// The clock stands still, so no retry on a timer can make up for a wake-up that was missed.
 fn churn(seed: u64, mut check: impl FnMut(&mut Rig)) -> Rig {
@@ -58,7 +58,7 @@ fn no_pod_waits_that_could_be_placed_and_each_says_why() {
                     waiting += 1;
                 }
             }
-            assert_eq!(engine.waiting(Lane::Unschedulable), waiting, "seed {seed}");
+            assert_eq!(engine.waiting(QueueState::Unschedulable), waiting, "seed {seed}");
             waits += waiting;
         });
         assert_eq!(rig.victims().is_empty(), seed % 2 == 0);

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::rig::{Rig, built_in, copies, failure, is_bind};
 use crate::{
     cache::{Cache, NodeId},
-    engine::{Bulletin, Call, FeedEvent, GroupPhase, Input},
+    engine::{Call, FeedEvent, GroupPhase, Input, StatusUpdate},
     fixtures,
     model::{self, Kind},
     plugin::Verdict,
@@ -288,7 +288,7 @@ fn a_groups_status_follows_its_pods_and_a_strangers_is_left_alone() {
         rig.resume_watches();
         rig.wait(5.0);
         let status = rig.calls.iter().rev().find_map(|(_, call)| match call {
-            Call::Publish { key, bulletin: Bulletin::Group(status) } => Some((key.name().1, status)),
+            Call::Publish { key, update: StatusUpdate::Group(status) } => Some((key.name().1, status)),
             _ => None,
         });
         let (name, status) = status.unwrap();
@@ -372,6 +372,6 @@ fn a_group_has_not_ended_while_its_pods_are_still_on_their_way_out() {
     assert!(!rig.held.is_empty());
     rig.patch(pod("g0"), json!({"status": {"phase": "Running"}}));
     rig.wait(5.0);
-    let ended = |call: &Call| matches!(call, Call::Publish { bulletin: Bulletin::Group(it), .. } if it.phase == GroupPhase::Ended);
+    let ended = |call: &Call| matches!(call, Call::Publish { update: StatusUpdate::Group(it), .. } if it.phase == GroupPhase::Ended);
     assert!(rig.times(ended).is_empty());
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::rig::{Rig, copies, failure};
 use crate::{
-    engine::{Bulletin, Call, FeedEvent, Input},
+    engine::{Call, FeedEvent, Input, StatusUpdate},
     model::{Kind, Time},
 };
 
@@ -41,7 +41,7 @@ impl Rig {
 }
 
 fn is_bill(call: &Call) -> bool {
-    matches!(call, Call::Publish { bulletin: Bulletin::Bill { .. }, .. })
+    matches!(call, Call::Publish { update: StatusUpdate::Bill { .. }, .. })
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_bid_counts_only_from_a_listed_namespace_and_its_status_says_why_not() {
         (("default", "low"), "a higher Bid", true),
     ] {
         let last = rig.calls.iter().rev().find_map(|(_, call)| match call {
-            Call::Publish { key, bulletin: Bulletin::Bid { report, .. } } if key.name() == name => Some(report),
+            Call::Publish { key, update: StatusUpdate::Bid { report, .. } } if key.name() == name => Some(report),
             _ => None,
         });
         let report = last.unwrap();

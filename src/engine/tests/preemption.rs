@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::rig::{Rig, failure, is_bind};
 use crate::{
-    engine::{Call, EvictStep, Happening},
+    engine::{Call, EventKind, EvictStep},
     fixtures,
 };
 
@@ -44,7 +44,7 @@ fn the_latest_to_start_go_and_their_room_is_kept_for_the_preemptor() {
     let mut rig = full();
     rig.create(boss(2));
     assert_eq!((rig.victims(), rig.nomination("boss")), (vec!["y", "z"], Some("a")));
-    assert!(matches!(&rig.events("y")[..], [Happening::Preempted { by, .. }] if &*by.name == "boss"));
+    assert!(matches!(&rig.events("y")[..], [EventKind::Preempted { by, .. }] if &*by.name == "boss"));
     rig.delete(pod("y"));
     rig.create(pod("replacement").cpu(1));
     rig.assert_waits("replacement", "Unschedulable", "1 Insufficient cpu.");
@@ -140,7 +140,7 @@ fn nobody_goes_unless_all_can_and_the_next_plan_spares_the_one_that_cannot() {
     let mut rig = full();
     rig.holds = |call| matches!(call, Call::Evict { victim, .. } if &*victim.name == "z");
     rig.create(boss(2));
-    assert!(is_step(&rig.answer(failure(403)), EvictStep::Rehearse));
+    assert!(is_step(&rig.answer(failure(403)), EvictStep::DryRun));
     assert_eq!((rig.victims(), rig.nomination("boss")), (vec![], None));
     rig.assert_waits("boss", "Unschedulable", "default/z could not be evicted");
     rig.wait(10.0);

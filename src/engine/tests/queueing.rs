@@ -8,7 +8,7 @@ use berth_e2e::{
 use serde_json::json;
 
 use super::rig::{Rig, failure, is_bind};
-use crate::{engine::Input, fixtures, queue::Lane};
+use crate::{engine::Input, fixtures, queue::QueueState};
 
 fn ranked(name: &str, priority: i32) -> Pod {
     pod(name).cpu(1).spec(json!({"priority": priority, "preemptionPolicy": "Never"}))
@@ -53,7 +53,7 @@ fn a_gated_pod_is_left_alone_until_its_last_gate_goes() {
     rig.create(pod("web").spec(json!({"schedulingGates": [{"name": "x"}, {"name": "y"}]})));
     rig.patch(pod("web"), json!({"spec": {"schedulingGates": [{"name": "y"}]}}));
     rig.wait(3600.0);
-    assert_eq!((rig.calls.len(), rig.engine.waiting(Lane::Gated)), (0, 1));
+    assert_eq!((rig.calls.len(), rig.engine.waiting(QueueState::Gated)), (0, 1));
     rig.patch(pod("web"), json!({"spec": {"schedulingGates": null}}));
     assert_eq!(rig.node_of("web"), "a");
 }
@@ -101,5 +101,5 @@ fn a_pod_that_is_being_deleted_is_not_placed() {
     rig.patch(pod("web"), json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
     rig.create(node("a"));
     assert!(rig.binds().is_empty());
-    assert_eq!(rig.engine.waiting(Lane::Unschedulable), 0);
+    assert_eq!(rig.engine.waiting(QueueState::Unschedulable), 0);
 }

@@ -4,7 +4,7 @@ use berth_e2e::{node, pod, tenancy::queue};
 use serde_json::json;
 
 use super::rig::{Rig, copies};
-use crate::engine::{Bulletin, Call};
+use crate::engine::{Call, StatusUpdate};
 
 #[test]
 fn dominant_shares_are_made_equal_in_proportion_to_the_weights() {
@@ -223,7 +223,7 @@ fn statuses_are_written_at_a_steady_rate_and_only_when_they_change() {
     rig.create(node("n").cpu(8));
     rig.create_all((0..50).map(|index| queue(&format!("q{index}"))));
     rig.wait(60.0);
-    let writes = |rig: &Rig| rig.times(|call| matches!(call, Call::Publish { bulletin: Bulletin::Queue { .. }, .. }));
+    let writes = |rig: &Rig| rig.times(|call| matches!(call, Call::Publish { update: StatusUpdate::Queue { .. }, .. }));
     assert_eq!(writes(&rig), [vec![0.0; 20], vec![2.0; 20], vec![4.0; 10]].concat());
     rig.create(pod("huge").cpu(100));
     rig.wait(60.0);

@@ -3,7 +3,7 @@
 use berth_e2e::{node, pod};
 
 use super::rig::{Rig, failure};
-use crate::engine::{Call, Happening, Note, Reply};
+use crate::engine::{Call, EventKind, Note, Reply};
 
 fn is_status(call: &Call) -> bool {
     matches!(call, Call::Status { .. })
@@ -17,7 +17,7 @@ fn a_reason_that_stays_is_written_once_and_its_event_is_kept_alive() {
     assert_eq!(rig.times(is_status), [0.0]);
     assert_eq!(rig.times(|call| !is_status(call)), [0.0, 1800.0, 3600.0]);
     rig.create(node("a"));
-    assert_eq!(rig.events("web").pop(), Some(Happening::Scheduled { node: "a".into() }));
+    assert_eq!(rig.events("web").pop(), Some(EventKind::Scheduled { node: "a".into() }));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::server;
 use crate::{
     config::Config,
-    engine::{Call, CallId, Effect, Engine, EvictStep, FeedEvent, Happening, Input, Note, Reply},
+    engine::{Call, CallId, Effect, Engine, EventKind, EvictStep, FeedEvent, Input, Note, Reply},
     fixtures::{self, Store},
     model::{Kind, Time},
     placement::Profile,
@@ -256,7 +256,7 @@ impl Rig {
         self.calls.iter().filter_map(bind).collect()
     }
 
-    pub fn events(&self, name: &str) -> Vec<Happening> {
+    pub fn events(&self, name: &str) -> Vec<EventKind> {
         let event = |(_, call): &(Time, Call)| match call {
             Call::Event(event) if *event.pod.name == *name => Some(event.what.clone()),
             _ => None,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::rig::failure;
 use crate::{
-    engine::{Advice, Bulletin, Call, EvictStep, Reply, StorageWrite},
+    engine::{Advice, Call, EvictStep, Reply, StatusUpdate, StorageWrite},
     fixtures::Store,
     model::{Pod, Uid},
 };
@@ -16,7 +16,7 @@ fn identity(pod: &Pod) -> Value {
 
 pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
     let target = match call {
-        Call::Publish { key, bulletin: Bulletin::Bill { .. } } => {
+        Call::Publish { key, update: StatusUpdate::Bill { .. } } => {
             object("berth.dev/v1alpha1", "Queue", "", key.name().1)
         }
         Call::Event(_) | Call::Publish { .. } => return (Reply::Done, None),
@@ -57,7 +57,7 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
                 json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*uid.0}}})
             }
         },
-        Call::Publish { bulletin: Bulletin::Bill { version, billed }, .. } if **version == *current => {
+        Call::Publish { update: StatusUpdate::Bill { version, billed }, .. } if **version == *current => {
             let until = jiff::Timestamp::UNIX_EPOCH + billed.until;
             json!({"status": {"billing": {"spent": billed.spent, "billedUntil": until.to_string()}}})
         }

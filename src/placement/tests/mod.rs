@@ -1,6 +1,6 @@
 //! The placer, with all its memos and counts, against placers that remember nothing.
 
-mod gauges;
+mod formula_scores;
 mod preemption;
 mod reference;
 

@@ -6,7 +6,7 @@ use berth_e2e::random::{Churn, Edit};
 
 use super::Placer;
 use crate::{
-    cache::{Cache, Fate, NodeId, PodId},
+    cache::{Cache, EvictionState, NodeId, PodId},
     fixtures::{self, Store},
     model::Pod,
     placement::Profile,
@@ -53,9 +53,9 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
                     assert_eq!(feasible.contains(node), fits(profile, &pod, node, &[], cache), "seed {seed}: {json}");
                     let (mut evictable, mut leaving) = (Vec::new(), Vec::new());
                     for &id in &cache.nodes()[node].pods {
-                        match cache.fate(id) {
-                            Fate::Evictable if cache.pod(id).priority() < pod.priority() => evictable.push(id),
-                            Fate::Leaving(_) if cache.has_pods_below(pod.priority()) => leaving.push(id),
+                        match cache.eviction_state(id) {
+                            EvictionState::Evictable if cache.pod(id).priority() < pod.priority() => evictable.push(id),
+                            EvictionState::Leaving(_) if cache.has_pods_below(pod.priority()) => leaving.push(id),
                             _ => {}
                         }
                     }

@@ -4,18 +4,18 @@ use super::{AWAY, NEAR, REPELLED, query, terms, what_if::Neighbourhood};
 use crate::{
     cache::{Cache, Change, NodeCounts, NodeId, NodeSet},
     model::{AffinityKind, AffinityTerm, Pod},
-    plugins::{Filter, Sieve, Wake, WhatIf},
+    plugins::{Filter, FilterContext, Wake, WhatIf},
 };
 
 pub(super) struct RequiredTerms;
 
 /// The nodes that share a domain of `term` with any of `occupied`.
 fn neighbours(term: &AffinityTerm, occupied: &NodeCounts, cache: &Cache) -> NodeSet {
-    let topology = cache.nodes().topology(&term.topology_key);
+    let topology = cache.nodes().domains(&term.topology_key);
     topology.union(occupied.keys().filter_map(|node| topology.domain_of(*node)))
 }
 
-fn attract(pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+fn attract(pod: &Pod, cache: &Cache, context: &mut FilterContext) {
     let required = || terms(pod, AffinityKind::Required);
     if required().next().is_none() {
         return;
@@ -25,21 +25,21 @@ fn attract(pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
     // Otherwise a group of pods that want one another could never start.
     let is_first = near.iter().all(NodeSet::is_empty) && wanted.matches(pod, cache.namespace_labels(pod));
     for (term, near) in required().zip(&near) {
-        let topology = cache.nodes().topology(&term.topology_key);
-        sieve.keep(if is_first { topology.labelled() } else { near }, NEAR);
+        let topology = cache.nodes().domains(&term.topology_key);
+        context.keep(if is_first { topology.labelled() } else { near }, NEAR);
     }
 }
 
 impl Filter for RequiredTerms {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
-        attract(pod, cache, sieve);
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+        attract(pod, cache, context);
         for term in terms(pod, AffinityKind::RequiredAnti) {
             let near = cache.count(&query([term]), |occupied| neighbours(term, occupied, cache));
-            sieve.remove_contested(&near, AWAY);
+            context.remove_contested(&near, AWAY);
         }
         for (term, carriers) in cache.terms_matching(pod).filter(|(term, _)| term.kind == AffinityKind::RequiredAnti) {
             let near = neighbours(term, carriers, cache);
-            sieve.remove_contested(&near, REPELLED);
+            context.remove_contested(&near, REPELLED);
         }
     }
 
@@ -49,7 +49,7 @@ impl Filter for RequiredTerms {
 
     fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
         let mut gaps = Vec::new();
-        let mut open = Sieve::new(NodeSet::from_iter([node]), false);
+        let mut open = FilterContext::new(NodeSet::from_iter([node]), false);
         attract(pod, cache, &mut open);
         for term in terms(pod, AffinityKind::Required).filter(|_| open.remaining().is_empty()) {
             let wanted =
@@ -60,7 +60,7 @@ impl Filter for RequiredTerms {
             cache.terms_matching(pod).map(|(term, _)| term).filter(|term| term.kind == AffinityKind::RequiredAnti);
         let own = terms(pod, AffinityKind::RequiredAnti).map(|term| (&**term, Some(query([term]))));
         for (term, foes) in own.chain(repelling.map(|term| (term, None))) {
-            let topology = cache.nodes().topology(&term.topology_key);
+            let topology = cache.nodes().domains(&term.topology_key);
             let near = topology.domain_of(node).into_iter().flat_map(|domain| topology.members(domain));
             let is_foe = |other: &&Pod| match &foes {
                 Some(foes) => foes.matches(other, cache.namespace_labels(other)),

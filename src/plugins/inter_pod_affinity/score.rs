@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::query;
 use crate::{
-    cache::{Cache, Domain, NodeCounts, Topology},
+    cache::{Cache, Domain, LabelDomains, NodeCounts},
     model::{AffinityKind, AffinityTerm, Pod, Sym},
     plugins::{Classes, Feasible, SetScore},
 };
@@ -19,7 +19,7 @@ pub(super) struct PreferredTerms {
 
 /// For each topology key, what each of its domains has earned.
 #[derive(Default)]
-struct Earnings(Vec<(Sym, Arc<Topology>, HashMap<Domain, i64>)>);
+struct Earnings(Vec<(Sym, Arc<LabelDomains>, HashMap<Domain, i64>)>);
 
 impl Earnings {
     fn add(&mut self, term: &AffinityTerm, weight: i64, pods: &NodeCounts, cache: &Cache) {
@@ -28,7 +28,7 @@ impl Earnings {
         }
         let key = &term.topology_key;
         if !self.0.iter().any(|(known, ..)| known == key) {
-            let topology = Some(cache.nodes().topology(key)).filter(|topology| !topology.labelled().is_empty());
+            let topology = Some(cache.nodes().domains(key)).filter(|topology| !topology.labelled().is_empty());
             self.0.extend(topology.map(|topology| (key.clone(), topology, HashMap::default())));
         }
         let Some((_, topology, earnings)) = self.0.iter_mut().find(|(known, ..)| known == key) else { return };

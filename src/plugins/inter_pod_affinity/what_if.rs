@@ -6,20 +6,20 @@ use foldhash::HashMap;
 
 use super::{AWAY, NEAR, REPELLED, query, terms};
 use crate::{
-    cache::{Cache, Domain, NodeCounts, NodeId, Topology},
+    cache::{Cache, Domain, LabelDomains, NodeCounts, NodeId},
     model::{AffinityKind, AffinityTerm, Pod, PodQuery, Shared},
     plugins::WhatIf,
 };
 
 /// Some pods, counted by the domains of one term.
 struct Tally {
-    topology: Arc<Topology>,
+    topology: Arc<LabelDomains>,
     counts: HashMap<Domain, i64>,
 }
 
 impl Tally {
     fn new(term: &AffinityTerm, nodes: &NodeCounts, cache: &Cache) -> Self {
-        let topology = cache.nodes().topology(&term.topology_key);
+        let topology = cache.nodes().domains(&term.topology_key);
         Self { counts: topology.sum(nodes), topology }
     }
 

@@ -3,7 +3,7 @@
 mod score;
 
 use self::score::AllocationScore;
-use super::{Descriptor, Filter, Plugin, Sieve, Wake, WhatIf, api::wakes_when_freed};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, api::wakes_when_freed};
 use crate::{
     cache::{Cache, Change, NodeId, NodeState, SetMemo},
     config::{Field, Point, Result, Settings},
@@ -99,23 +99,23 @@ impl WhatIf for Needs<'_> {
 }
 
 impl Filter for Fit {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         let (demand, nodes) = (&pod.shape.demand, cache.nodes());
         let test = |id| nodes.get(id).is_some_and(|node| self.ignored.fits(demand, node));
         let fitting = self.fitting.get(demand, nodes.all_changes(), test);
-        if sieve.explains() {
-            let failing = sieve.remaining().minus(fitting);
+        if context.explains() {
+            let failing = context.remaining().minus(fitting);
             let mut large_enough = failing.clone();
             for (name, amount) in self.ignored.needs(demand) {
                 let level = |id: &NodeId| nodes[*id].room.level(name);
-                sieve.note(&failing.iter().filter(|id| !level(id).has(amount)).collect(), shortage(name));
+                context.note(&failing.iter().filter(|id| !level(id).has(amount)).collect(), shortage(name));
                 if *name != ResourceName::Pods {
                     large_enough.subtract(&failing.iter().filter(|id| level(id).allocatable < amount).collect());
                 }
             }
-            sieve.contest(&large_enough);
+            context.contest(&large_enough);
         }
-        sieve.keep_noted(fitting);
+        context.keep_noted(fitting);
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {

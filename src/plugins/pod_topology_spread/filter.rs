@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Defaults, counted_nodes, topologies};
+use super::{Defaults, counted_nodes, label_domains};
 use crate::{
-    cache::{Cache, Change, Domain, NodeId, NodeSet, Topology},
+    cache::{Cache, Change, Domain, LabelDomains, NodeId, NodeSet},
     model::{Pod, SpreadConstraint},
-    plugins::{Filter, Sieve, Wake, WhatIf},
+    plugins::{Filter, FilterContext, Wake, WhatIf},
 };
 
 const UNLABELLED: &str = "node(s) didn't match pod topology spread constraints (missing required label)";
@@ -19,7 +19,7 @@ pub(super) struct HardSpread(pub Defaults);
 /// How the pods that one constraint counts lie over its domains.
 struct Skew {
     constraint: SpreadConstraint,
-    topology: Arc<Topology>,
+    topology: Arc<LabelDomains>,
     counted: NodeSet,
     /// The domains that have any.
     counts: HashMap<Domain, i64>,
@@ -32,7 +32,7 @@ struct Skew {
 impl Skew {
     fn new(
         constraint: SpreadConstraint,
-        topology: Arc<Topology>,
+        topology: Arc<LabelDomains>,
         labelled: &NodeSet,
         pod: &Pod,
         cache: &Cache,
@@ -100,17 +100,17 @@ impl HardSpread {
         if constraints.is_empty() {
             return Vec::new();
         }
-        let (topologies, labelled) = topologies(&constraints, cache);
+        let (label_domains, labelled) = label_domains(&constraints, cache);
         let skew = |(constraint, topology)| Skew::new(constraint, topology, &labelled, pod, cache);
-        constraints.into_iter().zip(topologies).map(skew).collect()
+        constraints.into_iter().zip(label_domains).map(skew).collect()
     }
 }
 
 impl Filter for HardSpread {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         for skew in self.skews(pod, cache) {
-            sieve.keep(skew.topology.labelled(), UNLABELLED);
-            sieve.remove_contested(&skew.crowded(), SKEWED);
+            context.keep(skew.topology.labelled(), UNLABELLED);
+            context.remove_contested(&skew.crowded(), SKEWED);
         }
     }
 

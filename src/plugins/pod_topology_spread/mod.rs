@@ -9,7 +9,7 @@ use std::sync::Arc;
 use self::{constraints::Defaults, filter::HardSpread, score::SoftSpread};
 use super::{Descriptor, Plugin};
 use crate::{
-    cache::{Cache, NodeSet, Topology},
+    cache::{Cache, LabelDomains, NodeSet},
     config::Point,
     model::{Pod, SpreadConstraint},
 };
@@ -25,11 +25,11 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new(
 .weight(2);
 
 /// Each constraint's topology, and the nodes that have the labels of all of them.
-fn topologies(constraints: &[SpreadConstraint], cache: &Cache) -> (Vec<Arc<Topology>>, NodeSet) {
-    let topologies: Vec<_> = constraints.iter().map(|c| cache.nodes().topology(&c.topology_key)).collect();
+fn label_domains(constraints: &[SpreadConstraint], cache: &Cache) -> (Vec<Arc<LabelDomains>>, NodeSet) {
+    let label_domains: Vec<_> = constraints.iter().map(|c| cache.nodes().domains(&c.topology_key)).collect();
     let mut labelled = cache.nodes().existing().clone();
-    topologies.iter().for_each(|topology| labelled.intersect(topology.labelled()));
-    (topologies, labelled)
+    label_domains.iter().for_each(|topology| labelled.intersect(topology.labelled()));
+    (label_domains, labelled)
 }
 
 /// Those of `nodes` whose pods count towards a constraint.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Defaults, counted_nodes, topologies};
+use super::{Defaults, counted_nodes, label_domains};
 use crate::{
-    cache::{Cache, Domain, NodeCounts, NodeId, NodeSet, Topology},
+    cache::{Cache, Domain, LabelDomains, NodeCounts, NodeId, NodeSet},
     model::{HOSTNAME, Pod, Sym},
     plugins::{Classes, Feasible, SetScore},
 };
@@ -24,7 +24,7 @@ enum Counts {
 
 /// One constraint's view of the cluster.
 struct Term {
-    topology: Arc<Topology>,
+    topology: Arc<LabelDomains>,
     counts: Counts,
     slack: f64,
 }
@@ -61,9 +61,9 @@ impl SoftSpread {
     /// The pod's terms, if it has any, and the nodes that may get a score.
     fn terms(&self, pod: &Pod, cache: &Cache) -> Option<(Vec<Term>, NodeSet)> {
         let constraints = Some(self.defaults.of(pod, false, cache)).filter(|all| !all.is_empty())?;
-        let (topologies, labelled) = topologies(&constraints, cache);
+        let (label_domains, labelled) = label_domains(&constraints, cache);
         let eligible = if self.defaults.are_system_for(pod) { cache.nodes().existing().clone() } else { labelled };
-        let terms = constraints.iter().zip(topologies).map(|(constraint, topology)| {
+        let terms = constraints.iter().zip(label_domains).map(|(constraint, topology)| {
             let counts = cache.count(&constraint.pods, |by_node| {
                 if constraint.topology_key == self.hostname {
                     return Counts::ByNode(by_node.clone());

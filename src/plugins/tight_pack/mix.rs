@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Prices;
-use crate::{cache::Census, model::ResourceName};
+use crate::{cache::DemandHistogram, model::ResourceName};
 
 const SIZE: usize = 30;
 
@@ -19,9 +19,9 @@ pub(super) struct Mix {
 }
 
 impl Mix {
-    pub fn take(census: &Census, prices: &Prices) -> Self {
+    pub fn take(demands: &DemandHistogram, prices: &Prices) -> Self {
         let mut counts = BTreeMap::<_, usize>::new();
-        census.iter().for_each(|(demand, count)| *counts.entry(&demand.requests).or_default() += count);
+        demands.iter().for_each(|(demand, count)| *counts.entry(&demand.requests).or_default() += count);
         let priced = counts.into_iter().map(|(requests, count)| (requests, count, prices.of(requests)));
         let mut common: Vec<_> = priced.filter(|(.., price)| *price > 0.0).collect();
         common.sort_by_key(|(_, count, _)| std::cmp::Reverse(*count));

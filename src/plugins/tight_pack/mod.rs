@@ -70,11 +70,11 @@ impl TightPack {
 impl LocalScore for TightPack {
     /// Takes the mix again once an eighth of the pods have changed, since that voids every score.
     fn revise(&mut self, cache: &Cache) -> bool {
-        let (census, (turnover, population)) = (cache.census(), self.mixed_at);
-        let stale = census.turnover() - turnover > population / 8;
+        let (demands, (turnover, population)) = (cache.demands(), self.mixed_at);
+        let stale = demands.turnover() - turnover > population / 8;
         if stale {
-            self.mix = Mix::take(census, &self.prices);
-            self.mixed_at = (census.turnover(), census.population());
+            self.mix = Mix::take(demands, &self.prices);
+            self.mixed_at = (demands.turnover(), demands.population());
         }
         if !stale && self.serves > 0 {
             self.serves -= 1;

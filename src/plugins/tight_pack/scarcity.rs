@@ -28,7 +28,7 @@ impl Scarcity {
     /// A request is scarce when the free room would not hold twice the pods that wait with it, and a few to come.
     pub fn take(cache: &Cache, prices: &Prices) -> Self {
         let mut dearest = BTreeMap::<_, usize>::new();
-        for (demand, waiting) in cache.census().waiting() {
+        for (demand, waiting) in cache.demands().waiting() {
             // Prices are never negative, so their bits sort as they do.
             *dearest.entry((prices.of(&demand.requests).to_bits(), &demand.requests)).or_default() += waiting;
             if dearest.len() > WATCHED {

@@ -5,9 +5,9 @@ mod supply;
 use std::time::Duration;
 
 use self::supply::Supply;
-use super::{Descriptor, Filter, Plugin, Sieve, Wake};
+use super::{Descriptor, Filter, FilterContext, Plugin, Wake};
 use crate::{
-    cache::{Cache, Change, NodeId, NodeSet, Pledge},
+    cache::{Cache, Change, NodeId, NodeSet, VolumeReservation},
     config::Point::{self, PreBind, PreFilter, PreScore, Reserve, Score},
     model::{Claim, Mount, Name, Node, Pod, Volume},
 };
@@ -71,12 +71,12 @@ pub(crate) fn node_may_use(node: &Node, volume: &Volume, cache: &Cache) -> bool 
 }
 
 /// How each of a pod's unbound claims is to be satisfied on a node that passed the filter.
-pub(crate) fn pledges_for(pod: &Pod, node: NodeId, cache: &Cache) -> Vec<(Name, Pledge)> {
+pub(crate) fn pledges_for(pod: &Pod, node: NodeId, cache: &Cache) -> Vec<(Name, VolumeReservation)> {
     let delayed = claims(pod, cache).unwrap_or_default().delayed;
     let supply = Supply::find(&delayed, &NodeSet::from_iter([node]), cache);
     let pledge = |claim: &Claim| match supply.volume_for(claim, node) {
-        Some(volume) => Pledge::Volume(volume.name.clone()),
-        None => Pledge::Node(cache.nodes().name(node).clone()),
+        Some(volume) => VolumeReservation::Volume(volume.name.clone()),
+        None => VolumeReservation::Node(cache.nodes().name(node).clone()),
     };
     delayed.iter().map(|claim| (claim.name.clone(), pledge(claim))).collect()
 }
@@ -93,22 +93,22 @@ pub(super) fn wakes_for_claims(pod: &Pod, change: &Change) -> Wake {
 }
 
 impl Filter for VolumeBinding {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         if let Err(reason) = claims(pod, cache) {
-            sieve.refuse(&reason);
+            context.refuse(&reason);
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, sieve: &mut Sieve) {
+    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
         let Claims { bound, delayed } = match claims(pod, cache) {
             Ok(claims) if claims.bound.is_empty() && claims.delayed.is_empty() => return,
             Ok(claims) => claims,
-            Err(reason) => return sieve.refuse(&reason),
+            Err(reason) => return context.refuse(&reason),
         };
-        let (nodes, mut passing) = (cache.nodes(), sieve.remaining().clone());
+        let (nodes, mut passing) = (cache.nodes(), context.remaining().clone());
         for claim in bound {
             let Some(volume) = claim.volume.as_ref().and_then(|name| cache.storage().volume(name)) else {
-                sieve.note(&passing, "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)");
+                context.note(&passing, "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)");
                 passing = NodeSet::default();
                 break;
             };
@@ -117,13 +117,13 @@ impl Filter for VolumeBinding {
                 None if volume.affinity.is_empty() => continue,
                 None => nodes.select(&volume.affinity, &passing).into_iter().collect(),
             };
-            sieve.note(&passing.minus(&reaching), "node(s) didn't match PersistentVolume's node affinity");
+            context.note(&passing.minus(&reaching), "node(s) didn't match PersistentVolume's node affinity");
             passing = reaching;
         }
-        let Supply { unserved, short, .. } = Supply::find(&delayed, sieve.remaining(), cache);
-        sieve.note(&unserved, "node(s) didn't find available persistent volumes to bind");
-        sieve.note(&short, "node(s) did not have enough free storage");
-        sieve.keep_noted(&passing.minus(&unserved).minus(&short));
+        let Supply { unserved, short, .. } = Supply::find(&delayed, context.remaining(), cache);
+        context.note(&unserved, "node(s) didn't find available persistent volumes to bind");
+        context.note(&short, "node(s) did not have enough free storage");
+        context.keep_noted(&passing.minus(&unserved).minus(&short));
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {

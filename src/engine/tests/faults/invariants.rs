@@ -10,7 +10,7 @@ use super::{
     world::{EPOCH, World, new_engine},
 };
 use crate::{
-    engine::{Bulletin, Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input},
+    engine::{Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, StatusUpdate},
     fixtures,
     model::{Credits, Kind, Time, Uid},
     placement::Profiles,
@@ -79,7 +79,7 @@ impl World {
             Call::Bind { .. } => self.count("bind"),
             Call::Evict { .. } => self.count("eviction"),
             Call::Storage { .. } => self.count("volume"),
-            Call::Publish { key, bulletin: Bulletin::Bill { billed, .. } } => {
+            Call::Publish { key, update: StatusUpdate::Bill { billed, .. } } => {
                 self.count("bill");
                 let before = &self.store.get(queue(key.name().1)).unwrap()["status"]["billing"];
                 let paid: Credits = text(&before["spent"]).parse().unwrap_or_default();

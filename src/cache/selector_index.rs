@@ -10,13 +10,13 @@ use foldhash::{HashMap, HashSet};
 use crate::model::{Operator, Pod, PodMatch, Requirement, Sym};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Anchor {
+pub(super) enum SelectorIndexKey {
     Label(Sym, Sym),
     Namespace(Sym),
     Any,
 }
 
-impl Anchor {
+impl SelectorIndexKey {
     pub fn of_pod(pod: &Pod) -> impl Iterator<Item = Self> {
         let labels = pod.labels.iter().map(|(key, value)| Self::Label(key.clone(), value.clone()));
         labels.chain([Self::Namespace(pod.namespace().clone()), Self::Any])
@@ -35,29 +35,29 @@ impl Anchor {
                 options.push(choice.namespaces.iter().cloned().map(Self::Namespace).collect());
             }
         }
-        let best = options.into_iter().min_by_key(|anchors| anchors.iter().map(&cost).sum::<usize>());
+        let best = options.into_iter().min_by_key(|index_keys| index_keys.iter().map(&cost).sum::<usize>());
         best.map_or_else(|| vec![Self::Any], Vec::from_iter)
     }
 }
 
-pub(super) struct AnchorIndex<T>(HashMap<Anchor, HashSet<T>>);
+pub(super) struct SelectorIndex<T>(HashMap<SelectorIndexKey, HashSet<T>>);
 
-impl<T> Default for AnchorIndex<T> {
+impl<T> Default for SelectorIndex<T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<T: Clone + Eq + Hash> AnchorIndex<T> {
-    pub fn insert(&mut self, anchors: impl IntoIterator<Item = Anchor>, item: &T) {
-        for anchor in anchors {
-            self.0.entry(anchor).or_default().insert(item.clone());
+impl<T: Clone + Eq + Hash> SelectorIndex<T> {
+    pub fn insert(&mut self, index_keys: impl IntoIterator<Item = SelectorIndexKey>, item: &T) {
+        for index_key in index_keys {
+            self.0.entry(index_key).or_default().insert(item.clone());
         }
     }
 
-    pub fn remove(&mut self, anchors: impl IntoIterator<Item = Anchor>, item: &T) {
-        for anchor in anchors {
-            if let Entry::Occupied(mut items) = self.0.entry(anchor) {
+    pub fn remove(&mut self, index_keys: impl IntoIterator<Item = SelectorIndexKey>, item: &T) {
+        for index_key in index_keys {
+            if let Entry::Occupied(mut items) = self.0.entry(index_key) {
                 items.get_mut().remove(item);
                 if items.get().is_empty() {
                     items.remove();
@@ -66,17 +66,17 @@ impl<T: Clone + Eq + Hash> AnchorIndex<T> {
         }
     }
 
-    pub fn get(&self, anchor: &Anchor) -> impl Iterator<Item = &T> + use<'_, T> {
-        self.0.get(anchor).into_iter().flatten()
+    pub fn get(&self, index_key: &SelectorIndexKey) -> impl Iterator<Item = &T> + use<'_, T> {
+        self.0.get(index_key).into_iter().flatten()
     }
 
-    pub fn count(&self, anchor: &Anchor) -> usize {
-        self.0.get(anchor).map_or(0, HashSet::len)
+    pub fn count(&self, index_key: &SelectorIndexKey) -> usize {
+        self.0.get(index_key).map_or(0, HashSet::len)
     }
 
     /// What is filed under any anchor of `pod`.
     pub fn near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a T> {
-        let anchors = (!self.0.is_empty()).then(|| Anchor::of_pod(pod));
-        anchors.into_iter().flatten().flat_map(|anchor| self.get(&anchor))
+        let index_keys = (!self.0.is_empty()).then(|| SelectorIndexKey::of_pod(pod));
+        index_keys.into_iter().flatten().flat_map(|index_key| self.get(&index_key))
     }
 }

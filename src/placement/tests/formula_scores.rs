@@ -17,14 +17,15 @@ use crate::{
 
 /// Each feasible node's total.
 fn plain_totals(profile: &mut Profile, pod: &Pod, cache: &Cache) -> Vec<(NodeId, f64)> {
-    let (feasible, gauges) = (profile.feasible(pod, cache), std::mem::take(&mut profile.gauges));
+    let (feasible, formula_scores) = (profile.feasible(pod, cache), std::mem::take(&mut profile.formula_scores));
     let (card, nodes) = (profile.scorecard(pod, &feasible, cache), feasible.to_vec());
     let mut totals =
         Vec::from_iter((0..nodes.len()).map(|index| card.iter().map(|(_, points)| points[index]).sum::<f64>()));
-    for (entry, gauge) in &gauges {
-        let values = Vec::from_iter(nodes.iter().map(|node| gauge.formula.evaluate(pod, &cache.nodes()[*node]).ok()));
+    for (entry, formula_score) in &formula_scores {
+        let values =
+            Vec::from_iter(nodes.iter().map(|node| formula_score.formula.evaluate(pod, &cache.nodes()[*node]).ok()));
         let [low, high] = [f64::min, f64::max].map(|pick| values.iter().flatten().copied().reduce(pick).unwrap_or(0.0));
-        let points = |value: f64| match gauge.auction {
+        let points = |value: f64| match formula_score.auction {
             None if value >= high => 100.0,
             None => 100.0 * (value - low) / (high - low),
             Some(_) if value <= low => 100.0,
@@ -35,7 +36,7 @@ fn plain_totals(profile: &mut Profile, pod: &Pod, cache: &Cache) -> Vec<(NodeId,
             .zip(values)
             .for_each(|(total, value)| *total += entry.weight as f64 * value.map_or(0.0, points));
     }
-    profile.gauges = gauges;
+    profile.formula_scores = formula_scores;
     nodes.into_iter().zip(totals).collect()
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Fault {
 }
 
 #[derive(Default)]
-pub(super) struct Branch {
+pub(super) struct QueueNode {
     pub spec: QueueSpec,
     pub parent: QueueId,
     pub children: Vec<QueueId>,
@@ -30,7 +30,7 @@ pub(super) struct Branch {
     /// Why it starts no pod. What its pods already use is still counted.
     pub closed: Option<String>,
     /// It only holds the pods of the namespaces that its parent lists.
-    pub is_annex: bool,
+    pub is_implicit_leaf: bool,
     /// It or an ancestor has a limit of some kind.
     pub is_limited: bool,
     /// Its share of its parent, if that is a seller.
@@ -39,7 +39,7 @@ pub(super) struct Branch {
 
 #[derive(Default)]
 pub(super) struct Tree {
-    pub branches: Vec<Branch>,
+    pub nodes: Vec<QueueNode>,
     pub sellers: Vec<QueueId>,
     /// Where a pod that names each queue goes.
     by_name: HashMap<Sym, QueueId>,
@@ -48,10 +48,10 @@ pub(super) struct Tree {
 }
 
 impl std::ops::Index<QueueId> for Tree {
-    type Output = Branch;
+    type Output = QueueNode;
 
-    fn index(&self, id: QueueId) -> &Branch {
-        &self.branches[id]
+    fn index(&self, id: QueueId) -> &QueueNode {
+        &self.nodes[id]
     }
 }
 
@@ -83,30 +83,29 @@ impl Tree {
     pub fn new(specs: &BTreeMap<Sym, QueueSpec>) -> Self {
         let implicit = QueueSpec { name: DEFAULT_QUEUE.into(), weight: 1, ..QueueSpec::default() };
         let all = specs.values().chain((!specs.contains_key(&implicit.name)).then_some(&implicit));
-        let branch = |spec: &QueueSpec| {
+        let node = |spec: &QueueSpec| {
             let fault = detachment(spec, specs);
             let closed = fault.as_ref().map(|fault| format!("the queue {:?} is invalid: {}", spec.name, fault.message));
-            Branch { spec: spec.clone(), fault, closed, ..Branch::default() }
+            QueueNode { spec: spec.clone(), fault, closed, ..QueueNode::default() }
         };
         let mut tree =
-            Self { branches: [Branch::default()].into_iter().chain(all.map(branch)).collect(), ..Self::default() };
-        tree.by_name =
-            (tree.branches.iter().enumerate().skip(1)).map(|(id, branch)| (branch.spec.name.clone(), id)).collect();
-        let queues = 1..tree.branches.len();
+            Self { nodes: [QueueNode::default()].into_iter().chain(all.map(node)).collect(), ..Self::default() };
+        tree.by_name = (tree.nodes.iter().enumerate().skip(1)).map(|(id, node)| (node.spec.name.clone(), id)).collect();
+        let queues = 1..tree.nodes.len();
         for id in queues.clone() {
             let parent = tree[id].spec.parent.as_ref().filter(|_| tree[id].fault.is_none());
             let parent = parent.map_or(ROOT, |name| tree.by_name[name]);
-            tree.branches[id].parent = parent;
-            tree.branches[parent].children.push(id);
+            tree.nodes[id].parent = parent;
+            tree.nodes[parent].children.push(id);
         }
         tree.check_guarantees(ROOT, &mut Unpromised::default());
         tree.sellers = queues.clone().filter(|id| tree[*id].spec.market.is_some()).collect();
-        queues.for_each(|id| tree.add_annex(id));
+        queues.for_each(|id| tree.add_implicit_leaf(id));
 
         let mut leaves: Vec<_> = tree.by_name.values().copied().collect();
         leaves.sort_by_key(|id| (tree[*id].closed.is_some(), &tree[*id].spec.name));
         for id in leaves {
-            for namespace in &tree.branches[id].spec.namespaces {
+            for namespace in &tree.nodes[id].spec.namespaces {
                 tree.by_namespace.entry(namespace.clone()).or_insert(id);
             }
             let limits = |spec: &QueueSpec| {
@@ -114,24 +113,24 @@ impl Tree {
                     || spec.pools.iter().any(|pool| !pool.max.is_empty())
             };
             let is_limited = tree.chain(id).any(|id| limits(&tree[id].spec));
-            tree.branches[id].is_limited = is_limited;
+            tree.nodes[id].is_limited = is_limited;
         }
         tree.default = tree.by_name[&implicit.name];
         tree
     }
 
     /// Gives an inner queue a leaf for the pods that come to it, so that only leaves have pods.
-    fn add_annex(&mut self, id: QueueId) {
+    fn add_implicit_leaf(&mut self, id: QueueId) {
         let QueueSpec { name, namespaces, .. } = self[id].spec.clone();
         if self[id].children.is_empty() {
             return;
         }
         let closed = Some(format!("the queue {name:?} has children, and only a leaf queue takes pods"));
-        let annex = self.branches.len();
-        self.by_name.insert(name.clone(), annex);
+        let leaf = self.nodes.len();
+        self.by_name.insert(name.clone(), leaf);
         let spec = QueueSpec { name, namespaces, weight: 1, ..QueueSpec::default() };
-        self.branches.push(Branch { spec, parent: id, closed, is_annex: true, ..Branch::default() });
-        self.branches[id].children.push(annex);
+        self.nodes.push(QueueNode { spec, parent: id, closed, is_implicit_leaf: true, ..QueueNode::default() });
+        self.nodes[id].children.push(leaf);
     }
 
     fn overpromise(&self, id: QueueId, unpromised: &Unpromised) -> Option<Fault> {
@@ -153,7 +152,7 @@ impl Tree {
     /// The older of two siblings keeps its guarantee, so that a new queue cannot void another's.
     fn check_guarantees(&mut self, id: QueueId, unpromised: &mut Unpromised) {
         if self[id].fault.is_none() {
-            self.branches[id].fault = self.overpromise(id, unpromised);
+            self.nodes[id].fault = self.overpromise(id, unpromised);
         }
         let mut outer = Vec::new();
         for quota in self[id].spec.pools.iter().filter(|_| self[id].fault.is_none()) {
@@ -191,7 +190,7 @@ impl Tree {
 
     /// The queue of an object, and never its annex.
     pub fn named(&self, name: &Sym) -> Option<QueueId> {
-        self.by_name.get(name).map(|id| if self[*id].is_annex { self[*id].parent } else { *id })
+        self.by_name.get(name).map(|id| if self[*id].is_implicit_leaf { self[*id].parent } else { *id })
     }
 
     /// Never 0, so that it can be divided by.
@@ -216,7 +215,7 @@ impl Tree {
     /// The leaf that a pod counts in, and whether that is one that it asked for.
     pub fn join(&self, pod: &Pod) -> (QueueId, bool) {
         let own = self.by_namespace.get(pod.namespace()).copied().unwrap_or(self.default);
-        let Some(name) = &pod.shape.ties.queue else { return (own, true) };
+        let Some(name) = &pod.shape.membership.queue else { return (own, true) };
         let named =
             self.by_name.get(name).filter(|id| **id == own || self[**id].spec.namespaces.contains(pod.namespace()));
         named.map_or((own, false), |id| (*id, true))
@@ -224,7 +223,7 @@ impl Tree {
 
     /// Why a pod may not start at all.
     pub fn refusal(&self, pod: &Pod) -> Option<String> {
-        match (self.join(pod), &pod.shape.ties.queue) {
+        match (self.join(pod), &pod.shape.membership.queue) {
             ((_, false), Some(name)) if self.by_name.contains_key(name) => {
                 Some(format!("the queue {name:?} does not list the namespace {:?}", pod.namespace()))
             }

@@ -6,7 +6,7 @@ use crate::model::{Demand, Shape, Shared};
 
 /// Daemon pods are left out: no placement decides where they run.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct DemandHistogram {
     counts: HashMap<Shared<Demand>, usize>,
     /// Those of them that hold room on a node.
     placed: HashMap<Shared<Demand>, i32>,
@@ -14,7 +14,7 @@ pub(crate) struct Census {
     turnover: usize,
 }
 
-impl Census {
+impl DemandHistogram {
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&Demand, usize)> {
         self.counts.iter().map(|(demand, count)| (&**demand, *count))

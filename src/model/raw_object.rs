@@ -7,29 +7,29 @@ use serde_json::value::RawValue;
 
 /// No placement reads it, so all are equal, and it is never printed.
 #[derive(Clone, Default)]
-pub(crate) struct Whole(Option<Arc<Box<RawValue>>>);
+pub(crate) struct RawObject(Option<Arc<Box<RawValue>>>);
 
-impl Whole {
+impl RawObject {
     pub fn new(json: &str) -> Self {
         Self(RawValue::from_string(json.into()).ok().map(Arc::new))
     }
 }
 
-impl PartialEq for Whole {
+impl PartialEq for RawObject {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Eq for Whole {}
+impl Eq for RawObject {}
 
-impl fmt::Debug for Whole {
+impl fmt::Debug for RawObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }
 }
 
-impl Serialize for Whole {
+impl Serialize for RawObject {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.as_deref().serialize(serializer)
     }

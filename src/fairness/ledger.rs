@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::{
     Amounts,
-    market::{Offer, Position},
+    market::{BuyerAccount, SellerTerms},
     pools::{ALL, PoolId, Pools},
     reclaim::Standings,
     tree::{QueueId, ROOT, Tree},
@@ -81,7 +81,7 @@ impl Account {
             Stage::Used => (used, Some(drivers), None),
             Stage::Leaving => (used, Some(drivers), Some(leaving)),
         };
-        let columns = [Some(whole), driving.filter(|_| shape.ties.is_driver), part];
+        let columns = [Some(whole), driving.filter(|_| shape.membership.is_driver), part];
         columns.into_iter().flatten().for_each(|column| column.charge(&shape.demand, sign));
     }
 }
@@ -103,7 +103,7 @@ impl Booking {
 
 /// All that is kept for one queue. Its account includes its descendants'.
 #[derive(Default)]
-pub(super) struct Book {
+pub(super) struct QueueAccounts {
     pub account: Account,
     /// By namespace. An inner queue keeps them only if it limits them.
     pub users: HashMap<Sym, Account>,
@@ -111,8 +111,8 @@ pub(super) struct Book {
     pub applications: HashMap<(Sym, Sym), Account>,
     pub guaranteed: Vec<(PoolId, Amounts)>,
     /// These two mean something only for a seller and for a buyer.
-    pub offer: Offer,
-    pub position: Position,
+    pub offer: SellerTerms,
+    pub position: BuyerAccount,
     /// The ledger's revision when the account or the weight last changed.
     pub revision: u64,
 }
@@ -121,7 +121,7 @@ pub(crate) struct Ledger {
     pub(super) tree: Tree,
     pub pools: Pools,
     /// By queue.
-    pub(super) books: Vec<Book>,
+    pub(super) books: Vec<QueueAccounts>,
     pub(super) bookings: HashMap<PodId, Booking>,
     /// Whether sums over the whole cluster are kept too.
     sums_pools: bool,
@@ -152,18 +152,18 @@ impl Ledger {
     ) -> Self {
         let (tree, mut pools) = (Tree::new(specs), Pools::new(label.clone()));
         let mut books = Vec::new();
-        for branch in &tree.branches {
+        for node in &tree.nodes {
             let (mut guaranteed, mut everywhere) = (Vec::new(), Amounts::NONE);
-            for quota in &branch.spec.pools {
+            for quota in &node.spec.pools {
                 let (pool, mut amounts) = (pools.open(&quota.pool), Amounts::NONE);
-                for (name, amount) in quota.guaranteed.iter().filter(|_| branch.fault.is_none()) {
+                for (name, amount) in quota.guaranteed.iter().filter(|_| node.fault.is_none()) {
                     [&mut amounts, &mut everywhere].into_iter().for_each(|sum| sum.add(name, (*amount).into()));
                 }
                 guaranteed.push((pool, amounts));
             }
             guaranteed.push((ALL, everywhere));
             guaranteed.retain(|(_, amounts)| !amounts.is_empty());
-            books.push(Book { guaranteed, ..Book::default() });
+            books.push(QueueAccounts { guaranteed, ..QueueAccounts::default() });
         }
         nodes.for_each(|(id, node)| _ = pools.assign(id, Some(node)));
         let sums_pools = pools.are_several();
@@ -215,7 +215,7 @@ impl Ledger {
     }
 
     fn charge(&mut self, booking: &Booking, sign: i32) {
-        let Shape { namespace, ties, .. } = &*booking.shape;
+        let Shape { namespace, membership, .. } = &*booking.shape;
         for queue in self.tree.chain(booking.queue).chain([ROOT]) {
             let book = &mut self.books[queue];
             book.revision = self.revision;
@@ -227,7 +227,7 @@ impl Ledger {
                 charge_within(&mut book.users, namespace.clone(), booking, sign);
             }
         }
-        if let Some(name) = &ties.application {
+        if let Some(name) = &membership.application {
             charge_within(
                 &mut self.books[booking.queue].applications,
                 (namespace.clone(), name.clone()),

@@ -78,7 +78,8 @@ impl Ledger {
             pool,
             Some(first.namespace()),
             |Ceiling { queue, subject, name, limit, taken }| {
-                let subjects = || ask.iter().filter(|(_, pod)| subject != Subject::Drivers || pod.shape.ties.is_driver);
+                let subjects =
+                    || ask.iter().filter(|(_, pod)| subject != Subject::Drivers || pod.shape.membership.is_driver);
                 let need = |(_, pod): &(_, &Pod)| i128::from(pod.shape.demand.takes(name));
                 let wanted: i128 = subjects().map(need).sum();
                 let taken = taken - subjects().filter(|(id, _)| is_reserved(*id)).map(need).sum::<i128>();

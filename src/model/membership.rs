@@ -4,7 +4,7 @@ use super::{Billed, Credits, Key, Market, ResourceName, Resources, Sym, Uid};
 
 /// Read from a pod's labels, annotations and controller.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Ties {
+pub(crate) struct Membership {
     /// The key that its gang's PodGroup has, or would have.
     pub gang: Option<Key>,
     /// The size of a gang that has no PodGroup.

@@ -4,7 +4,7 @@ use super::Profile;
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     model::Pod,
-    plugins::{Rejection, Sieve, WhatIf},
+    plugins::{FilterContext, Rejection, WhatIf},
 };
 
 enum Stage<'a> {
@@ -13,7 +13,7 @@ enum Stage<'a> {
     Open(usize, Box<dyn WhatIf + 'a>),
 }
 
-pub(super) struct Trial<'a> {
+pub(super) struct NodeSimulation<'a> {
     pod: &'a Pod,
     cache: &'a Cache,
     stages: Vec<Stage<'a>>,
@@ -23,30 +23,30 @@ pub(super) struct Trial<'a> {
 
 impl Profile {
     /// A trial that may visit any of `nodes`.
-    pub(super) fn trial<'a>(&mut self, pod: &'a Pod, nodes: &NodeSet, cache: &'a Cache) -> Trial<'a> {
+    pub(super) fn simulation<'a>(&mut self, pod: &'a Pod, nodes: &NodeSet, cache: &'a Cache) -> NodeSimulation<'a> {
         let mut stages = Vec::new();
-        let settle = |stages: &mut Vec<_>, run: &mut dyn FnMut(&mut Sieve)| {
-            let mut sieve = Sieve::new(nodes.clone(), true);
-            run(&mut sieve);
-            let mut findings = sieve.into_findings();
+        let settle = |stages: &mut Vec<_>, run: &mut dyn FnMut(&mut FilterContext)| {
+            let mut context = FilterContext::new(nodes.clone(), true);
+            run(&mut context);
+            let mut findings = context.into_findings();
             findings.rejections.extend(findings.refusal);
             stages.extend((!findings.rejections.is_empty()).then_some(Stage::Settled(findings.rejections)));
         };
-        settle(&mut stages, &mut |sieve| self.pre_filter(pod, cache, sieve));
+        settle(&mut stages, &mut |context| self.pre_filter(pod, cache, context));
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.filters) {
             match entry.filter.what_if(pod, cache) {
                 Some(what_if) => stages.push(Stage::Open(index, what_if)),
-                None => settle(&mut stages, &mut |sieve| {
-                    sieve.enter(index);
-                    entry.filter.filter(pod, cache, sieve);
+                None => settle(&mut stages, &mut |context| {
+                    context.enter(index);
+                    entry.filter.filter(pod, cache, context);
                 }),
             }
         }
-        Trial { pod, cache, stages, node: NodeId(0), nominees: Vec::new() }
+        NodeSimulation { pod, cache, stages, node: NodeId(0), nominees: Vec::new() }
     }
 }
 
-impl Trial<'_> {
+impl NodeSimulation<'_> {
     fn each_open(&mut self, mut act: impl FnMut(&mut dyn WhatIf)) {
         for stage in &mut self.stages {
             if let Stage::Open(_, what_if) = stage {

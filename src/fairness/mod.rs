@@ -18,7 +18,7 @@ pub(crate) use self::{
     amounts::Amounts,
     ledger::{Ledger, Stage},
     limits::Ask,
-    market::{BidReport, Movement, Position},
+    market::{BidReport, BuyerAccount, Movement},
     order::Order,
     pools::{DEFAULT_POOL_LABEL, PoolId},
     reclaim::{Claimant, Loss},

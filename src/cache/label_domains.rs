@@ -20,7 +20,7 @@ struct Members {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Topology {
+pub(crate) struct LabelDomains {
     /// For each node slot, its domain and its position among that domain's members.
     places: Vec<(u32, u32)>,
     labelled: NodeSet,
@@ -28,7 +28,7 @@ pub(crate) struct Topology {
     by_value: HashMap<Sym, Domain>,
 }
 
-impl Topology {
+impl LabelDomains {
     pub fn domain_of(&self, node: NodeId) -> Option<Domain> {
         self.labelled.contains(node).then(|| self.places[node.index()].0 as Domain)
     }

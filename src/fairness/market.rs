@@ -17,7 +17,7 @@ const SLOT: i128 = 1_000_000;
 
 /// A seller's terms as they stand. The names of the serialized fields are a public format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Offer {
+pub(crate) struct SellerTerms {
     pub price: Credits,
     pub slots: f64,
 }
@@ -25,8 +25,8 @@ pub(crate) struct Offer {
 /// A buyer's position. The names of the serialized fields are a public format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Position {
-    pub state: Footing,
+pub(crate) struct BuyerAccount {
+    pub state: BuyerState,
     pub rate: Credits,
     pub price: Credits,
     pub share: f64,
@@ -39,7 +39,7 @@ pub(crate) struct Position {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub(crate) enum Footing {
+pub(crate) enum BuyerState {
     Active,
     /// It has no pod that it would pay for.
     #[default]
@@ -53,7 +53,7 @@ pub(crate) struct BidReport {
     /// Why the bid does not count.
     pub problem: Option<String>,
     /// Only for a namespace that the queue lists.
-    pub account: Option<Position>,
+    pub account: Option<BuyerAccount>,
 }
 
 /// What new quotes have changed.
@@ -67,7 +67,7 @@ pub(crate) struct Movement {
 /// A buyer while the price is being found. Its slots are by pool.
 struct Bidder {
     queue: QueueId,
-    position: Position,
+    position: BuyerAccount,
     used: Vec<i128>,
     /// With its waiting pods. Going by these, a buyer that cannot pay does not become one that can by being evicted.
     wanted: Vec<i128>,
@@ -84,7 +84,7 @@ impl Bidder {
     }
 
     fn is_active(&self) -> bool {
-        self.position.state == Footing::Active
+        self.position.state == BuyerState::Active
     }
 }
 
@@ -95,7 +95,7 @@ fn clear(bidders: &mut [Bidder], on_offer: &[i128]) -> Credits {
         let mut is_final = true;
         for bidder in bidders.iter_mut().filter(|bidder| bidder.is_active()) {
             if bidder.charge(&bidder.wanted, on_offer, price) > bidder.position.balance {
-                (bidder.position.state, is_final) = (Footing::NoBudget, false);
+                (bidder.position.state, is_final) = (BuyerState::NoBudget, false);
             }
         }
         if is_final {
@@ -119,9 +119,9 @@ impl Ledger {
     }
 
     /// Each buyer, with its market and its position.
-    pub fn buyers(&self) -> impl Iterator<Item = (&QueueSpec, &Market, &Position)> {
+    pub fn buyers(&self) -> impl Iterator<Item = (&QueueSpec, &Market, &BuyerAccount)> {
         self.markets().flat_map(move |(seller, market)| {
-            let buyers = self.tree[seller].children.iter().filter(|child| !self.tree[**child].is_annex);
+            let buyers = self.tree[seller].children.iter().filter(|child| !self.tree[**child].is_implicit_leaf);
             buyers.map(move |buyer| (&self.tree[*buyer].spec, market, &self.books[*buyer].position))
         })
     }
@@ -169,14 +169,14 @@ impl Ledger {
         let wanted: Vec<_> = wanted.collect();
         let balance = self.tree[queue].spec.budget.less(spent);
         let state = match () {
-            () if rate == Credits::ZERO => Footing::NoBid,
-            () if balance == Credits::ZERO => Footing::NoBudget,
+            () if rate == Credits::ZERO => BuyerState::NoBid,
+            () if balance == Credits::ZERO => BuyerState::NoBudget,
             () if !self.pools.ids().zip(&wanted).any(|(pool, slots)| *slots > 0 && self.has_slots(market, pool)) => {
-                Footing::Idle
+                BuyerState::Idle
             }
-            () => Footing::Active,
+            () => BuyerState::Active,
         };
-        let position = Position { state, rate, balance, spent, ..Position::default() };
+        let position = BuyerAccount { state, rate, balance, spent, ..BuyerAccount::default() };
         Bidder { queue, position, used: used.collect(), wanted }
     }
 
@@ -186,15 +186,15 @@ impl Ledger {
         for (seller, market) in self.markets() {
             let on_offer = Vec::from_iter(self.pools.ids().map(|pool| self.on_offer(seller, market, pool)));
             let funds = |queue: QueueId| {
-                if self.tree[queue].is_annex { Default::default() } else { purse(&self.tree[queue].spec) }
+                if self.tree[queue].is_implicit_leaf { Default::default() } else { purse(&self.tree[queue].spec) }
             };
             let buyers = self.tree[seller].children.iter();
             let mut bidders = Vec::from_iter(buyers.map(|queue| self.bidder(*queue, market, funds(*queue))));
             let price = clear(&mut bidders, &on_offer);
-            offers.push((seller, Offer { price, slots: whole(on_offer.iter().copied()) }));
+            offers.push((seller, SellerTerms { price, slots: whole(on_offer.iter().copied()) }));
             for bidder in bidders {
                 let mut position =
-                    Position { price, slots_used: whole(bidder.used.iter().copied()), ..bidder.position.clone() };
+                    BuyerAccount { price, slots_used: whole(bidder.used.iter().copied()), ..bidder.position.clone() };
                 if bidder.is_active() {
                     position.share = position.rate.0 as f64 / price.0 as f64;
                     position.slots_bought = whole(bidder.bought(&on_offer, price));
@@ -210,12 +210,14 @@ impl Ledger {
         let mut movement = Movement::default();
         for (queue, position) in positions {
             let share = Some(position.share);
-            if std::mem::replace(&mut self.tree.branches[queue].bought, share) != share {
+            if std::mem::replace(&mut self.tree.nodes[queue].bought, share) != share {
                 movement.shares = true;
                 self.tree.chain(queue).chain([ROOT]).for_each(|queue| self.books[queue].revision = self.revision);
             }
             let (state, old) = (position.state, std::mem::replace(&mut self.books[queue].position, position).state);
-            movement.turned.extend((state != old && old != Footing::Idle && state != Footing::Idle).then_some(queue));
+            movement
+                .turned
+                .extend((state != old && old != BuyerState::Idle && state != BuyerState::Idle).then_some(queue));
         }
         movement
     }
@@ -226,7 +228,7 @@ impl Ledger {
     }
 
     /// The nearest buyer that the pod's queue is, or is below.
-    pub fn buyer_of(&self, pod: &Pod) -> Option<(&Sym, &Position)> {
+    pub fn buyer_of(&self, pod: &Pod) -> Option<(&Sym, &BuyerAccount)> {
         let buyer = self.tree.chain(self.queue_of(pod)).find(|queue| self.tree[*queue].bought.is_some())?;
         Some((self.name(buyer), &self.books[buyer].position))
     }
@@ -234,12 +236,12 @@ impl Ledger {
     /// Why a pod gets idle room only, if that is so.
     pub fn lack_of_funds(&self, pod: &Pod) -> Option<String> {
         let buyer = self.tree.chain(self.queue_of(pod)).find(|queue| self.tree.is_outbid(*queue))?;
-        let (name, Position { state, balance, .. }) = (self.name(buyer), &self.books[buyer].position);
+        let (name, BuyerAccount { state, balance, .. }) = (self.name(buyer), &self.books[buyer].position);
         let why = match state {
             _ if self.is_guaranteed(pod, self.pool_asked_by(pod).0) => return None,
-            Footing::NoBid => "has no Bid".into(),
-            Footing::NoBudget => format!("has {balance} credits, too few for an interval at its rate"),
-            Footing::Active | Footing::Idle => return None,
+            BuyerState::NoBid => "has no Bid".into(),
+            BuyerState::NoBudget => format!("has {balance} credits, too few for an interval at its rate"),
+            BuyerState::Active | BuyerState::Idle => return None,
         };
         Some(format!("the queue {name:?} {why}, and so gets idle room only"))
     }

@@ -1,14 +1,14 @@
 //! A pod's gang, queue and application, from the labels and annotations that job operators write.
 
 use super::meta::Metadata;
-use crate::model::{Key, Kind, Sym, Ties};
+use crate::model::{Key, Kind, Membership, Sym};
 
 /// Also gives what is wrong with them, if anything. `scheduling_group` is the name in the pod's spec.
-pub(super) fn read(metadata: &Metadata, scheduling_group: Option<&Sym>) -> (Ties, Option<String>) {
-    let (mut ties, mut labelled_gang, mut job) = (Ties::default(), None, None);
+pub(super) fn read(metadata: &Metadata, scheduling_group: Option<&Sym>) -> (Membership, Option<String>) {
+    let (mut membership, mut labelled_gang, mut job) = (Membership::default(), None, None);
     for (key, value) in metadata.labels.iter().filter(|(_, value)| !value.is_empty()) {
         match (&**key, &**value) {
-            ("berth.dev/queue", _) => ties.queue = Some(value.clone()),
+            ("berth.dev/queue", _) => membership.queue = Some(value.clone()),
             ("scheduling.x-k8s.io/pod-group", _) => labelled_gang = Some(value),
             ("spark-app-selector", name) => job = Some(("Spark", name)),
             ("ray.io/cluster", name) => job = Some(("Ray", name)),
@@ -16,7 +16,7 @@ pub(super) fn read(metadata: &Metadata, scheduling_group: Option<&Sym>) -> (Ties
             ("spark-role", "driver")
             | ("ray.io/node-type", "head")
             | ("training.kubeflow.org/job-role", "launcher" | "master")
-            | ("berth.dev/driver", "true") => ties.is_driver = true,
+            | ("berth.dev/driver", "true") => membership.is_driver = true,
             _ => {}
         }
     }
@@ -26,16 +26,17 @@ pub(super) fn read(metadata: &Metadata, scheduling_group: Option<&Sym>) -> (Ties
         (Kind::VolcanoPodGroup, metadata.annotations.group_name.as_ref()),
     ];
     let gang = forms.into_iter().find_map(|(kind, name)| Some((kind, name.filter(|name| !name.is_empty())?)));
-    ties.gang = gang.map(|(kind, name)| Key::Named { kind, namespace: metadata.namespace.clone(), name: name.clone() });
+    membership.gang =
+        gang.map(|(kind, name)| Key::Named { kind, namespace: metadata.namespace.clone(), name: name.clone() });
     let application = gang.map(|(_, name)| ("Gang", &**name)).or(job).or_else(|| metadata.any_controller());
-    ties.application = application.map(|(kind, name)| [kind, "/", name].concat().as_str().into());
+    membership.application = application.map(|(kind, name)| [kind, "/", name].concat().as_str().into());
 
     let size = metadata.annotations.min_members.as_ref();
-    ties.min_members = size.and_then(|text| text.trim().parse().ok()).filter(|min| *min > 0);
-    let defect = size.and_then(|text| match (ties.min_members, &ties.gang) {
+    membership.min_members = size.and_then(|text| text.trim().parse().ok()).filter(|min| *min > 0);
+    let defect = size.and_then(|text| match (membership.min_members, &membership.gang) {
         (None, _) => Some(format!("the annotation berth.dev/min-members must be a whole number above 0, not {:?}", &text[..text.floor_char_boundary(40)])),
         (_, None) => Some("the pod has the annotation berth.dev/min-members, but no label scheduling.x-k8s.io/pod-group to name its gang".into()),
         _ => None,
     });
-    (ties, defect)
+    (membership, defect)
 }

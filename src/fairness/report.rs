@@ -8,7 +8,7 @@ use super::{
     Amounts, Ledger,
     amounts::dominant,
     ledger::Account,
-    market::{Offer, Position},
+    market::{BuyerAccount, SellerTerms},
     pools::PoolId,
     tree::{Fault, QueueId},
 };
@@ -57,9 +57,9 @@ pub(crate) struct QueueReport {
     /// What is allowed, but looks like a mistake.
     pub warning: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub market: Option<Offer>,
+    pub market: Option<SellerTerms>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub account: Option<Position>,
+    pub account: Option<BuyerAccount>,
     pub pools: BTreeMap<Sym, Holdings>,
     pub users: Vec<Member>,
     pub applications: Vec<Member>,
@@ -125,14 +125,14 @@ impl Ledger {
         let (mut order, mut stack) = (Vec::new(), vec![super::tree::ROOT]);
         while let Some(queue) = stack.pop() {
             order.push(queue);
-            stack.extend(self.tree[queue].children.iter().rev().filter(|child| !self.tree[**child].is_annex));
+            stack.extend(self.tree[queue].children.iter().rev().filter(|child| !self.tree[**child].is_implicit_leaf));
         }
         order.split_off(1)
     }
 
     /// None of these is a fault, since nodes and sellers may be yet to come.
     fn warning(&self, queue: QueueId) -> Option<String> {
-        let branch = &self.tree[queue];
+        let node = &self.tree[queue];
         let of_pool = |quota: &PoolQuota| {
             let pool = self.pools.ids().map(|id| &self.pools[id]).find(|pool| pool.name == quota.pool)?;
             if pool.nodes.is_empty() {
@@ -142,25 +142,25 @@ impl Ledger {
                 quota.guaranteed.iter().find(|(name, amount)| pool.total.get(name) < (*amount).into())?;
             Some(format!("its guarantee of {} {name} is more than the pool {:?} has", name.show(*amount), pool.name))
         };
-        let is_idle_budget = branch.spec.budget > Credits::ZERO && branch.bought.is_none();
+        let is_idle_budget = node.spec.budget > Credits::ZERO && node.bought.is_none();
         let of_budget = || is_idle_budget.then(|| "it has a budget, but its parent has no market".into());
-        branch.spec.pools.iter().find_map(of_pool).or_else(of_budget)
+        node.spec.pools.iter().find_map(of_pool).or_else(of_budget)
     }
 
     pub fn report(&self, queue: QueueId) -> QueueReport {
-        let (branch, book) = (&self.tree[queue], &self.books[queue]);
+        let (node, book) = (&self.tree[queue], &self.books[queue]);
         let is_shown = |pool: PoolId| {
             let pool = &self.pools[pool];
-            !pool.total.is_empty() || branch.spec.pools.iter().any(|quota| quota.pool == pool.name)
+            !pool.total.is_empty() || node.spec.pools.iter().any(|quota| quota.pool == pool.name)
         };
         QueueReport {
-            name: branch.spec.name.clone(),
-            parent: branch.spec.parent.clone(),
-            weight: branch.spec.weight,
-            fault: branch.fault.clone(),
+            name: node.spec.name.clone(),
+            parent: node.spec.parent.clone(),
+            weight: node.spec.weight,
+            fault: node.fault.clone(),
             warning: self.warning(queue),
-            market: branch.spec.market.as_ref().map(|_| book.offer.clone()),
-            account: branch.bought.map(|_| book.position.clone()),
+            market: node.spec.market.as_ref().map(|_| book.offer.clone()),
+            account: node.bought.map(|_| book.position.clone()),
             pools: self.holdings(&book.account, queue, None, is_shown),
             users: self.members(queue, book.users.iter().map(|(user, account)| (user, None, account))),
             applications: self

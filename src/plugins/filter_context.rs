@@ -30,14 +30,14 @@ pub(crate) struct Findings {
     pub lapses_at: Option<Time>,
 }
 
-pub(crate) struct Sieve {
+pub(crate) struct FilterContext {
     remaining: NodeSet,
     /// Reasons cost time, so they are gathered in a second pass, once no node has passed.
     findings: Option<Findings>,
     filter: usize,
 }
 
-impl Sieve {
+impl FilterContext {
     pub fn new(nodes: NodeSet, explain: bool) -> Self {
         Self { remaining: nodes, findings: explain.then(Findings::default), filter: 0 }
     }

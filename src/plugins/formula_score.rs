@@ -13,7 +13,7 @@ use crate::{
 /// So that any two values have a finite difference.
 const MAX_VALUE: f64 = 1e300;
 
-pub(crate) struct Gauge {
+pub(crate) struct FormulaScore {
     pub formula: Formula,
     /// Set if the values are asks, of which the lowest is best.
     pub auction: Option<AuctionRules>,
@@ -63,7 +63,7 @@ impl Block {
     }
 }
 
-impl Gauge {
+impl FormulaScore {
     pub fn new(formula: Formula, auction: Option<AuctionRules>) -> Self {
         Self { formula, auction, failures: 0, sheets: Memo::default(), sheets_made: 0 }
     }
