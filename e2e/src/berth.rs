@@ -107,7 +107,7 @@ impl Launch<'_> {
             self.command.arg("--leader-elect=false");
         }
         self.command.arg("--kubeconfig").arg(&self.kubeconfig);
-        Berth(Process::spawn("berth", &mut self.command))
+        Berth(Process::spawn_client("berth", &mut self.command, self.cluster))
     }
 
     /// Starts berth and waits until it is ready.

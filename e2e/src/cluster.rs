@@ -1,31 +1,26 @@
-//! A control plane of a test's own.
+//! A control plane that one test has to itself.
 
-use std::io::{BufRead, BufReader, Lines, Write};
 use std::ops::Deref;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::Mutex;
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::process::{assets, isolated, print_tail};
-use crate::{Api, Usage, eventually, merge, object, text};
+use crate::control_plane::{ClientGuard, ControlPlane, Reservation};
+use crate::process::{assets, isolated};
+use crate::{Api, eventually, merge, object, text};
 
 /// The root of the source tree.
 pub fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
-/// A fresh etcd and API server on loopback, with no kubelet and no controllers. Derefs to an admin's [`Api`].
+/// An etcd and an API server on loopback, with no kubelet and no controllers. Derefs to an admin's [`Api`].
 pub struct Cluster {
-    api: Api,
-    /// `hack/cluster`, which stops the servers when its input closes.
-    script: Child,
-    answers: Mutex<Lines<BufReader<ChildStdout>>>,
+    servers: Reservation,
     dir: TempDir,
 }
 
@@ -36,7 +31,7 @@ impl Saved {
     /// A fresh control plane with a copy of them, once it has filled its caches and fallen quiet.
     #[track_caller]
     pub fn start(&self) -> Cluster {
-        let cluster = Cluster::start_with(Some(self));
+        let cluster = Cluster::on(Reservation::unshared(ControlPlane::start(Some(&self.0.path().join("etcd")))));
         eventually("the servers to fall quiet", || {
             let before = cluster.cpu();
             thread::sleep(Duration::from_millis(500));
@@ -47,58 +42,45 @@ impl Saved {
 }
 
 impl Cluster {
+    /// A cluster with only the objects that an API server makes for itself.
+    ///
+    /// Its servers may have served an earlier test, so resource versions and the servers' metrics start anywhere.
     #[track_caller]
     pub fn start() -> Self {
-        Self::start_with(None)
+        Self::on(Reservation::from_pool())
+    }
+
+    fn on(servers: Reservation) -> Self {
+        let dir = TempDir::with_prefix("berth-e2e.").expect("creating a folder");
+        fs::copy(servers.kubeconfig(), dir.path().join("kubeconfig")).expect("copying the kubeconfig");
+        Self { servers, dir }
     }
 
     /// Ends the servers, and keeps what they had stored.
     #[track_caller]
-    pub fn save(mut self) -> Saved {
-        writeln!(self.script.stdin.as_ref().expect("a pipe"), "save").expect("writing to hack/cluster");
-        assert!(self.script.wait().is_ok_and(|status| status.success()), "hack/cluster could not save");
+    pub fn save(self) -> Saved {
         let folder = TempDir::with_prefix("berth-saved.").expect("creating a folder");
-        fs::rename(self.dir().join("saved"), folder.path().join("etcd")).expect("moving etcd's data");
+        self.servers.into_inner().save(&folder.path().join("etcd"));
         Saved(folder)
-    }
-
-    #[track_caller]
-    fn start_with(saved: Option<&Saved>) -> Self {
-        let dir = TempDir::with_prefix("berth-e2e.").expect("creating a folder");
-        if let Some(Saved(folder)) = saved {
-            symlink(folder.path().join("etcd"), dir.path().join("saved")).expect("linking to etcd's data");
-        }
-        let mut script = isolated(repository().join("hack/cluster"), dir.path())
-            .arg(dir.path())
-            .env("KUBEBUILDER_ASSETS", assets())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("starting hack/cluster");
-        let mut lines = BufReader::new(script.stdout.take().expect("a pipe")).lines();
-        let ready = lines.any(|line| line.is_ok_and(|line| line == "ready"));
-        assert!(ready, "the control plane did not start: {:?}", script.wait());
-        let api = Api::connect(&dir.path().join("kubeconfig"));
-        Self { api, script, answers: Mutex::new(lines), dir }
     }
 
     /// Kills the API server, and returns once a new one is ready on the same port.
     #[track_caller]
     pub fn restart_api_server(&self) {
-        self.order("restart");
+        self.servers.forbid_reuse();
+        self.servers.restart_api_server();
     }
 
     /// Ends etcd, and returns once the API server is ready again with a new one on the same data.
     #[track_caller]
     pub fn restart_etcd(&self) {
-        self.order("restart etcd");
+        self.servers.forbid_reuse();
+        self.servers.restart_etcd();
     }
 
-    #[track_caller]
-    fn order(&self, line: &str) {
-        let mut answers = self.answers.lock().expect("no restart has failed");
-        writeln!(self.script.stdin.as_ref().expect("a pipe"), "{line}").expect("writing to hack/cluster");
-        assert!(answers.any(|line| line.is_ok_and(|line| line == "ready")), "the API server did not start again");
+    /// A value for a process or a proxy to keep for as long as it may write to the cluster.
+    pub(crate) fn client_guard(&self) -> ClientGuard {
+        self.servers.client_guard()
     }
 
     /// An admin's kubeconfig.
@@ -119,8 +101,7 @@ impl Cluster {
 
     /// The CPU time that etcd and the API server have used so far.
     pub fn cpu(&self) -> Duration {
-        let pids = fs::read_to_string(self.dir().join("pids")).expect("reading the servers' ids");
-        pids.split_whitespace().map(|pid| Usage::of(pid.parse().expect("a process id")).expect("a server").cpu).sum()
+        self.servers.cpu()
     }
 
     /// A scratch folder that goes with the cluster.
@@ -156,16 +137,6 @@ impl Deref for Cluster {
     type Target = Api;
 
     fn deref(&self) -> &Api {
-        &self.api
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            print_tail("kube-apiserver", &self.dir().join("kube-apiserver.log"), 5);
-        }
-        drop(self.script.stdin.take());
-        let _ = self.script.wait();
+        self.servers.api()
     }
 }

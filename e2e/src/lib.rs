@@ -12,6 +12,7 @@ mod api;
 mod berth;
 mod cluster;
 pub mod config;
+mod control_plane;
 pub mod extender;
 pub mod guide;
 mod objects;

@@ -11,7 +11,8 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::eventually;
+use crate::control_plane::ClientGuard;
+use crate::{Cluster, eventually};
 
 /// A command with no inherited kubeconfig, proxy or home folder, so that it can reach only the cluster it is given.
 pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
@@ -108,6 +109,7 @@ pub struct Process {
     /// It is stopped before `child` is reaped, so it never holds an id that another process could have taken.
     watchdog: Option<Child>,
     log: NamedTempFile,
+    client_guard: Option<ClientGuard>,
 }
 
 impl Process {
@@ -124,7 +126,15 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn();
-        Self { name: name.into(), child, watchdog: Some(watchdog.expect("starting sh")), log }
+        Self { name: name.into(), child, watchdog: Some(watchdog.expect("starting sh")), log, client_guard: None }
+    }
+
+    /// Starts a client of `cluster`. If it outlives the cluster, no other test gets those servers.
+    #[track_caller]
+    pub fn spawn_client(name: &str, command: &mut Command, cluster: &Cluster) -> Self {
+        let mut process = Self::spawn(name, command);
+        process.client_guard = Some(cluster.client_guard());
+        process
     }
 
     /// Everything written to standard error so far.

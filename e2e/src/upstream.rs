@@ -20,7 +20,7 @@ pub fn scheduler(cluster: &Cluster, kubeconfig: &Path, config: &Value, flags: &[
     if !cluster.is_at_least(34) {
         command.arg("--feature-gates=DynamicResourceAllocation=false");
     }
-    Process::spawn("kube-scheduler", &mut command)
+    Process::spawn_client("kube-scheduler", &mut command, cluster)
 }
 
 /// Starts kube-controller-manager with only these controllers, such as `deployment,replicaset`.
@@ -29,5 +29,5 @@ pub fn controllers(cluster: &Cluster, names: &str) -> Process {
     command.args(QUIET).args(["--controllers", names]);
     command.args(["--kube-api-qps=1000", "--kube-api-burst=1000"]);
     command.arg("--kubeconfig").arg(cluster.kubeconfig());
-    Process::spawn("kube-controller-manager", &mut command)
+    Process::spawn_client("kube-controller-manager", &mut command, cluster)
 }

@@ -13,8 +13,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::kubeconfig;
+use crate::control_plane::ClientGuard;
 use crate::{Cluster, RUNTIME, eventually, text};
 
 #[derive(Clone, Copy, Debug)]
@@ -138,6 +140,8 @@ struct Shared {
     upstream: kube::Client,
     ledger: Mutex<Ledger>,
     watches: watch::Sender<Watches>,
+    /// Ends the requests that are still held or under way, which must not reach the next test's cluster.
+    dropped: CancellationToken,
 }
 
 impl Shared {
@@ -165,6 +169,7 @@ pub struct Proxy {
     url: String,
     kubeconfig: PathBuf,
     token: PathBuf,
+    _client_guard: ClientGuard,
 }
 
 impl Proxy {
@@ -179,6 +184,7 @@ impl Proxy {
             upstream: cluster.client.clone(),
             ledger: Mutex::default(),
             watches: watch::Sender::default(),
+            dropped: CancellationToken::new(),
         });
         Self {
             server: RUNTIME.spawn(server::serve(listener, shared.clone())),
@@ -186,6 +192,7 @@ impl Proxy {
             shared,
             url,
             token,
+            _client_guard: cluster.client_guard(),
         }
     }
 
@@ -252,5 +259,6 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.server.abort();
+        self.shared.dropped.cancel();
     }
 }

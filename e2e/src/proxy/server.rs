@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use futures::stream;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
@@ -30,8 +30,9 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         let shared = shared.clone();
         let service = service_fn(move |request| {
             // A task of its own, so that a request goes on when its caller hangs up.
-            let handler = tokio::spawn(handle(request, shared.clone()));
-            async { handler.await? }
+            let handler =
+                tokio::spawn(shared.dropped.clone().run_until_cancelled_owned(handle(request, shared.clone())));
+            async { handler.await?.context("the proxy has been dropped")? }
         });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }

@@ -53,7 +53,7 @@ fn a_plugin_filters_permits_and_sways_preemption_in_a_real_cluster() {
     command
         .args(["run", "--config", "examples/plugin.yaml", "--listen", "127.0.0.1:0", "--kubeconfig"])
         .arg(cluster.kubeconfig());
-    let _berth = Process::spawn("plugin", &mut command);
+    let _berth = Process::spawn_client("plugin", &mut command, &cluster);
     let app = |name, app| pod(name).label("app", app).scheduler("house");
 
     assert_eq!(cluster.park(app("api", "api"), "permit").reason, "WaitingForPermit");

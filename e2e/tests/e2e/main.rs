@@ -1,4 +1,4 @@
-//! Tests of the `berth` binary. Each has a control plane of its own; `berth_e2e` says what they need to run.
+//! Tests of the `berth` binary. Each has a control plane to itself while it runs; `berth_e2e` says what they need to run.
 
 mod binds;
 mod config;
