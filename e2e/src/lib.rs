@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `KUBEBUILDER_ASSETS` | The folder with etcd, the Kubernetes programs and helm. `hack/tools test` prints one |
 //! | `BERTH_BIN` | The binary under test. By default, the `berth` that cargo last built with the same profile |
+//! | `GOGC` | Passed on to etcd and the Kubernetes programs. A high value saves CPU time and costs memory |
 
 mod api;
 mod berth;

@@ -19,6 +19,7 @@ pub(crate) fn isolated(program: impl AsRef<Path>, home: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("HOME", home).stdin(Stdio::null());
     command.env("PATH", env::var_os("PATH").unwrap_or_default());
+    command.envs(env::var_os("GOGC").map(|percent| ("GOGC", percent)));
     command
 }
 
