@@ -1,9 +1,13 @@
 //! JSON objects as the engine's inputs, for tests.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+};
 
 use berth_e2e::{
-    merge,
+    in_parallel, merge,
     random::{Edit, pruned},
     text,
 };
@@ -12,14 +16,34 @@ use serde_json::{Value, json};
 use crate::{
     config::Config,
     engine::Input,
+    framework::Registry,
     model::{Kind, Object, Pod},
     placement::{self, Profile},
-    plugin::Registry,
     wire,
 };
 
 pub(crate) fn config(config: &Value) -> Config<Profile> {
     placement::load(config.to_string().as_bytes(), &Registry::new()).unwrap()
+}
+
+/// Runs `usual` seeds, or as many as `BERTH_TEST_SEEDS` says, on two threads. Returns how many there were.
+///
+/// With `BERTH_TEST_SEED` it runs only that one, tells it to print its steps, and returns 0.
+pub(crate) fn for_each_seed(usual: usize, run: impl Fn(u64, bool) + Sync) -> usize {
+    let number = |name| std::env::var(name).ok().map(|number| number.parse::<usize>().unwrap());
+    if let Some(seed) = number("BERTH_TEST_SEED") {
+        run(seed as u64, true);
+        return 0;
+    }
+    let (count, failed) = (number("BERTH_TEST_SEEDS").unwrap_or(usual), Mutex::new(Vec::new()));
+    in_parallel(2, count, |seed| {
+        if catch_unwind(AssertUnwindSafe(|| run(seed as u64, false))).is_err() {
+            failed.lock().unwrap().push(seed);
+        }
+    });
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "the seeds {failed:?} fail; set BERTH_TEST_SEED to one of them to see its steps");
+    count
 }
 
 fn kind_of(object: &Value) -> Kind {
@@ -30,6 +54,14 @@ pub(crate) fn input(object: &Value, deleted: bool) -> Input {
     let decode = if deleted { wire::decode_deleted } else { wire::decode };
     let json = object.to_string();
     wire::with_annotations(decode(kind_of(object), &json).unwrap().input, &json)
+}
+
+/// The record of an object that needs no defaults.
+pub(crate) fn object(object: impl Into<Value>) -> Object {
+    match input(&object.into(), false) {
+        Input::Apply(object) => object,
+        _ => panic!("an object that berth keeps no record of"),
+    }
 }
 
 /// The record of a pod, as it would be once the API server had taken it.

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use crate::{
     engine::{Engine, FeedEvent, Input},
     fixtures,
+    framework::Registry,
     model::{Credits, Kind, Quantity, Time, go_duration},
     placement,
-    plugin::Registry,
     sim::Loader,
     wire,
 };

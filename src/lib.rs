@@ -3,7 +3,7 @@
 //! As a library it offers two things:
 //!
 //! - [`Snapshot`]: a cluster in memory that answers where a pod fits, for autoscalers and capacity planners.
-//! - [`plugin`]: filter, score and permit plugins of your own, in a `berth` binary of your own.
+//! - [`plugin`]: filter, score, permit and pre-bind plugins of your own, in a `berth` binary of your own.
 //!
 //! The `examples` folder has a program for each. `docs/architecture.md` is the map of the rest of the crate.
 
@@ -11,11 +11,13 @@ mod cache;
 mod cli;
 mod config;
 mod engine;
+mod eviction;
 mod explain;
 mod fairness;
 #[cfg(test)]
 mod fixtures;
 mod formula;
+mod framework;
 #[cfg(test)]
 mod fuzz;
 mod live;
@@ -23,8 +25,8 @@ mod model;
 mod placement;
 pub mod plugin;
 mod plugins;
-mod queue;
 mod report;
+mod sdk;
 mod sim;
 mod snapshot;
 mod wire;

@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    cache::Cache,
     config,
     engine::Input,
-    model::{Key, Kind, Object, Pod, Sym},
-    placement::{self, Profile},
-    plugin::Registry,
+    framework::ClusterState,
+    framework::Registry,
+    model::{Key, Kind, Object, Pod, Sym, Uid},
+    placement::{self, Decision, Placer, PodHints, PodSet, Profile, decide},
     wire,
 };
 
@@ -44,7 +44,7 @@ pub struct Fit {
     pub reason: Option<String>,
 }
 
-/// A cluster in memory, under berth's own filters and scores. It does not preempt, or call permits, hooks or extenders.
+/// A cluster in memory, under berth's own filters and scores. It does not preempt, write, or call permits, hooks or extenders.
 ///
 /// Objects are anything that serializes as the API's JSON, `apiVersion` and `kind` included: k8s-openapi's types, or
 /// a `serde_json::Value`. A pod's limits stand in for missing requests; other defaults, such as the priority of a
@@ -67,7 +67,7 @@ pub struct Fit {
 /// # Ok::<(), berth::Error>(())
 /// ```
 pub struct Snapshot {
-    cache: Cache,
+    cache: ClusterState,
     profiles: Vec<Profile>,
     /// Pods too are known by name here.
     objects: HashMap<Key, Object>,
@@ -116,8 +116,8 @@ impl Snapshot {
     /// An empty cluster with the profiles of a `KubeSchedulerConfiguration`, in YAML or JSON.
     pub fn with_config(config: impl AsRef<[u8]>, plugins: &Registry) -> Result<Self, Error> {
         let profiles = placement::load(config.as_ref(), plugins).map_err(error)?.profiles;
-        let mut cache = Cache::default();
-        cache.set_pool_label(Profile::pool_label(&profiles));
+        let mut cache = ClusterState::default();
+        cache.queues.set_pool_label(Profile::pool_label(&profiles));
         Ok(Self { cache, profiles, objects: HashMap::default(), forks: Vec::new() })
     }
 
@@ -210,17 +210,22 @@ impl Snapshot {
         };
         // A pod that is already here is asked about as if it were not.
         let namesake = self.set(key.clone(), None);
-        self.cache.settle();
-        let (profile, cache) = (&mut self.profiles[index], &self.cache);
-        let name = |id| cache.nodes().name(id).to_string();
-        let mut fit = Fit { best: None, nodes: Vec::new(), reason: pod.shape.unsupported.as_ref().map(Sym::to_string) };
-        if fit.reason.is_none() {
-            let feasible = profile.feasible(&pod, cache);
-            fit.best = profile.choose(&pod, &feasible, cache, &[], 0).map(name);
-            fit.nodes = feasible.iter().map(name).collect();
-            fit.nodes.sort_unstable();
-            fit.reason = feasible.is_empty().then(|| profile.diagnose(&pod, cache, &[]).message.to_string());
-        }
+        self.cache.rebuild_ledger();
+        let (profile, cluster, hints) = (&mut self.profiles[index], &mut self.cache, PodHints::default());
+        // It gets a UID of its own, since pods that are stamped from one template may share theirs.
+        let uid = Uid("the pod that is asked about".into());
+        let id = cluster.edit(|cache| cache.upsert_pod(Pod { uid: uid.clone(), ..pod.clone() }));
+        let decision = decide(cluster, &mut Placer::new(profile, &hints), &PodSet::lone(id), &mut |_| {});
+        let name = |id| cluster.nodes().name(id).to_string();
+        let fit = match decision {
+            Decision::Place(placements) => {
+                let mut nodes = Vec::from_iter(profile.feasible(cluster.pod(id), cluster).iter().map(name));
+                nodes.sort_unstable();
+                Fit { best: Some(name(placements[0].assignment.node)), nodes, reason: None }
+            }
+            Decision::Wait(why) => Fit { best: None, nodes: Vec::new(), reason: Some(why.message.to_string()) },
+        };
+        cluster.remove(&Key::Pod(uid));
         self.set(key.clone(), namesake);
         Ok((key, pod, fit))
     }

@@ -75,7 +75,7 @@ pub fn node_name(index: usize) -> String {
 }
 
 /// An object as the API server would hand it on.
-fn stored(object: impl Into<Value>) -> Value {
+pub fn stored(object: impl Into<Value>) -> Value {
     let mut object = object.into();
     object["metadata"]["uid"] = format!("{:->36}", text(&object["metadata"]["name"])).into();
     object

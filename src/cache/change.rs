@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::NodeId;
+use super::{NodeId, PodId};
 use crate::model::{Name, Pod, Sym};
 
 /// An update to a placed pod is its old record leaving and its new one arriving.
@@ -13,9 +13,9 @@ pub(crate) enum Change {
     NodeRemoved(Sym),
     PodArrived(Arc<Pod>, NodeId),
     PodLeft(Arc<Pod>, NodeId),
-    /// Room on this node was set aside, for a nominated pod or a DaemonSet. It lets no pod in.
+    /// Room on this node was reserved. That lets no pod in.
     Reserved(NodeId),
-    /// Room that was set aside on this node no longer is, or a pod there has changed its [`EvictionState`](super::Fate).
+    /// A reservation on this node has ended, or a pod there has changed its [`EvictionState`](super::EvictionState).
     Released(NodeId),
     NamespaceLabels,
     /// A Service or controller in this namespace came, went or changed its selector.
@@ -24,13 +24,29 @@ pub(crate) enum Change {
     Claim(Name),
     /// Any other storage object changed.
     Storage,
-    /// The ledger was made anew, after a change to the queues or the pools.
+    /// The ledger was rebuilt, after a change to the queues or the pools.
     Queues,
     /// The buyers of a market have other shares.
     Shares,
 }
 
 impl Change {
+    /// The `event` label of the metric that counts the pods which it wakes.
+    pub fn event_name(&self) -> &'static str {
+        match self {
+            Self::Node(_) => "NodeUpdate",
+            Self::NodeRemoved(_) => "NodeDelete",
+            Self::PodArrived(..) => "AssignedPodAdd",
+            Self::PodLeft(..) => "AssignedPodDelete",
+            Self::NamespaceLabels => "NamespaceUpdate",
+            Self::Groups(_) => "SelectorUpdate",
+            Self::Reserved(_) | Self::Released(_) => "ReservationUpdate",
+            Self::Claim(_) => "PvcUpdate",
+            Self::Storage => "StorageUpdate",
+            Self::Queues | Self::Shares => "QueueUpdate",
+        }
+    }
+
     pub fn node(&self) -> Option<NodeId> {
         match self {
             Self::Node(id)
@@ -41,4 +57,11 @@ impl Change {
             _ => None,
         }
     }
+}
+
+/// Something whose entry in the ledger may be out of date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Touched {
+    Pod(PodId),
+    Node(NodeId),
 }

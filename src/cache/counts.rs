@@ -71,7 +71,7 @@ impl<K: Clone + Eq + Hash> Counts<K> {
 
 /// Where the pods are that a waiting pod's rules ask about. A query is followed from its first use.
 impl Counts<Shared<PodQuery>> {
-    /// `find` lists the node of each placed pod that has the anchor and matches.
+    /// `find` lists the node of each placed pod that has the key and matches.
     pub fn get(
         &mut self,
         query: &Shared<PodQuery>,

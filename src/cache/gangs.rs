@@ -15,7 +15,7 @@ struct Gang {
 
 /// A gang is kept while it has a member or a PodGroup.
 #[derive(Default)]
-pub(super) struct Gangs(HashMap<Key, Gang>);
+pub(crate) struct Gangs(HashMap<Key, Gang>);
 
 impl Gangs {
     fn edit(&mut self, key: &Key, edit: impl FnOnce(&mut Gang)) {
@@ -26,12 +26,12 @@ impl Gangs {
         }
     }
 
-    pub fn replace_group(&mut self, key: &Key, group: Option<PodGroup>) {
+    pub(super) fn replace_group(&mut self, key: &Key, group: Option<PodGroup>) {
         self.edit(key, |gang| gang.group = group);
     }
 
     /// Follows one record of a pod being replaced by another.
-    pub fn replace_member(&mut self, id: PodId, old: Option<&Pod>, new: Option<&Pod>) {
+    pub(super) fn replace_member(&mut self, id: PodId, old: Option<&Pod>, new: Option<&Pod>) {
         let (old, new) = (old.and_then(Pod::gang), new.and_then(Pod::gang));
         if old != new {
             old.into_iter().for_each(|key| self.edit(key, |gang| _ = gang.members.remove(&id)));
@@ -50,31 +50,36 @@ pub(crate) struct GangMembers {
     pub unplaced: Vec<PodId>,
 }
 
-impl Cache {
+impl Gangs {
     /// In no particular order.
-    pub fn gangs(&self) -> impl Iterator<Item = &Key> {
-        self.gangs.0.keys()
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.0.keys()
     }
 
-    pub fn has_gang(&self, key: &Key) -> bool {
-        self.gangs.0.contains_key(key)
+    pub fn contains(&self, key: &Key) -> bool {
+        self.0.contains_key(key)
     }
 
-    /// Those on their way out count too.
+    /// Whether it has any member, even one that is on its way out.
     pub fn has_members(&self, key: &Key) -> bool {
-        self.gangs.0.get(key).is_some_and(|gang| !gang.members.is_empty())
+        self.0.get(key).is_some_and(|gang| !gang.members.is_empty())
     }
 
     pub fn pod_group(&self, key: &Key) -> Option<&PodGroup> {
-        self.gangs.0.get(key)?.group.as_ref()
+        self.0.get(key)?.group.as_ref()
     }
 
-    pub fn roll(&self, key: &Key) -> GangMembers {
-        let Some(Gang { members, group }) = self.gangs.0.get(key) else { return GangMembers::default() };
-        let annotated = || members.iter().filter_map(|id| self.pod(*id).shape.membership.min_members).max();
-        let min = group.as_ref().map(|group| group.min_members).or_else(annotated).map(|min| min as usize);
-        let staying = members.iter().copied().filter(|id| !self.is_leaving(*id));
-        let (placed, unplaced) = staying.partition(|id| self.node_of(*id).is_some());
-        GangMembers { min, placed, unplaced }
+    /// How many members the gang needs. `None` if nothing says.
+    pub fn minimum(&self, key: &Key, cache: &Cache) -> Option<usize> {
+        let Gang { members, group } = self.0.get(key)?;
+        let annotated = || members.iter().filter_map(|id| cache.pod(*id).shape.membership.min_members).max();
+        group.as_ref().map(|group| group.min_members).or_else(annotated).map(|min| min as usize)
+    }
+
+    pub(super) fn members(&self, key: &Key, cache: &Cache) -> GangMembers {
+        let members = self.0.get(key).into_iter().flat_map(|gang| &gang.members);
+        let staying = members.copied().filter(|id| !cache.disruptions().is_leaving(*id));
+        let (placed, unplaced) = staying.partition(|id| cache.node_of(*id).is_some());
+        GangMembers { min: self.minimum(key, cache), placed, unplaced }
     }
 }

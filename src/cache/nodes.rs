@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, iter::repeat,
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Cursor, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo};
+use super::{Cursor, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
 use crate::model::{
     HostPort, Labels, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
     Tolerations,
@@ -69,6 +69,9 @@ fn add_or_remove<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T, sign: i32) {
     }
 }
 
+/// By their levels.
+type TopologyMemo = Memo<Vec<Sym>, Option<(Cursor, Arc<Topology>)>>;
+
 /// A pod can arrive before its node or outlive it, so a slot lasts while the node exists or holds a pod.
 #[derive(Default)]
 pub(crate) struct Nodes {
@@ -85,6 +88,7 @@ pub(crate) struct Nodes {
     label_keys: HashMap<Sym, i32>,
     no_domains: Arc<LabelDomains>,
     spec_changes: Journal,
+    topologies: RefCell<TopologyMemo>,
     all_changes: Journal,
     matching: RefCell<SetMemo<Shared<NodeRule>>>,
     tolerated: RefCell<SetMemo<Shared<Tolerations>>>,
@@ -247,6 +251,14 @@ impl Nodes {
             });
         }
         topology.clone()
+    }
+
+    /// The nodes as a tree, by these labels from the widest to the narrowest.
+    pub fn topology(&self, levels: &[Sym]) -> Arc<Topology> {
+        let (mut memo, now) = (self.topologies.borrow_mut(), self.spec_changes.head());
+        let known = memo.get_or(&levels.to_vec(), || None);
+        known.take_if(|(built_at, _)| *built_at != now);
+        known.get_or_insert_with(|| (now, Arc::new(Topology::new(levels, self)))).1.clone()
     }
 
     /// The slot for `name`, made if need be. The caller must give it a node or a pod.

@@ -1,6 +1,6 @@
 //! Finds the pods for a selector, and the selectors for a pod, without trying them all.
 //!
-//! A pod is filed under all its anchors. A selector is filed under a few, chosen so that each pod that it
+//! A pod is indexed under each of its labels and its namespace. A selector is indexed under a few such keys, chosen so that each pod that it
 //! matches has exactly one of them.
 
 use std::{collections::hash_map::Entry, hash::Hash};
@@ -22,7 +22,7 @@ impl SelectorIndexKey {
         labels.chain([Self::Namespace(pod.namespace().clone()), Self::Any])
     }
 
-    /// Of the anchor sets that would serve for the pods matching all of `matches`, the one of least `cost`.
+    /// Of the sets of keys that would serve for the pods matching all of `matches`, the one of least `cost`.
     pub fn choose(matches: &[PodMatch], cost: impl Fn(&Self) -> usize) -> Vec<Self> {
         let mut options: Vec<HashSet<Self>> = Vec::new();
         for choice in matches {
@@ -74,7 +74,7 @@ impl<T: Clone + Eq + Hash> SelectorIndex<T> {
         self.0.get(index_key).map_or(0, HashSet::len)
     }
 
-    /// What is filed under any anchor of `pod`.
+    /// What is filed under any key of `pod`.
     pub fn near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a T> {
         let index_keys = (!self.0.is_empty()).then(|| SelectorIndexKey::of_pod(pod));
         index_keys.into_iter().flatten().flat_map(|index_key| self.get(&index_key))

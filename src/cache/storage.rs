@@ -1,20 +1,13 @@
-//! Claims, volumes and the other storage objects, and what berth has pledged of them to pods not yet bound.
+//! Claims, volumes and the other storage objects, and what berth has reserved of them for pods not yet bound.
 
 use std::collections::{BTreeSet, hash_map::Entry};
 
 use foldhash::{HashMap, HashSet};
 
 use super::Change;
-use crate::model::{Capacity, Claim, CsiNode, Key, Kind, Mount, Name, Pod, Storage, StorageClass, Sym, Volume};
-
-/// How an unbound claim is to be satisfied.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum VolumeReservation {
-    /// By this existing volume.
-    Volume(Sym),
-    /// By provisioning for this node.
-    Node(Sym),
-}
+use crate::model::{
+    Capacity, Claim, CsiNode, Key, Kind, Mount, Name, Pod, Storage, StorageClass, Sym, Volume, VolumeReservation,
+};
 
 /// Sets by key. An empty one is dropped.
 struct Index<K, V>(HashMap<K, BTreeSet<V>>);
@@ -45,16 +38,16 @@ pub(crate) struct StorageObjects {
     /// By class: the size and name of each volume that no claim has.
     unclaimed: Index<Sym, (i64, Sym)>,
     /// By claim: the volumes that name it.
-    reserved: Index<Name, Sym>,
+    by_claim: Index<Name, Sym>,
     /// By class.
     capacities: Index<Sym, Key>,
     /// By node.
     attachments: Index<Sym, Key>,
     /// How many placed pods use each claim.
     users: HashMap<Name, i32>,
-    /// With the number of pods that rely on each.
-    pledges: HashMap<Name, (VolumeReservation, usize)>,
-    pledged_volumes: HashSet<Sym>,
+    /// By claim, each with the number of pods that rely on it.
+    reservations: HashMap<Name, (VolumeReservation, usize)>,
+    reserved_volumes: HashSet<Sym>,
 }
 
 /// The object under a key, if it is this variant of `Storage`.
@@ -110,7 +103,7 @@ impl StorageObjects {
 
     /// The node that a claim is being provisioned for, or is about to be.
     pub fn selected_node<'a>(&'a self, claim: &'a Claim) -> Option<&'a Sym> {
-        claim.selected_node.as_ref().or(match self.pledges.get(&claim.name) {
+        claim.selected_node.as_ref().or(match self.reservations.get(&claim.name) {
             Some((VolumeReservation::Node(node), _)) => Some(node),
             _ => None,
         })
@@ -118,22 +111,22 @@ impl StorageObjects {
 
     /// The volumes that are meant for this claim alone, or are about to be.
     pub fn reserved_for<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Volume> {
-        let pledged = match self.pledges.get(&claim.name) {
+        let reserved_by_berth = match self.reservations.get(&claim.name) {
             Some((VolumeReservation::Volume(name), _)) => self.volume(name).filter(|volume| volume.claim.is_none()),
             _ => None,
         };
-        let named = self.reserved.get(&claim.name).filter_map(|name| self.volume(name));
-        named.filter(|volume| volume.is_for(claim)).chain(pledged)
+        let named = self.by_claim.get(&claim.name).filter_map(|name| self.volume(name));
+        named.filter(|volume| volume.is_for(claim)).chain(reserved_by_berth)
     }
 
     /// The volumes of a class that any claim may have, smallest first.
     pub fn unclaimed(&self, class: &Sym) -> impl Iterator<Item = &Volume> {
-        let free = self.unclaimed.get(class).filter(|(_, name)| !self.pledged_volumes.contains(name));
+        let free = self.unclaimed.get(class).filter(|(_, name)| !self.reserved_volumes.contains(name));
         free.filter_map(|(_, name)| self.volume(name))
     }
 
-    pub fn is_pledged(&self, claim: &Name) -> bool {
-        self.pledges.contains_key(claim)
+    pub fn is_reserved(&self, claim: &Name) -> bool {
+        self.reservations.contains_key(claim)
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -159,7 +152,7 @@ impl StorageObjects {
             Storage::Claim(claim) => return Change::Claim(claim.name.clone()),
             Storage::Volume(volume) => match &volume.claim {
                 Some((claim, _)) => {
-                    self.reserved.set(claim, volume.name.clone(), member);
+                    self.by_claim.set(claim, volume.name.clone(), member);
                     return Change::Claim(claim.clone());
                 }
                 None => self.unclaimed.set(&volume.terms.class, (volume.terms.bytes, volume.name.clone()), member),
@@ -184,24 +177,24 @@ impl StorageObjects {
         }
     }
 
-    /// Pods that share a claim see the first one's pledge, and so make the same.
-    pub(super) fn pledge(&mut self, claim: &Name, pledge: &VolumeReservation) {
-        let (pledge, pods) = self.pledges.entry(claim.clone()).or_insert_with(|| (pledge.clone(), 0));
+    /// Pods that share a claim see the first one's reservation, and so make the same.
+    pub(super) fn reserve(&mut self, claim: &Name, reservation: &VolumeReservation) {
+        let (reservation, pods) = self.reservations.entry(claim.clone()).or_insert_with(|| (reservation.clone(), 0));
         *pods += 1;
-        if let VolumeReservation::Volume(name) = pledge {
-            self.pledged_volumes.insert(name.clone());
+        if let VolumeReservation::Volume(name) = reservation {
+            self.reserved_volumes.insert(name.clone());
         }
     }
 
-    /// Returns what that changed, if this was the last pod to rely on the pledge.
+    /// Returns what that changed, if this was the last pod to rely on the reservation.
     pub(super) fn release(&mut self, claim: &Name) -> Option<Change> {
-        let Entry::Occupied(mut entry) = self.pledges.entry(claim.clone()) else { return None };
+        let Entry::Occupied(mut entry) = self.reservations.entry(claim.clone()) else { return None };
         entry.get_mut().1 -= 1;
         if entry.get().1 > 0 {
             return None;
         }
         let VolumeReservation::Volume(name) = entry.remove().0 else { return Some(Change::Claim(claim.clone())) };
-        self.pledged_volumes.remove(&name);
+        self.reserved_volumes.remove(&name);
         self.volume(&name).is_none_or(|volume| volume.claim.is_none()).then_some(Change::Storage)
     }
 }

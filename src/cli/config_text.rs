@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::{
     config::{self, Config},
+    framework::Registry,
     live,
     placement::{self, Profile},
-    plugin::Registry,
     sim::World,
 };
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::{hooks::Failures, inputs::Inputs, output::Output};
-use crate::{config, explain::explain, plugin::Registry};
+use crate::{config, explain::explain, framework::Registry};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::{config_text::ConfigText, output::progress_bar};
 use crate::{
+    framework::Registry,
     live::{self, Access, Wanted},
-    plugin::Registry,
     sim::{Loader, World},
 };
 

@@ -13,7 +13,7 @@ use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{model::Requirement, plugin::Registry, report::printable};
+use crate::{framework::Registry, model::Requirement, report::printable};
 
 /// A small, fast secondary scheduler for Kubernetes.
 #[derive(Parser)]
@@ -45,7 +45,14 @@ fn config_map(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-pub(crate) fn main(registry: Registry) -> ExitCode {
+impl Registry {
+    /// Runs the `berth` command on this process's arguments.
+    pub fn main(self) -> ExitCode {
+        main(self)
+    }
+}
+
+fn main(registry: Registry) -> ExitCode {
     let mut command = Cli::command();
     if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-berth")) {
         command = command.bin_name("kubectl berth");

@@ -7,8 +7,8 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
+    framework::Registry,
     live::{self, ConfigSource, Options},
-    plugin::Registry,
 };
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use super::{
     output::{Output, progress_bar},
 };
 use crate::{
-    plugin::Registry,
+    framework::Registry,
     report::{Picture, Report},
     sim::{NodeShape, Scenario},
 };

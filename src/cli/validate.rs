@@ -9,8 +9,8 @@ use std::{
 use super::{config_text::ConfigText, output::to_stdout};
 use crate::{
     config::{Enabled, Point},
+    framework::Registry,
     placement::Profile,
-    plugin::Registry,
 };
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{BUILT_IN, Config, Point, document::MAX_BYTES};
-use crate::{placement::Profile, plugin::Registry};
+use crate::{framework::Registry, placement::Profile};
 
 const HEADER: &str = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
 

@@ -1,131 +1,141 @@
-//! One try at placing one pod.
+//! One try at placing a pod, or the gang whose member it is.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use super::{Effect, Engine, Note, Outcome, extenders::Heard};
+use super::{Engine, gangs::GangAttempt, starvation::Waiter};
 use crate::{
-    cache::{NodeId, NodeSet, PodId},
+    cache::PodId,
     config::Point,
-    model::{Pod, Reason, Sym, Time},
-    placement::{Diagnosis, FilterSet, Profiles},
-    queue::Parking,
+    model::{Key, Pod, Reason, Sym},
+    placement::{Decision, Diagnosis, Placement, PodSet, Profiles, decide},
 };
 
 /// Is told the profile and the extension point each time one ends.
 pub(crate) type Lap<'a> = &'a mut dyn FnMut(&Sym, Point);
 
 impl Engine {
-    pub(super) fn attempt(&mut self, id: PodId, now: Time, lap: Lap) {
-        let pod = self.cache.pod(id).clone();
-        let heard = self.consultations.take_heard(id);
-        let Some(gangs) = self.profiles.get(&pod.shape.scheduler).map(|profile| profile.gangs) else {
-            return self.admit(id, "", now);
+    pub(super) fn attempt(&mut self, id: PodId, lap: Lap) {
+        let ctx = &mut self.ctx;
+        let Some(pod) = ctx.cluster.get(id).cloned() else { return };
+        let is_resumed =
+            ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.hook.asks > 0 || it.search.is_some());
+        ctx.queue.start_attempt(id, !is_resumed, ctx.cluster.now);
+        let Some(gang_rules) = ctx.profiles.get(&pod.shape.scheduler).map(|profile| profile.gangs) else {
+            return ctx.admit(id, "");
         };
-        if let Some(message) = pod.shape.unsupported.clone() {
-            // Nothing in the cluster can help, but the timer keeps its event fresh.
-            return self.turn_down(id, &Diagnosis::held(Reason::Unsupported, &message), None, now);
+        let Some((key, rules)) = pod.gang().zip(gang_rules).filter(|_| pod.shape.unsupported.is_none()) else {
+            return self.attempt_pod(id, &pod, lap);
+        };
+        match self.gangs.prepare(key, rules, self.feeds.is_current(key.kind()), &self.extenders, ctx) {
+            Ok(None) => self.attempt_pod(id, &pod, lap),
+            Ok(Some(gang)) => self.attempt_gang(id, key, gang),
+            Err(why) => self.await_members(id, key, why),
         }
-        if pod.gang().zip(gangs).is_some_and(|(key, rules)| self.attempt_gang(id, key, rules, now)) {
-            return;
+    }
+
+    fn decide(&mut self, pods: &PodSet, lap: &mut dyn FnMut(Point)) -> Decision {
+        let (mut placer, cluster) = self.ctx.placer();
+        let mut decision = decide(cluster, &mut placer, pods, lap);
+        if let Decision::Wait(diagnosis) = &mut decision {
+            diagnosis.work += placer.work;
         }
-        let is_ordinary = heard.is_none() && self.cache.nomination(id).is_none();
+        decision
+    }
+
+    fn attempt_pod(&mut self, id: PodId, pod: &Arc<Pod>, lap: Lap) {
+        let (ctx, pods) = (&mut self.ctx, PodSet::lone(id));
+        let has_history = ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.search.is_some());
+        let is_ordinary = !has_history && ctx.cluster.reservations().of(id).is_none() && !self.searches.has(id);
         if is_ordinary
-            && !self.diagnoses.is_empty()
-            && let Some(known) = self.diagnoses.get(&pod.equivalence_key()).cloned()
-            && known.retry_at.is_none_or(|at| at > now)
+            && !ctx.diagnoses.is_empty()
+            && let Some(known) = ctx.diagnoses.get(&pod.equivalence_key()).cloned()
+            && known.retry_at.is_none_or(|at| at > ctx.now())
         {
-            return self.turn_down(id, &known, None, now);
+            return self.reserve_or_reject(pods, known);
         }
 
-        let profile = self.profiles.of(&pod);
-        let mut feasible = profile.feasible(&pod, &self.cache);
-        lap(&profile.name, Point::Filter);
-        if is_ordinary && profile.hook.is_some() && !feasible.is_empty() && self.awaits_hook(id, &feasible, now) {
+        // A hook and extenders are asked about the feasible nodes. The pod then takes its turn again, with their answers.
+        let asks_hook = is_ordinary && ctx.profiles.of(pod).hook.is_some();
+        if (asks_hook || self.extenders.manage(pod)) && pod.shape.unsupported.is_none() {
+            let feasible = ctx.profiles.of(pod).feasible(pod, &ctx.cluster);
+            if !feasible.is_empty()
+                && ((asks_hook && self.hooks.holds_pod(id, &feasible, ctx))
+                    || self.extenders.consult(id, &feasible, ctx))
+            {
+                return;
+            }
+        }
+        match self.decide(&pods, &mut |point| lap(&pod.shape.scheduler, point)) {
+            Decision::Wait(diagnosis) => self.make_room(pods, diagnosis, is_ordinary),
+            Decision::Place(_) if self.extenders.holds_for_binder(id, &mut self.ctx) => {}
+            Decision::Place(placements) => placements.into_iter().for_each(|placement| self.assume(placement)),
+        }
+    }
+
+    /// Any member's turn is the whole gang's.
+    fn attempt_gang(&mut self, id: PodId, key: &Key, gang: GangAttempt) {
+        let (ctx, pods) = (&mut self.ctx, gang.pods);
+        if self.hooks.holds_gang(id, &pods.members, ctx) {
             return;
         }
-        let (profile, mut heard) = (self.profiles.of(&pod), heard.unwrap_or_default());
-        let verdicts = heard.sort(&feasible, &self.cache);
-        if !verdicts.passed.is_empty() {
-            feasible = verdicts.passed;
-        } else if verdicts.unasked.is_empty() {
-            let diagnosis = profile.diagnose(&pod, &self.cache, &verdicts.vetoes);
-            return self.make_room(id, diagnosis, heard, is_ordinary, now);
-        } else if self.consult(id, &feasible, now) {
-            return;
+        for &other in pods.members.iter().filter(|other| **other != id) {
+            ctx.queue.start_attempt(other, true, ctx.cluster.now);
         }
-        if !self.waits_in_line(id, &mut heard, false, now)
-            && let Some(node) = self.pick(id, &pod, &mut feasible, &heard)
-        {
-            let sale = self.profiles.of(&pod).sell(&pod, node, &feasible, &self.cache);
-            lap(&pod.shape.scheduler, Point::Score);
-            self.cancel_eviction(id);
-            self.assume(id, node, sale, now);
-        }
-    }
-
-    /// The node that the pod was promised, or else the best of those that have not failed it before.
-    fn pick(&mut self, id: PodId, pod: &Arc<Pod>, feasible: &mut NodeSet, heard: &Heard) -> Option<NodeId> {
-        let nodes = self.cache.nodes();
-        let promised = self.cache.nomination(id).and_then(|name| nodes.id(name));
-        if let Some(node) = promised.filter(|node| feasible.contains(*node)) {
-            return Some(node);
-        }
-        if !self.hints.avoid_failures(id, feasible, &self.cache) {
-            self.hints.let_down_by.remove(&id);
-        }
-        let (profile, mut bonus) = (self.profiles.get_mut(&pod.shape.scheduler)?, self.hints.bonus(id, &self.cache));
-        bonus.extend(heard.points(&self.cache));
-        profile.prefer_home(pod, feasible, &self.cache);
-        profile.choose(pod, feasible, &self.cache, &bonus, self.hints.seed)
-    }
-
-    /// Parks the pod, nominated to a node or to none.
-    pub(super) fn park(&mut self, id: PodId, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
-        let pod = self.cache.pod(id).clone();
-        // The pod's own nomination is no news to it, so it changes before the pod can be woken.
-        self.cache.nominate(id, nominated);
-        self.propagate(now);
-        let mut cause = why.rejected_by;
-        if nominated.is_some() && !self.cache.is_loosely_nominated(id) {
-            cause.insert(FilterSet::NOMINATED);
-        }
-        let parking = Parking {
-            cause,
-            watches_arrivals: self.profiles[&pod.shape.scheduler].watches_arrivals(cause),
-            // With extenders, any change wakes it, and each try is a call.
-            serves_backoff: why.was_costly || cause.contains(FilterSet::EXTENDERS),
-            until: why.retry_at,
-        };
-        self.hooks.end_turn(id);
-        self.queue.park(id, &pod, &parking, now);
-    }
-
-    /// Parks the pod, and has its status say why.
-    pub(super) fn turn_down(&mut self, id: PodId, why: &Diagnosis, nominated: Option<&Sym>, now: Time) {
-        self.park(id, why, nominated, now);
-        let why =
-            if nominated.is_none() { why.heeding_funds(self.cache.pod(id), &self.cache) } else { Cow::Borrowed(why) };
-        self.report(id, why.reason(), why.message.clone(), now);
-        let (pod, outcome) = (self.cache.pod(id).clone(), Outcome::Unschedulable(why.message.clone()));
-        self.effects.push(Effect::Note(Note::Attempted { pod, outcome, binding: Duration::ZERO }));
-    }
-
-    /// Has the pod tried again after its backoff, for a fault that is not the cluster's.
-    pub(super) fn retry_after_error(&mut self, id: PodId, reason: Reason, message: Sym, binding: Duration, now: Time) {
-        let pod = self.cache.pod(id).clone();
-        if self.wants_placing(&pod) {
-            self.hooks.end_turn(id);
-            self.queue.retry_later(id, now);
-            self.report(id, reason, message.clone(), now);
+        let binds_fail = || pods.members.iter().any(|id| ctx.queue.errors_in_a_row(*id) > 0);
+        let decision = if gang.to_release.is_some() && binds_fail() {
+            let message = format!("the binds of the gang {:?} keep failing", key.name().1);
+            Decision::Wait(Diagnosis::held(Reason::WaitingForGang, &message))
         } else {
-            self.admit(id, "", now);
+            self.decide(&pods, &mut |_| {})
+        };
+        match decision {
+            Decision::Place(placements) => {
+                self.gangs.start_permit(key, placements.len(), &mut self.ctx);
+                self.starvation.forget(&Waiter::Gang(key.clone()), &mut self.ctx);
+                // Every member is on its node before the first is asked for its permit, which may look at the others.
+                placements.iter().for_each(|placement| self.ctx.cluster.assign(placement.pod, &placement.assignment));
+                for &member in pods.members.iter().filter(|id| self.ctx.cluster.node_of(**id).is_none()) {
+                    self.ctx.queue.resume(member);
+                }
+                pods.members.iter().for_each(|member| self.stop_making_room(*member));
+                placements.into_iter().for_each(|placement| self.assume(placement));
+            }
+            Decision::Wait(mut diagnosis) => {
+                gang.repair_by.into_iter().for_each(|by| diagnosis.retry_by(by));
+                match gang.to_release {
+                    Some(placed) => {
+                        self.evictor.release_gang(pods.leader(), placed, &mut diagnosis, &mut self.ctx);
+                        self.reject_with_no_room(&pods, &diagnosis);
+                    }
+                    None => self.make_room(pods, diagnosis, false),
+                }
+            }
         }
-        self.effects.push(Effect::Note(Note::Attempted { pod, outcome: Outcome::Error(message), binding }));
     }
 
-    pub(super) fn report(&mut self, id: PodId, reason: Reason, message: Sym, now: Time) {
-        // Autoscalers ignore a nominated pod, and a gang that starves would be glad of new nodes.
-        let nominated = self.cache.nomination(id).filter(|_| !self.cache.is_loosely_nominated(id)).cloned();
-        self.reports.want(id, self.cache.pod(id), reason.because(message), nominated, now);
+    /// Parks the one member, of a gang that cannot be tried.
+    fn await_members(&mut self, id: PodId, key: &Key, mut why: Diagnosis) {
+        let ctx = &mut self.ctx;
+        self.starvation.forget(&Waiter::Gang(key.clone()), ctx);
+        self.searches.cancel_for(id, ctx);
+        self.evictor.cancel_preemption_for(id, ctx);
+        ctx.cluster.edit(|cache| cache.unreserve(id));
+        let is_quiet = !ctx.reports.has(id) && why.held_as == Some(Reason::WaitingForGang);
+        if let Some(until) = self.gangs.is_being_created_until(key, ctx.now()).filter(|_| is_quiet) {
+            why.retry_by(until);
+            return ctx.park(id, &why, Duration::ZERO);
+        }
+        self.gangs.record_failure(key, &why);
+        self.statuses.touch(key);
+        ctx.reject(id, &why, Duration::ZERO);
+    }
+
+    fn assume(&mut self, placement: Placement) {
+        let id = placement.pod;
+        self.stop_making_room(id);
+        let pod = self.ctx.cluster.pod(id);
+        let (via, gang_deadline) =
+            (self.extenders.binder(pod), pod.gang().and_then(|key| self.gangs.permit_deadline(key)));
+        self.binder.assume(placement, via, gang_deadline, &mut self.ctx);
     }
 }

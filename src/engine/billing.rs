@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Call, Engine, Reply, StatusUpdate};
+use super::{Call, Reply, StatusUpdate, context::Context};
 use crate::{
     fairness::Ledger,
     model::{Billed, Credits, Key, Kind, QueueStatus, Sym, Time, Uid},
@@ -91,12 +91,12 @@ impl Meter {
 #[derive(Default)]
 pub(super) struct Billing {
     /// The Unix time at the engine's time 0. With none, nobody is billed.
-    pub epoch: Option<Duration>,
+    epoch: Option<Duration>,
     /// A queue, or the ledger, has changed since the meters were last read.
-    pub is_dirty: bool,
+    is_dirty: bool,
     meters: BTreeMap<Sym, Meter>,
     /// These go before all other requests: a bill that waits is lost if the leader ends.
-    pub outbox: Vec<Call>,
+    outbox: Vec<Call>,
     is_running: bool,
     next_round: Time,
     deadline: Option<Time>,
@@ -115,45 +115,61 @@ impl Billing {
             (meter.sent_for, self.next_round, self.is_dirty) = (None, now + PAUSE_AFTER_FAILURE, true);
         }
     }
-}
 
-impl Engine {
-    pub(super) fn advance_markets(&mut self, now: Time) {
-        let may_bill = self.billing.epoch.is_some() && self.leads(now) && self.feeds.all_current();
-        let is_running = may_bill && !self.stopping;
+    pub fn set_epoch(&mut self, epoch: Option<Duration>) {
+        self.epoch = epoch;
+    }
+
+    /// A queue, or the ledger, has changed.
+    pub fn touch(&mut self) {
+        self.is_dirty = true;
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub fn next_call(&mut self) -> Option<Call> {
+        self.outbox.pop()
+    }
+
+    /// `is_in_charge` says that this replica leads, with a current cache.
+    pub fn advance(&mut self, is_in_charge: bool, is_stopping: bool, ctx: &mut Context) {
+        let (now, may_bill) = (ctx.now(), self.epoch.is_some() && is_in_charge);
+        let is_running = may_bill && !is_stopping;
         // Placing a pod changes its queue's charge but nobody's share, so that can wait until the backlog is done.
-        let is_due = self.billing.is_dirty
-            || self.billing.is_running != is_running
-            || self.billing.deadline.is_some_and(|at| at <= now)
-            || self.cache.needs_quotes(self.queue.peek().is_none());
+        let is_due = self.is_dirty
+            || self.is_running != is_running
+            || self.deadline.is_some_and(|at| at <= now)
+            || ctx.cluster.queues.needs_quotes(ctx.queue.peek().is_none());
         if !is_due {
             return;
         }
-        (self.billing.is_dirty, self.billing.is_running) = (false, is_running);
-        let epoch = self.billing.epoch.unwrap_or_default();
-        self.read_meters(epoch + now);
-        if self.cache.needs_quotes(true) {
-            let (turned, ledger) = (self.cache.quote().turned, self.cache.ledger());
-            if let Some(ledger) = ledger.filter(|_| !turned.is_empty()) {
-                self.queue.wake(false, "QueueShareUpdate", now, |pod, _| ledger.is_under(pod, &turned));
+        (self.is_dirty, self.is_running) = (false, is_running);
+        let epoch = self.epoch.unwrap_or_default();
+        self.read_meters(epoch + now, ctx);
+        if ctx.cluster.queues.needs_quotes(true) {
+            let (switched, ledger) = (ctx.cluster.quote(), ctx.cluster.ledger());
+            if let Some(ledger) = ledger.filter(|_| !switched.is_empty()) {
+                ctx.queue.wake(false, "QueueShareUpdate", now, |pod, _| ledger.is_under(pod, &switched));
             }
         }
         if is_running {
-            self.set_meters(epoch + now);
+            self.set_meters(epoch + now, ctx);
         }
         if may_bill {
-            self.send_bills(now);
+            self.send_bills(ctx);
         }
-        let Billing { meters, next_round, deadline, .. } = &mut self.billing;
+        let Billing { meters, next_round, deadline, .. } = self;
         let ends = meters.values().filter(|meter| meter.is_running()).map(|meter| meter.end().saturating_sub(epoch));
         let has_bills = meters.values().any(|meter| meter.unsent().is_some());
         *deadline = ends.chain(has_bills.then_some(*next_round)).min().filter(|_| may_bill);
     }
 
     /// Leaves each meter stopped, and has the balances count the bills that are under way.
-    fn read_meters(&mut self, now: Duration) {
-        self.billing.meters.retain(|name, meter| {
-            let Some((_, status)) = self.cache.queue_object(name).filter(|(spec, _)| spec.uid == meter.uid) else {
+    fn read_meters(&mut self, now: Duration, ctx: &mut Context) {
+        self.meters.retain(|name, meter| {
+            let Some((_, status)) = ctx.cluster.queues.object(name).filter(|(spec, _)| spec.uid == meter.uid) else {
                 return false;
             };
             meter.run_to(now);
@@ -162,38 +178,39 @@ impl Engine {
             meter.is_running() || meter.bills[0].is_some()
         });
         let owed = |meter: &Meter| meter.bills.iter().flatten().map(|bill| bill.amount).sum();
-        let indebted = self.billing.meters.iter().filter(|(_, meter)| meter.bills[0].is_some());
-        self.cache.set_owed(indebted.map(|(name, meter)| (name.clone(), owed(meter))).collect());
+        let indebted = self.meters.iter().filter(|(_, meter)| meter.bills[0].is_some());
+        ctx.cluster.queues.set_owed(indebted.map(|(name, meter)| (name.clone(), owed(meter))).collect());
     }
 
-    fn set_meters(&mut self, now: Duration) {
-        let buyers = self.cache.ledger().into_iter().flat_map(Ledger::buyers);
+    fn set_meters(&mut self, now: Duration, ctx: &Context) {
+        let buyers = ctx.cluster.ledger().into_iter().flat_map(Ledger::buyers);
         for (spec, market, position) in buyers.filter(|(.., position)| position.charge > Credits::ZERO) {
             let fresh = || Meter { uid: spec.uid.clone(), since: now, ..Meter::default() };
-            let meter = self.billing.meters.entry(spec.name.clone()).or_insert_with(fresh);
+            let meter = self.meters.entry(spec.name.clone()).or_insert_with(fresh);
             (meter.charge, meter.interval) = (position.charge, market.interval);
         }
     }
 
     /// The oldest go first.
-    fn send_bills(&mut self, now: Time) {
-        if now < self.billing.next_round {
+    fn send_bills(&mut self, ctx: &Context) {
+        let now = ctx.now();
+        if now < self.next_round {
             return;
         }
-        let unsent = self.billing.meters.iter_mut().filter_map(|(name, meter)| Some((meter.unsent()?, name, meter)));
+        let unsent = self.meters.iter_mut().filter_map(|(name, meter)| Some((meter.unsent()?, name, meter)));
         let mut unsent: Vec<_> = unsent.collect();
         if !unsent.is_empty() {
-            self.billing.next_round = now + ROUND;
+            self.next_round = now + ROUND;
         }
         unsent.sort_by_key(|(bill, ..)| bill.until);
-        let room = BILLS_PER_ROUND - self.billing.outbox.len();
+        let room = BILLS_PER_ROUND - self.outbox.len();
         for (Bill { amount, until }, name, meter) in unsent.into_iter().take(room) {
-            let Some((_, status)) = self.cache.queue_object(name) else { continue };
+            let Some((_, status)) = ctx.cluster.queues.object(name) else { continue };
             let (version, billed) =
                 (status.resource_version.clone(), Billed { spent: status.billed.spent + amount, until });
             meter.sent_for = Some(version.clone());
             let (key, update) = (Key::cluster_scoped(Kind::Queue, name), StatusUpdate::Bill { version, billed });
-            self.billing.outbox.push(Call::Publish { key, update });
+            self.outbox.push(Call::Publish { key, update });
         }
     }
 }

@@ -1,302 +1,431 @@
-//! Carries out a plan to evict pods, in the name of one pod that waits.
+//! Carries out eviction plans.
 //!
 //! ```text
-//! nominate ─► rehearse each deletion ─► mark each victim ─► delete each victim
+//! nominate ─► dry run of each deletion ─► mark each victim ─► delete each victim
 //! ```
 //!
-//! A phase starts when the one before has wholly succeeded, and the plan is proved again before every request. So
-//! no pod goes until the preemptor is known to be waiting still, and all the others are known to be able to go.
+//! A phase starts when the one before has wholly succeeded, and the plan is checked again before each request. So
+//! no pod goes until its preemptor is known to be waiting still, and all the others are known to be able to go.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use foldhash::HashMap;
 
-use super::{Call, CallId, Cause, Effect, Engine, Event, EventKind, EvictStep, Note, Reply};
+use super::{Call, CallId, Event, EventKind, EvictStep, Note, Reply, context::Context, timers::Timers};
 use crate::{
-    cache::PodId,
-    model::{Pod, Sym, Time, Uid},
-    placement::Unit,
-    queue::Timers,
+    cache::{NodeSet, PodId},
+    eviction::{Cause, EvictionPlan, Recheck, VictimGroup, check},
+    model::{Key, Pod, Sym, Time},
+    placement::{Diagnosis, PodSet, Work},
 };
 
 /// A plan that has not been carried out by then is given up.
 const TIME_LIMIT: Duration = Duration::from_mins(1);
 const TIME_PER_VICTIM: Duration = Duration::from_millis(100);
 
-/// How many requests of one plan may be sent again for want of an answer.
+/// How often one request is sent again, for want of an answer or after a 429, before it counts as refused.
 const RETRIES: u32 = 3;
 
-/// What has to hold for a plan to go on.
-#[derive(Clone)]
-pub(super) enum Proof {
-    /// The pod fits on its node. Unless extenders had reasons that berth can't see, every victim is needed for that.
-    Node {
-        minimal: bool,
-    },
-    Seats(SeatProof),
-    /// Nothing: the victims are what was bound of a gang that could not be completed.
-    Release,
-}
+/// How long a buyer may evict once its notice has run, before it has to give another.
+const NOTICE_HOLDS: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct PlanId(u64);
 
 #[derive(Clone)]
-pub(super) struct SeatProof {
-    pub seats: Vec<(Uid, Sym)>,
-    pub units: Vec<Unit<Uid>>,
-    /// `Engine::all_changes` when it last held.
-    pub as_of: Option<u64>,
+struct Victim {
+    id: PodId,
+    pod: Arc<Pod>,
+    cause: Cause,
+    /// The gang, if that goes whole.
+    gang: Option<Key>,
+    /// The text for its event, if it is reclaimed.
+    why: Sym,
+    retries: u32,
 }
 
-type Victim = (Arc<Pod>, Cause);
-
-struct Eviction {
-    node: Sym,
-    /// Those that are not known to be deleted.
+struct RunningPlan {
+    /// Its victims are those that are not known to be deleted. With no reservations, it needs no check.
+    plan: EvictionPlan,
+    is_vetted: bool,
+    /// The pod that the requests name, and the pods that wait for the plan. It ends if one of those stops waiting.
+    preemptor: Arc<Pod>,
+    owners: Vec<PodId>,
+    /// In the order in which they go.
     victims: Vec<Victim>,
-    proof: Proof,
-    /// `None` until the pod's status shows the nomination.
+    /// `None` until the preemptor's status shows its nomination.
     step: Option<EvictStep>,
     unsent: VecDeque<Victim>,
-    sent: Vec<CallId>,
-    retries: u32,
-    /// Whether any deletion has been sent.
-    begun: bool,
+    in_flight: usize,
+    has_sent_deletion: bool,
+    has_deleted: bool,
+    /// The gangs that it has begun to delete.
+    broken_gangs: Vec<Key>,
+    /// The cluster's revision at the last check, and when the next may be made at the earliest.
+    checked: Option<(u64, Time)>,
+    deadline: Time,
+    /// Set while it waits out a 429.
+    is_paused: bool,
+}
+
+impl RunningPlan {
+    fn drop_victim(&mut self, id: PodId) {
+        self.victims.retain(|victim| victim.id != id);
+        self.plan.victims.iter_mut().for_each(|group| group.pods.retain(|other| *other != id));
+    }
+
+    /// Whether the plan still lets each pod in, needs every victim, and is allowed.
+    ///
+    /// A large plan takes long to check, so within one phase it is checked only so often that other pods are not held up.
+    fn holds(&mut self, work: &mut Work, ctx: &mut Context) -> bool {
+        let (revision, now) = (ctx.revisions.all, ctx.now());
+        let is_recent = self.checked.is_some_and(|(checked, until)| checked == revision || now < until);
+        if is_recent || self.plan.reservations.is_empty() {
+            return true;
+        }
+        if !self.owners.iter().all(|id| ctx.cluster.get(*id).is_some_and(|pod| ctx.wants_placing(pod))) {
+            return false;
+        }
+        let (mut placer, cluster) = ctx.placer();
+        let recheck = Recheck { is_under_way: true, broken_gangs: &self.broken_gangs, keeps_victims: self.is_vetted };
+        let checked = check(&self.plan, recheck, &mut placer, cluster);
+        *work += placer.work;
+        self.checked = Some((revision, now + if self.owners.len() > 1 { placer.work.pause() } else { Duration::ZERO }));
+        let runs = |id: &PodId| cluster.node_of(*id).is_some() && !cluster.pod(*id).terminating;
+        checked.is_some_and(|checked| checked.victim_ids().count() == self.plan.victim_ids().filter(runs).count())
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Evictions {
-    by_pod: HashMap<PodId, Eviction>,
-    /// The preemptors that have a request to send.
-    due: BTreeSet<PodId>,
-    timers: Timers,
+pub(super) struct Evictor {
+    plans: BTreeMap<PlanId, RunningPlan>,
+    made: u64,
+    of_pod: HashMap<PodId, PlanId>,
+    /// The plans that have a request to send.
+    due: BTreeSet<PlanId>,
+    timers: Timers<PlanId>,
+    in_flight: HashMap<CallId, (PlanId, Victim)>,
+    /// When each buyer that has given notice may begin to evict.
+    notices: HashMap<Sym, Time>,
 }
 
-impl Evictions {
+impl Evictor {
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.next()
     }
 
-    pub fn has(&self, id: PodId) -> bool {
-        self.by_pod.contains_key(&id)
+    pub fn has_plan_for(&self, id: PodId) -> bool {
+        self.of_pod.contains_key(&id)
     }
 
-    pub fn preemptors(&self) -> Vec<PodId> {
-        let mut ids: Vec<_> = self.by_pod.keys().copied().collect();
-        ids.sort_unstable();
-        ids
+    #[cfg(test)]
+    pub fn plan_for(&self, id: PodId) -> Option<&EvictionPlan> {
+        Some(&self.plans[self.of_pod.get(&id)?].plan)
     }
 
-    /// Starts the next phase, if this one is over.
-    fn advance(&mut self, id: PodId) {
-        let Some(eviction) = self.by_pod.get_mut(&id) else { return };
-        if eviction.unsent.is_empty() && eviction.sent.is_empty() {
+    /// False while the pods back off from an earlier plan, or a market's grace has yet to pass. The diagnosis then says so.
+    pub fn may_start(&mut self, pods: &PodSet, plan: &EvictionPlan, diagnosis: &mut Diagnosis, ctx: &Context) -> bool {
+        let mut records = pods.members.iter().filter_map(|id| ctx.queue.record(*id));
+        plan.victims.is_empty()
+            || !(records.any(|record| record.preemption.holds(diagnosis, ctx.now()))
+                || self.awaits_grace(plan, diagnosis, ctx))
+    }
+
+    /// Gives notice where the victims are of other buyers in a market. Returns whether some notice has yet to run.
+    fn awaits_grace(&mut self, plan: &EvictionPlan, diagnosis: &mut Diagnosis, ctx: &Context) -> bool {
+        let (cluster, now) = (&ctx.cluster, ctx.now());
+        let pod = cluster.pod(plan.reservations[0].0);
+        let graces = Vec::from_iter(plan.victim_ids().filter_map(|id| cluster.ledger()?.grace(pod, cluster.pod(id))));
+        self.notices.retain(|_, end| now < *end + NOTICE_HOLDS);
+        let mut last = None;
+        for &(buyer, grace) in &graces {
+            last = last.max(Some((*self.notices.entry(buyer.clone()).or_insert(now + grace), grace)));
+        }
+        let Some((end, grace)) = last.filter(|(end, _)| *end > now) else { return false };
+        // In nested markets, the shorter notice must not lapse while the longer one runs.
+        self.notices.extend(graces.into_iter().map(|(buyer, _)| (buyer.clone(), end)));
+        diagnosis.add_preemption(format_args!(
+            "other buyers' pods will be evicted for it, after the market's grace of {grace:?}"
+        ));
+        diagnosis.retry_by(end);
+        true
+    }
+
+    /// The pods must have their nominations already.
+    pub fn start(&mut self, plan: EvictionPlan, is_vetted: bool, ctx: &mut Context) {
+        if !plan.victims.is_empty() {
+            let owners = Vec::from_iter(plan.reservations.iter().map(|(id, _)| *id));
+            let (leader, now) = (owners[0], ctx.now());
+            let id = self.insert(plan, owners, is_vetted, ctx);
+            ctx.queue.record_mut(leader).into_iter().for_each(|record| record.preemption.count_plan(id, now));
+        }
+    }
+
+    /// Has the bound members of a gang that could not be completed evicted. `leader` is one of those that wait.
+    pub fn release_gang(&mut self, leader: PodId, placed: Vec<PodId>, diagnosis: &mut Diagnosis, ctx: &mut Context) {
+        self.cancel_preemption_for(leader, ctx);
+        if !self.has_plan_for(leader)
+            && !ctx.queue.record(leader).is_some_and(|it| it.preemption.holds(diagnosis, ctx.now()))
+        {
+            let victims = vec![VictimGroup { pods: placed, gang: None, cause: Cause::Release }];
+            self.insert(EvictionPlan { victims, ..EvictionPlan::default() }, vec![leader], false, ctx);
+        }
+    }
+
+    fn insert(&mut self, plan: EvictionPlan, owners: Vec<PodId>, is_vetted: bool, ctx: &mut Context) -> PlanId {
+        owners.iter().for_each(|owner| self.cancel_for(*owner, ctx));
+        let (cluster, mut explanations, mut victims) = (&ctx.cluster, plan.explain_reclaims(&ctx.cluster), Vec::new());
+        for VictimGroup { pods, gang, cause } in &plan.victims {
+            for &id in pods {
+                let (pod, why) = (cluster.pod(id).clone(), explanations.remove(&id).unwrap_or_default());
+                victims.push(Victim { id, pod, cause: *cause, gang: gang.clone(), why, retries: RETRIES });
+            }
+        }
+        // The pods could start, and end the plan, as soon as those on their own nodes have gone.
+        let nodes: NodeSet = plan.reservations.iter().filter_map(|(_, node)| cluster.nodes().id(node)).collect();
+        victims.sort_by_key(|victim| cluster.node_of(victim.id).is_some_and(|node| nodes.contains(node)));
+        ctx.cluster.edit(|cache| victims.iter().for_each(|victim| cache.mark_evicting(victim.id)));
+
+        self.made += 1;
+        let (id, deadline) = (PlanId(self.made), ctx.now() + TIME_LIMIT + TIME_PER_VICTIM * victims.len() as u32);
+        self.of_pod.extend(owners.iter().map(|owner| (*owner, id)));
+        self.timers.set(id, deadline);
+        let running = RunningPlan {
+            preemptor: ctx.cluster.pod(owners[0]).clone(),
+            plan,
+            is_vetted,
+            owners,
+            victims,
+            step: None,
+            unsent: VecDeque::new(),
+            in_flight: 0,
+            has_sent_deletion: false,
+            has_deleted: false,
+            broken_gangs: Vec::new(),
+            checked: None,
+            deadline,
+            is_paused: false,
+        };
+        self.plans.insert(id, running);
+        id
+    }
+
+    /// Begins the requests of the pod's plan, if its status now shows its nomination.
+    pub fn begin_if_nominated(&mut self, pod: PodId, ctx: &Context) {
+        let Some((&id, running)) = self.of_pod.get(&pod).and_then(|id| self.plans.get_key_value(id)) else { return };
+        let is_shown =
+            |(owner, node): &(PodId, Sym)| ctx.cluster.get(*owner).is_some_and(|pod| pod.nominated() == Some(node));
+        if running.step.is_none() && running.plan.reservations.first().is_none_or(is_shown) {
+            self.advance_phase(id);
+        }
+    }
+
+    /// Starts the next phase if this one is over, and ends a plan that has no victim left.
+    fn advance_phase(&mut self, id: PlanId) {
+        let Some(running) = self.plans.get_mut(&id) else { return };
+        if running.victims.is_empty() {
+            return drop(self.remove(id));
+        }
+        if running.unsent.is_empty() && running.in_flight == 0 {
             // The Eviction API marks a pod itself.
-            let needs_mark = |(_, cause): &Victim| *cause == Cause::Priority;
-            let step = match eviction.step {
-                None if eviction.victims.len() > 1 => EvictStep::DryRun,
-                None | Some(EvictStep::DryRun) if eviction.victims.iter().any(needs_mark) => EvictStep::Mark,
+            let needs_mark = |victim: &Victim| victim.cause == Cause::Priority;
+            let step = match running.step {
+                None if running.victims.len() > 1 => EvictStep::DryRun,
+                None | Some(EvictStep::DryRun) if running.victims.iter().any(needs_mark) => EvictStep::Mark,
                 _ => EvictStep::Delete,
             };
-            eviction.step = Some(step);
-            eviction.unsent = eviction
-                .victims
-                .iter()
-                .filter(|victim| step != EvictStep::Mark || needs_mark(victim))
-                .cloned()
-                .collect();
+            running.unsent =
+                running.victims.iter().filter(|it| step != EvictStep::Mark || needs_mark(it)).cloned().collect();
+            running.step = Some(step);
+            running.checked.iter_mut().for_each(|(_, until)| *until = Time::ZERO);
         }
-        if eviction.victims.is_empty() {
-            self.remove(id);
-        } else if !eviction.unsent.is_empty() {
+        if running.unsent.is_empty() || running.is_paused {
+            self.due.remove(&id);
+        } else {
             self.due.insert(id);
         }
     }
 
-    fn remove(&mut self, id: PodId) -> Option<Eviction> {
+    fn remove(&mut self, id: PlanId) -> Option<RunningPlan> {
+        let running = self.plans.remove(&id)?;
+        running.owners.iter().for_each(|owner| _ = self.of_pod.remove(owner));
         self.due.remove(&id);
-        self.timers.cancel(id);
-        self.by_pod.remove(&id)
+        self.timers.cancel(&id);
+        Some(running)
     }
-}
 
-impl Engine {
-    pub(super) fn start_eviction(
-        &mut self,
-        id: PodId,
-        node: &Sym,
-        victims: &[(PodId, Cause)],
-        proof: Proof,
-        now: Time,
-    ) {
-        if victims.is_empty() {
-            return;
+    /// Spares the plan's victims, but for the rest of any gang that it has begun to delete. Those go on with no owner.
+    fn cancel(&mut self, id: PlanId, ctx: &mut Context) {
+        let Some(mut running) = self.remove(id) else { return };
+        let broken = running.broken_gangs.clone();
+        let goes_on = |victim: &Victim| victim.gang.as_ref().is_some_and(|key| broken.contains(key));
+        for victim in running.victims.extract_if(.., |victim| !goes_on(victim)) {
+            ctx.cluster.edit(|cache| cache.unmark_evicting(victim.id, None));
+            ctx.news.touch_gang(victim.pod.gang(), false);
         }
-        victims.iter().for_each(|(victim, _)| self.cache.mark_evicting(*victim));
-        let eviction = Eviction {
-            node: node.clone(),
-            victims: victims.iter().map(|(victim, cause)| (self.cache.pod(*victim).clone(), *cause)).collect(),
-            proof,
-            step: None,
-            unsent: VecDeque::new(),
-            sent: Vec::new(),
-            retries: RETRIES,
-            begun: false,
-        };
-        self.evictions.by_pod.insert(id, eviction);
-        self.evictions.timers.set(id, now + TIME_LIMIT + TIME_PER_VICTIM * victims.len() as u32);
-    }
-
-    /// Begins the requests, if the pod's status now shows its nomination.
-    pub(super) fn review_eviction(&mut self, id: PodId) {
-        let shown = self.cache.pod(id).nominated();
-        if self.evictions.by_pod.get(&id).is_some_and(|eviction| {
-            eviction.step.is_none() && (shown == Some(&eviction.node) || matches!(eviction.proof, Proof::Release))
-        }) {
-            self.evictions.advance(id);
+        if !running.victims.is_empty() {
+            running.unsent.retain(goes_on);
+            (running.plan, running.owners, running.is_paused) = (EvictionPlan::default(), Vec::new(), false);
+            self.timers.set(id, running.deadline);
+            self.plans.insert(id, running);
+            self.advance_phase(id);
         }
     }
 
-    /// Sends nothing more for the pod's plan, if it has one.
-    pub(super) fn cancel_eviction(&mut self, id: PodId) {
-        for (victim, _) in self.evictions.remove(id).into_iter().flat_map(|eviction| eviction.victims) {
-            if let Some(victim) = self.cache.pod_id(&victim.uid) {
-                self.cache.reprieve(victim, false);
-                self.gangs.touch(self.cache.pod(victim).gang(), false);
-            }
+    /// `cancel`, after which the owners are tried again. With a reason, they first back off.
+    fn abort(&mut self, id: PlanId, why: Option<&str>, ctx: &mut Context) {
+        let (owners, now) = (self.plans.get(&id).map(|running| running.owners.clone()).unwrap_or_default(), ctx.now());
+        self.cancel(id, ctx);
+        if let Some((record, why)) = owners.first().and_then(|leader| ctx.queue.record_mut(*leader)).zip(why) {
+            record.preemption.pause(id, why, now);
+        }
+        owners.into_iter().for_each(|owner| ctx.queue.wake_pod(owner, "PreemptionAborted", now));
+    }
+
+    /// Cancels the plan that the pod waits for, if there is one.
+    pub fn cancel_for(&mut self, pod: PodId, ctx: &mut Context) {
+        if let Some(&id) = self.of_pod.get(&pod) {
+            self.abort(id, None, ctx);
         }
     }
 
-    /// `cancel_eviction`, but the release of a gang goes on.
-    pub(super) fn cancel_plan(&mut self, id: PodId) {
-        if self.evictions.by_pod.get(&id).is_some_and(|eviction| !matches!(eviction.proof, Proof::Release)) {
-            self.cancel_eviction(id);
+    /// The same, but the release of a gang goes on.
+    pub fn cancel_preemption_for(&mut self, pod: PodId, ctx: &mut Context) {
+        if self.of_pod.get(&pod).is_some_and(|id| !self.plans[id].plan.reservations.is_empty()) {
+            self.cancel_for(pod, ctx);
         }
     }
 
-    /// Whether the pod has a plan under way that still holds. One that doesn't is cancelled.
-    pub(super) fn keep_eviction(&mut self, id: PodId) -> bool {
-        let Some(eviction) = self.evictions.by_pod.get_mut(&id) else { return false };
-        let holds = match &mut eviction.proof {
-            Proof::Release => true,
-            Proof::Seats(proof) if proof.as_of == Some(self.all_changes) => true,
-            Proof::Seats(proof) => {
-                proof.as_of = Some(self.all_changes);
-                let (proof, begun) = (proof.clone(), eviction.begun);
-                self.holds(&proof, begun).is_some()
-            }
-            Proof::Node { minimal } => {
-                let (cache, pod) = (&self.cache, self.cache.pod(id));
-                let present = eviction.victims.iter().filter_map(|(victim, _)| cache.pod_id(&victim.uid));
-                let victims: Vec<_> = present.filter(|victim| !cache.pod(*victim).terminating).collect();
-                let known = self.profiles.get_mut(&pod.shape.scheduler).zip(cache.nodes().id(&eviction.node));
-                known.and_then(|(profile, node)| profile.prove(pod, node, &victims, *minimal, cache)).is_some()
-            }
-        };
+    pub fn cancel_all(&mut self, ctx: &mut Context) {
+        for id in Vec::from_iter(self.plans.keys().copied()) {
+            self.plans.entry(id).and_modify(|running| running.broken_gangs.clear());
+            self.cancel(id, ctx);
+        }
+    }
+
+    /// Whether the pods have a plan under way that still holds. One that does not is cancelled.
+    pub fn keeps_plan(&mut self, pods: &PodSet, diagnosis: &mut Diagnosis, ctx: &mut Context) -> bool {
+        let Some(id) = pods.members.iter().find_map(|pod| self.of_pod.get(pod)).copied() else { return false };
+        let holds = self.plans.get_mut(&id).is_some_and(|running| running.holds(&mut diagnosis.work, ctx));
         if !holds {
-            self.cancel_eviction(id);
+            self.cancel(id, ctx);
         }
         holds
     }
 
-    fn abort_eviction(&mut self, id: PodId, why: Option<String>, now: Time) {
-        let begun = self.evictions.by_pod.get(&id).is_some_and(|eviction| eviction.begun);
-        self.cancel_eviction(id);
-        if let Some(why) = why {
-            self.pause_preemption(id, why, !begun, now);
+    pub fn advance(&mut self, ctx: &mut Context) {
+        while let Some(id) = self.timers.pop_due(ctx.now()) {
+            let Some(running) = self.plans.get_mut(&id) else { continue };
+            if ctx.now() < running.deadline {
+                running.is_paused = false;
+                self.timers.set(id, running.deadline);
+                self.advance_phase(id);
+            } else {
+                running.broken_gangs.clear();
+                self.abort(id, Some("the last evictions could not be carried out in time"), ctx);
+            }
         }
-        self.queue.wake_pod(id, "PreemptionAborted", now);
     }
 
-    pub(super) fn advance_evictions(&mut self, now: Time) {
-        while let Some(id) = self.evictions.timers.pop_due(now) {
-            self.abort_eviction(id, Some("the last evictions could not be carried out in time".into()), now);
-        }
+    /// A pod that has been woken may fit without its plan, so the plan waits until the pod has been tried.
+    fn next_due(&self, ctx: &Context) -> Option<PlanId> {
+        self.due.iter().copied().find(|id| self.plans[id].owners.iter().all(|owner| ctx.queue.is_idle(*owner)))
     }
 
-    /// A pod that has been woken may fit without its plan, so that waits until the pod has been tried.
-    fn due_preemptor(&self) -> Option<PodId> {
-        self.evictions.due.iter().copied().find(|id| self.queue.is_parked(*id))
+    pub fn has_due(&self, ctx: &Context) -> bool {
+        self.next_due(ctx).is_some()
     }
 
-    pub(super) fn has_due_eviction(&self) -> bool {
-        self.due_preemptor().is_some()
-    }
-
-    pub(super) fn next_eviction_call(&mut self, now: Time) -> Option<Call> {
-        let id = self.due_preemptor()?;
-        if !self.keep_eviction(id) {
-            self.abort_eviction(id, None, now);
+    /// The next request, unless the one that was next turns out to be needless.
+    pub fn next_call(&mut self, ctx: &mut Context) -> Option<Call> {
+        let id = self.next_due(ctx)?;
+        let running = self.plans.get_mut(&id)?;
+        if !running.holds(&mut Work::default(), ctx) {
+            self.abort(id, None, ctx);
             return None;
         }
-        let (preemptor, eviction) = (self.cache.pod(id).clone(), self.evictions.by_pod.get_mut(&id)?);
-        let ((victim, cause), step) = (eviction.unsent.pop_front()?, eviction.step?);
-        if eviction.unsent.is_empty() {
-            self.evictions.due.remove(&id);
-        }
-        if self.cache.pod_id(&victim.uid).is_none_or(|id| self.cache.pod(id).terminating) {
-            eviction.victims.retain(|(other, _)| other.uid != victim.uid);
-            self.evictions.advance(id);
+        let (victim, step) = (running.unsent.pop_front()?, running.step?);
+        if ctx.cluster.get(victim.id).is_none_or(|pod| pod.terminating) {
+            running.drop_victim(victim.id);
+            self.advance_phase(id);
             return None;
         }
-        eviction.sent.push(self.calls.next_id());
-        if step == EvictStep::Delete && !std::mem::replace(&mut eviction.begun, true) {
-            let (pod, node, victims) = (preemptor.clone(), eviction.node.clone(), eviction.victims.len());
-            self.effects.extend((cause != Cause::Release).then_some(Effect::Note(Note::Preempting {
-                pod,
-                node,
-                victims,
-            })));
-            self.pause_preemption(id, "the room that was freed for the pod did not go to it".into(), true, now);
+        if step == EvictStep::Delete {
+            running.broken_gangs.extend(victim.gang.clone().filter(|key| !running.broken_gangs.contains(key)));
+            if !std::mem::replace(&mut running.has_sent_deletion, true)
+                && let Some((_, node)) = running.plan.reservations.first()
+            {
+                let (pod, node, victims) = (running.preemptor.clone(), node.clone(), running.victims.len());
+                ctx.outbox.note(Note::Preempting { pod, node, victims });
+            }
         }
-        Some(Call::Evict { victim, preemptor, step, cause })
+        let call =
+            Call::Evict { victim: victim.pod.clone(), preemptor: running.preemptor.clone(), step, cause: victim.cause };
+        running.in_flight += 1;
+        self.in_flight.insert(ctx.outbox.next_id(), (id, victim));
+        self.advance_phase(id);
+        Some(call)
     }
 
-    pub(super) fn eviction_answered(
-        &mut self,
-        call: CallId,
-        (victim, cause): (&Arc<Pod>, Cause),
-        preemptor: &Arc<Pod>,
-        step: EvictStep,
-        reply: &Reply,
-        now: Time,
-    ) {
-        let victim_id = self.cache.pod_id(&victim.uid);
+    pub fn answered(&mut self, call: CallId, preemptor: &Arc<Pod>, step: EvictStep, reply: &Reply, ctx: &mut Context) {
+        let Some((id, mut victim)) = self.in_flight.remove(&call) else { return };
         if (step, reply) == (EvictStep::Delete, &Reply::Done) {
-            // The plan may have been cancelled meanwhile, and the pod reprieved.
-            victim_id.into_iter().for_each(|id| self.cache.mark_evicting(id));
-            let node = victim.node.clone().unwrap_or_else(|| preemptor.nominated().cloned().unwrap_or_default());
-            let what = match cause {
-                Cause::Priority => EventKind::Preempted { by: preemptor.clone(), node },
-                Cause::Reclaim => EventKind::Reclaimed { by: preemptor.clone() },
-                Cause::Release => EventKind::Released,
-            };
-            self.reports.raise(Event { pod: victim.clone(), at: now, what });
-            self.effects.push(Effect::Note(Note::Evicted(cause)));
+            record_eviction(id, &victim, preemptor, ctx);
         }
-        let Some(id) = self.cache.pod_id(&preemptor.uid) else { return };
-        let Some(eviction) = self.evictions.by_pod.get_mut(&id).filter(|eviction| eviction.sent.contains(&call)) else {
-            return;
-        };
-        eviction.sent.retain(|sent| *sent != call);
+        let Some(running) = self.plans.get_mut(&id) else { return };
+        running.in_flight -= 1;
+        let may_retry = victim.retries > 0 && running.victims.iter().any(|other| other.id == victim.id);
+        victim.retries = victim.retries.saturating_sub(1);
         match reply {
             Reply::Done if step != EvictStep::Delete => {}
             Reply::Done | Reply::Failed { code: Some(404), .. } => {
-                eviction.victims.retain(|(other, _)| other.uid != victim.uid);
+                running.has_deleted |= step == EvictStep::Delete;
+                running.drop_victim(victim.id);
             }
-            Reply::Throttled(_) => eviction.unsent.push_back((victim.clone(), cause)),
-            Reply::Failed { code: None | Some(500..), .. } if eviction.retries > 0 => {
-                eviction.retries -= 1;
-                eviction.unsent.push_back((victim.clone(), cause));
+            Reply::Throttled(pause) if may_retry => {
+                running.is_paused = true;
+                running.unsent.push_back(victim);
+                self.timers.set(id, running.deadline.min(ctx.now() + *pause));
             }
-            failed => {
-                let message = if let Reply::Failed { message, .. } = failed { message } else { "" };
-                self.abort_eviction(id, Some(format!("{victim} could not be evicted: {message}")), now);
-                victim_id.into_iter().for_each(|id| self.cache.reprieve(id, true));
+            Reply::Failed { code: None | Some(500..), .. } if may_retry => running.unsent.push_back(victim),
+            refusal => {
+                let message = match refusal {
+                    Reply::Failed { message, .. } => message,
+                    _ => "the API server keeps answering 429 Too Many Requests",
+                };
+                // If nobody has gone yet, nothing is lost, and another victim is looked for at once.
+                let must_pause = running.has_deleted || victim.cause == Cause::Release;
+                let why = must_pause.then(|| format!("{} could not be evicted: {message}", victim.pod));
+                running.broken_gangs.retain(|_| running.has_deleted);
+                running.drop_victim(victim.id);
+                self.abort(id, why.as_deref(), ctx);
+                ctx.cluster.edit(|cache| cache.unmark_evicting(victim.id, Some(message.into())));
+                ctx.news.touch_gang(victim.pod.gang(), false);
             }
         }
-        self.evictions.advance(id);
+        self.advance_phase(id);
+    }
+}
+
+fn record_eviction(plan: PlanId, victim: &Victim, preemptor: &Arc<Pod>, ctx: &mut Context) {
+    let (now, by) = (ctx.now(), preemptor.clone());
+    // The plan may have been cancelled meanwhile, and the mark taken off.
+    ctx.cluster.edit(|cache| cache.mark_evicting(victim.id));
+    let what = match victim.cause {
+        Cause::Priority => {
+            let assumed_on = || ctx.cluster.node_of(victim.id).map(|node| ctx.cluster.nodes().name(node).clone());
+            EventKind::Preempted { by, node: victim.pod.node.clone().or_else(assumed_on).unwrap_or_default() }
+        }
+        Cause::Reclaim => EventKind::Reclaimed { by, why: victim.why.clone() },
+        Cause::Release => EventKind::Released,
+    };
+    ctx.reports.raise(Event { pod: victim.pod.clone(), at: now, what });
+    ctx.outbox.note(Note::Evicted(victim.cause));
+    if let Some(record) = ctx.cluster.pod_id(&preemptor.uid).and_then(|id| ctx.queue.record_mut(id)) {
+        record.preemption.pause(plan, "the room that was freed for the pod did not go to it", now);
     }
 }

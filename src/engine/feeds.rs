@@ -4,19 +4,20 @@ use foldhash::{HashMap, HashSet};
 
 use super::FeedEvent;
 use crate::{
-    cache::Cache,
-    model::{Key, Kind, Object},
+    framework::ClusterState,
+    model::{Key, Kind, Load, Object, Sym},
 };
 
 #[derive(Default)]
-pub(super) struct Feeds {
+pub(super) struct FeedStates {
     current: HashSet<Kind>,
     pub needs_bids: bool,
     /// For each kind being listed, the cached objects that the list has not shown yet.
     unseen: HashMap<Kind, HashSet<Key>>,
+    loads: Option<HashMap<Sym, Load>>,
 }
 
-impl Feeds {
+impl FeedStates {
     /// PodGroups aside, since only gangs wait for those; and Bids, where there is no market.
     pub fn all_current(&self) -> bool {
         let needed = |kind: &Kind| !kind.is_pod_group() && (*kind != Kind::Bid || self.needs_bids);
@@ -27,6 +28,15 @@ impl Feeds {
         self.current.contains(&kind)
     }
 
+    /// A measurement waits for the lists: it would miss the nodes still to come, and count their pods as new.
+    pub fn hold_loads(&mut self, loads: HashMap<Sym, Load>) {
+        self.loads = Some(loads);
+    }
+
+    pub fn take_loads(&mut self) -> Option<HashMap<Sym, Load>> {
+        if self.loads.is_some() && self.all_current() { self.loads.take() } else { None }
+    }
+
     pub fn saw(&mut self, object: &Object) {
         if !self.unseen.is_empty() {
             let key = object.key();
@@ -35,11 +45,11 @@ impl Feeds {
     }
 
     /// Returns the objects that turned out to be gone, in a fixed order.
-    pub fn handle(&mut self, kind: Kind, event: FeedEvent, cache: &Cache) -> Vec<Key> {
+    pub fn handle(&mut self, kind: Kind, event: FeedEvent, cluster: &ClusterState) -> Vec<Key> {
         match event {
             FeedEvent::Listing => {
                 self.current.remove(&kind);
-                self.unseen.insert(kind, cache.keys(kind).into_iter().collect());
+                self.unseen.insert(kind, cluster.keys(kind).into_iter().collect());
             }
             FeedEvent::Listed => {
                 let mut gone = Vec::from_iter(self.unseen.remove(&kind).unwrap_or_default());

@@ -1,252 +1,178 @@
-//! One try at placing a gang, and what is done for one that does not fit.
-//!
-//! Any member's turn is the whole gang's. A gang that does not fit holds nothing, until it is owed room: then its members
-//! get *loose* nominations, which keep what comes free on their nodes.
+//! What is known of each gang beyond its members: whether it has run, and what to do while it is short of them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Engine, launches::Launch, ways::Way};
+use super::{binding::Binder, context::Context, extenders::ExtenderCalls, gang_permit::GangPermit};
 use crate::{
     cache::{GangMembers, PodId},
+    framework::GangRules,
     model::{Condition, Key, Reason, Time},
-    placement::{Diagnosis, Party, Planner, Seat, muster, try_gang},
-    plugins::GangRules,
+    placement::{Diagnosis, PodSet},
 };
 
 /// A controller makes a gang's pods one by one, and the first of them need not be told that the rest are missing.
-const GATHERING: Duration = Duration::from_secs(1);
-
-/// In the units of `Planner::work`.
-const COSTLY: usize = 50_000;
+const TIME_TO_CREATE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(super) struct GangState {
     pub first_seen: Time,
-    /// Since when it has had the members to start, but no room.
-    pub starving_since: Option<Time>,
     /// Since when some of its members have been placed, but too few.
-    pub short_since: Option<Time>,
+    short_since: Option<Time>,
     /// It has been bound whole, and some of it is still there.
     pub has_run: bool,
     pub has_ended: bool,
     /// A profile of berth's has had a member.
     pub is_ours: bool,
-    pub is_urgent: bool,
-    pub launch: Option<Launch>,
+    permit: Option<GangPermit>,
     /// Why it last could not start.
-    pub last_word: Option<Condition>,
+    pub last_failure: Option<Condition>,
+}
+
+/// A gang that has the members to be tried.
+pub(super) struct GangAttempt {
+    pub pods: PodSet,
+    /// Until when it may stay partly bound, if its start was cut off.
+    pub repair_by: Option<Time>,
+    /// That time has passed. These members are evicted unless the rest can start now.
+    pub to_release: Option<Vec<PodId>>,
 }
 
 #[derive(Default)]
-pub(super) struct Gangs {
-    pub states: HashMap<Key, GangState>,
-    /// The gangs to look at again, each with whether its parked members are to be tried again.
-    pub due: BTreeMap<Key, bool>,
-    /// The starving gang that room is kept for.
-    pub holder: Option<Key>,
+pub(super) struct GangStates(HashMap<Key, GangState>);
+
+fn can_start(id: PodId, ctx: &Context) -> bool {
+    let pod = ctx.cluster.pod(id);
+    ctx.profiles.get(&pod.shape.scheduler).is_some_and(|profile| profile.gangs.is_some() && !profile.gates(pod))
+        && pod.shape.unsupported.is_none()
+        && !ctx.queue.is_backing_off_after_error(id)
 }
 
-impl Gangs {
-    pub fn is_urgent(&self, key: &Key) -> bool {
-        self.states.get(key).is_some_and(|state| state.is_urgent)
-    }
-
-    pub fn state(&mut self, key: &Key, now: Time) -> &mut GangState {
-        self.states.entry(key.clone()).or_insert_with(|| GangState { first_seen: now, ..GangState::default() })
-    }
-
-    pub fn touch(&mut self, key: Option<&Key>, wake_pod: bool) {
-        key.into_iter().for_each(|key| *self.due.entry(key.clone()).or_default() |= wake_pod);
-    }
+/// The PodGroup's `scheduleTimeoutSeconds`.
+fn timeout(key: &Key, ctx: &Context) -> Option<Duration> {
+    ctx.cluster.gangs().pod_group(key)?.timeout_seconds.map(|seconds| Duration::from_secs(seconds.into()))
 }
 
-impl Engine {
-    fn can_start(&self, id: PodId) -> bool {
-        let pod = self.cache.pod(id);
-        let profile = self.profiles.get(&pod.shape.scheduler);
-        profile.is_some_and(|profile| profile.gangs.is_some() && !profile.gates(pod))
-            && pod.shape.unsupported.is_none()
-            && !self.queue.is_cooling_off(id)
+/// Whether the gang is short because its start was cut off. A member that was made after the others had started
+/// stands in for one that ran, and is no reason to stop them.
+fn was_cut_off(gang: &GangMembers, pods: &PodSet, ctx: &Context) -> bool {
+    let start = gang.placed.iter().map(|id| ctx.cluster.pod(*id).start_time()).min().unwrap_or(u32::MAX);
+    let was_there = |id: &&PodId| ctx.cluster.pod(**id).status.as_ref().is_some_and(|status| status.created <= start);
+    pods.members.iter().filter(was_there).count() >= pods.need
+}
+
+impl GangStates {
+    pub fn get(&self, key: &Key) -> Option<&GangState> {
+        self.0.get(key)
     }
 
-    /// Returns false if the gang has its minimum, so that the pod is placed like any other.
-    pub(super) fn attempt_gang(&mut self, id: PodId, key: &Key, rules: GangRules, now: Time) -> bool {
-        let roll = self.cache.roll(key);
-        let timeout = self
-            .cache
-            .pod_group(key)
-            .and_then(|group| group.timeout_seconds)
-            .map(|seconds| Duration::from_secs(seconds.into()));
-        let state = self.gangs.state(key, now);
-        let is_short = !roll.placed.is_empty() && roll.min.is_some_and(|min| roll.placed.len() < min);
-        let repair_by =
-            is_short.then(|| *state.short_since.get_or_insert(now) + timeout.unwrap_or(rules.repair_within));
-        let (is_overdue, has_run) = (repair_by.is_some_and(|by| by <= now), state.has_run);
-
-        let waiting = roll.unplaced.iter().copied().filter(|id| self.can_start(*id)).collect();
-        let party = match self.muster(key, &roll, waiting, has_run && is_overdue) {
-            Ok(None) => return false,
-            Ok(Some(party)) => party,
-            Err(mut why) => {
-                repair_by.into_iter().filter(|_| has_run && !is_overdue).for_each(|by| why.retry_by(by));
-                self.await_members(id, key, why, now);
-                return true;
-            }
-        };
-        if self.gang_awaits_hook(id, &party.members, now) {
-            return true;
-        }
-        party
-            .members
-            .iter()
-            .filter(|other| **other != id)
-            .for_each(|other| self.queue.start_attempt(*other, true, now));
-
-        let must_release = is_overdue && !has_run && self.is_torn(&roll, &party);
-        let binds_fail = party.members.iter().any(|id| self.queue.errors_in_a_row(*id) > 0);
-        let mut planner = Planner::new(&mut self.profiles, &self.hints);
-        let tried = if must_release && binds_fail {
-            Err(Diagnosis::held(
-                Reason::WaitingForGang,
-                &format!("the binds of the gang {:?} keep failing", key.name().1),
-            ))
-        } else {
-            try_gang(key, &party, &mut planner, true, &mut self.cache)
-        };
-        let mut work = planner.work;
-        let mut why = match tried {
-            Ok((seats, price)) => {
-                self.launch(key, &party, (&seats, price), timeout, now);
-                return true;
-            }
-            Err(why) => why,
-        };
-
-        let (mut promised, mut kept) = (Vec::new(), Vec::new());
-        if must_release {
-            self.release_gang(party.members[0], &roll.placed, &mut why, now);
-        } else if !why.is_final {
-            match self.seek_way(&party, &mut why, &mut work, now) {
-                Way::TryAgain => return true,
-                Way::Promised(seats) => promised = seats,
-                Way::None => kept = self.reserve(key, &party, rules, is_short, &mut why, &mut work),
-            }
-        } else {
-            party.members.iter().for_each(|id| self.cancel_plan(*id));
-        }
-        if kept.is_empty() {
-            self.yield_reservation(key);
-        }
-        repair_by.into_iter().filter(|_| !has_run && !is_overdue).for_each(|by| why.retry_by(by));
-        why.was_costly = work > COSTLY;
-        self.remember(key, &why, now);
-        self.turn_down_party(&party, &why, &promised, &kept, now);
-        true
+    fn state(&mut self, key: &Key, now: Time) -> &mut GangState {
+        self.0.entry(key.clone()).or_insert_with(|| GangState { first_seen: now, ..GangState::default() })
     }
 
-    fn muster(
-        &self,
+    /// The members to try, or why the gang cannot be tried. `None` if it has its minimum, so that each may start alone.
+    pub fn prepare(
+        &mut self,
         key: &Key,
-        roll: &GangMembers,
-        waiting: Vec<PodId>,
-        makes_do: bool,
-    ) -> Result<Option<Party>, Diagnosis> {
-        if !self.feeds.is_current(key.kind()) {
+        rules: GangRules,
+        can_read_groups: bool,
+        extenders: &ExtenderCalls,
+        ctx: &Context,
+    ) -> Result<Option<GangAttempt>, Diagnosis> {
+        let (now, gang) = (ctx.now(), ctx.cluster.gang_members(key));
+        let state = self.state(key, now);
+        let is_short = !gang.placed.is_empty() && gang.min.is_some_and(|min| gang.placed.len() < min);
+        let repair_by =
+            is_short.then(|| *state.short_since.get_or_insert(now) + timeout(key, ctx).unwrap_or(rules.repair_within));
+        let (is_overdue, repair_by) = (repair_by.is_some_and(|by| by <= now), repair_by.filter(|by| *by > now));
+        if !can_read_groups {
             return Err(Diagnosis::held(
                 Reason::WaitingForGang,
                 "berth cannot read the PodGroups just now; its /readyz says why",
             ));
         }
-        let party = muster(key, roll, waiting, makes_do, &self.cache)?;
-        let mut members = party.iter().flat_map(|party| &party.members);
-        if members.any(|id| self.consultations.filters(self.cache.pod(*id))) {
+        let ready = gang.unplaced.iter().copied().filter(|id| can_start(*id, ctx)).collect();
+        let pods =
+            PodSet::of_gang(key, &gang, ready, state.has_run && is_overdue, &ctx.cluster).map_err(|mut why| {
+                repair_by.into_iter().filter(|_| state.has_run).for_each(|by| why.retry_by(by));
+                why
+            })?;
+        let Some(pods) = pods else { return Ok(None) };
+        if pods.members.iter().any(|id| extenders.filter_for(ctx.cluster.pod(*id))) {
             return Err(Diagnosis::held(
                 Reason::Unsupported,
                 "berth does not place a gang whose pods an extender filters",
             ));
         }
-        Ok(party)
+        let must_release = is_overdue && !state.has_run && was_cut_off(&gang, &pods, ctx);
+        let repair_by = repair_by.filter(|_| !state.has_run);
+        Ok(Some(GangAttempt { pods, repair_by, to_release: must_release.then_some(gang.placed) }))
     }
 
-    fn remember(&mut self, key: &Key, why: &Diagnosis, now: Time) {
-        self.gangs.state(key, now).last_word = Some(why.reason().because(why.message.clone()));
-        self.statuses.touch(key);
+    /// Set while the gang is so new that its controller may still be creating members.
+    pub fn is_being_created_until(&self, key: &Key, now: Time) -> Option<Time> {
+        Some(self.get(key)?.first_seen + TIME_TO_CREATE).filter(|until| *until > now)
     }
 
-    /// Parks the one member, of a gang that cannot be tried.
-    fn await_members(&mut self, id: PodId, key: &Key, mut why: Diagnosis, now: Time) {
-        self.yield_reservation(key);
-        self.cancel_plan(id);
-        let state = self.gangs.state(key, now);
-        state.starving_since = None;
-        let gathered_by = state.first_seen + GATHERING;
-        if now < gathered_by && !self.reports.has(id) && why.held_as == Some(Reason::WaitingForGang) {
-            why.retry_by(gathered_by);
-            return self.park(id, &why, None, now);
+    pub fn record_failure(&mut self, key: &Key, why: &Diagnosis) {
+        if let Some(state) = self.0.get_mut(key) {
+            state.last_failure = Some(why.reason().because(why.message.clone()));
         }
-        self.remember(key, &why, now);
-        self.turn_down(id, &why, None, now);
     }
 
-    /// Whether the gang is short because its start was cut off. A member that was made after the others had started
-    /// stands in for one that ran, and is no reason to stop them.
-    fn is_torn(&self, roll: &GangMembers, party: &Party) -> bool {
-        let start = roll.placed.iter().filter_map(|id| self.cache.pod(*id).started).min().unwrap_or(u32::MAX);
-        let was_there =
-            |id: &&PodId| self.cache.pod(**id).status.as_ref().is_some_and(|status| status.created <= start);
-        party.members.iter().filter(was_there).count() >= party.need
+    /// Holds the binds of the members that are about to be assumed, until they are all ready.
+    pub fn start_permit(&mut self, key: &Key, starting: usize, ctx: &mut Context) {
+        let (now, placed) = (ctx.now(), ctx.cluster.gang_members(key).placed.len());
+        let state = self.state(key, now);
+        state.permit =
+            Some(GangPermit::new(placed, starting, timeout(key, ctx).map_or(Time::MAX, |timeout| now + timeout)));
+        state.last_failure = None;
+        ctx.news.touch_gang(Some(key), false);
     }
 
-    /// The nodes to keep room on, if the gang is short of members that run, or the oldest that starves.
-    fn reserve(
-        &mut self,
-        key: &Key,
-        party: &Party,
-        rules: GangRules,
-        is_short: bool,
-        why: &mut Diagnosis,
-        work: &mut usize,
-    ) -> Vec<Seat> {
-        let now = self.cache.now;
-        let since = *self.gangs.state(key, now).starving_since.get_or_insert(now);
-        let is_older = |holder: &Key| {
-            self.gangs
-                .states
-                .get(holder)
-                .and_then(|state| state.starving_since)
-                .is_some_and(|other| (other, holder) < (since, key))
+    /// If a member that is assumed now has to wait for the others: until when.
+    pub fn permit_deadline(&self, key: &Key) -> Option<Time> {
+        self.get(key)?.permit.as_ref()?.deadline()
+    }
+
+    /// Follows a change in the gang's members. Returns whether it still waits to start, or to be completed.
+    pub fn review(&mut self, key: &Key, wake: bool, binder: &mut Binder, ctx: &mut Context) -> bool {
+        let (cluster, now) = (&ctx.cluster, ctx.now());
+        if !cluster.gangs().contains(key) {
+            self.0.remove(key);
+            ctx.order.urgent_gangs.remove(key);
+            return false;
+        }
+        let gang = cluster.gang_members(key);
+        let bound = gang.placed.iter().filter(|id| binder.progress(**id).is_none()).count();
+        let is_whole = |count| gang.min.is_some_and(|min| count >= min);
+        let is_served = |id: &PodId| {
+            ctx.profiles.get(&cluster.pod(*id).shape.scheduler).is_some_and(|profile| profile.gangs.is_some())
         };
-        if !is_short && now < since + rules.reserve_after {
-            why.retry_by(since + rules.reserve_after);
-            return Vec::new();
-        }
-        if !is_short && self.gangs.holder.as_ref().is_some_and(is_older) {
-            return Vec::new();
-        }
-        let mut planner = Planner::new(&mut self.profiles, &self.hints);
-        let seats = planner.reserve(party, &mut self.cache).unwrap_or_default();
-        *work += planner.work;
-        if !seats.is_empty() {
-            why.message = format!("{} Room that comes free is being kept for the gang.", why.message).into();
-            if !is_short && self.gangs.holder.as_ref() != Some(key) {
-                let younger = self.gangs.holder.replace(key.clone());
-                self.gangs.touch(younger.as_ref(), true);
-                self.gangs.touch(Some(key), false);
+        let has_started = cluster.gangs().pod_group(key).is_some_and(|group| group.has_started);
+        let has_members = cluster.gangs().has_members(key);
+        // An eviction may yet be called off.
+        let is_leaving = has_members && gang.placed.is_empty() && gang.unplaced.is_empty();
+
+        let state = self.state(key, now);
+        let had_run = state.has_run;
+        state.has_run = (bound > 0 && (had_run || has_started || is_whole(bound))) || (had_run && is_leaving);
+        state.has_ended = !has_members && (had_run || state.has_ended);
+        state.is_ours |= gang.placed.iter().chain(&gang.unplaced).any(is_served);
+        state.short_since.take_if(|_| bound == 0 || is_whole(bound));
+        let urgent = &mut ctx.order.urgent_gangs;
+        let is_urgent = bound > 0 && !is_whole(gang.placed.len());
+        let has_changed = if is_urgent { urgent.insert(key.clone()) } else { urgent.remove(key) };
+        for &id in &gang.unplaced {
+            if has_changed {
+                ctx.reassign(id);
+            }
+            if wake {
+                ctx.queue.wake_pod(id, "GangUpdate", now);
             }
         }
-        seats
-    }
-
-    /// Lets the next starving gang have room kept for it, if this one had.
-    pub(super) fn yield_reservation(&mut self, key: &Key) {
-        if self.gangs.holder.take_if(|holder| holder == key).is_some() {
-            self.gangs.touch(Some(key), false);
-            let starving =
-                self.gangs.states.iter().filter(|(other, state)| state.starving_since.is_some() && *other != key);
-            self.gangs.due.extend(starving.map(|(other, _)| (other.clone(), true)));
-        }
+        state.permit = state.permit.take().and_then(|permit| permit.review(key, &gang, binder, ctx));
+        !gang.unplaced.is_empty() && !is_whole(gang.placed.len())
     }
 }

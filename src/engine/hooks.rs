@@ -13,14 +13,15 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Call, CallId, Effect, Engine, HookNews, Note, Question, Reply, breaker::Breaker};
+use super::{
+    Call, CallId, HookNews, Note, Question, QueueState, Reply, breaker::Breaker, context::Context, queue::Subqueue,
+};
 use crate::{
     cache::{NodeSet, PodId},
     config::Hook,
+    framework::Score,
     model::{Reason, Sym, Time},
     placement::Profiles,
-    plugins::Score,
-    queue::{QueueState, Subqueue},
 };
 
 /// A round asks about no more pods after this long, or this many.
@@ -32,267 +33,224 @@ const ONE_IN: usize = 16;
 const MAX_ASKS: u32 = 3;
 const REPORT_AFTER: Duration = Duration::from_secs(30);
 
-/// Where one pod stands with its hook. The answer itself is among the engine's hints.
-#[derive(Default)]
-struct Standing {
-    expires: Time,
-    /// It has been through a round, and has not lost its turn since.
-    is_cleared: bool,
-    asks: u32,
-    waiting_since: Option<Time>,
-}
-
 #[derive(Default)]
 struct Round {
     began: Time,
     held: BTreeSet<PodId>,
     /// The members of the gang that opened it. They wait for no second round.
     gang: Vec<PodId>,
-    /// By how many of its line came before each, so that all the queues are asked about.
+    /// By how many of its subqueue came before each, so that all the queues are asked about.
     to_ask: BTreeMap<(usize, Subqueue), PodId>,
     joined: BTreeMap<Subqueue, usize>,
     asked: usize,
-    /// The pods that have been seen to, each with the points of its best node.
-    desires: HashMap<PodId, Score>,
+    /// The pods that have an answer or need none, each with the points of its best node.
+    best_points: HashMap<PodId, Score>,
 }
 
 impl Round {
-    fn enlist(&mut self, id: PodId, line: Subqueue) {
-        let joined = self.joined.entry(line).or_default();
+    fn add(&mut self, id: PodId, subqueue: Subqueue) {
+        let joined = self.joined.entry(subqueue).or_default();
         *joined += 1;
-        self.to_ask.insert((*joined, line), id);
+        self.to_ask.insert((*joined, subqueue), id);
     }
 }
 
 /// All that goes on with one profile's hook.
 #[derive(Default)]
-struct Desk {
+struct ProfileHook {
     round: Option<Round>,
     calls: Vec<CallId>,
     breaker: Breaker,
 }
 
 #[derive(Default)]
-pub(super) struct Hooks {
-    desks: BTreeMap<Sym, Desk>,
-    standings: HashMap<PodId, Standing>,
+pub(super) struct HookRounds {
+    profiles: BTreeMap<Sym, ProfileHook>,
 }
 
-impl Hooks {
-    pub fn is_cleared(&self, id: PodId) -> bool {
-        self.standings.get(&id).is_some_and(|standing| standing.is_cleared)
+fn hook_of(profile: &Sym, ctx: &Context) -> Option<Arc<Hook>> {
+    Some(ctx.profiles.get(profile)?.hook.as_ref()?.1.clone())
+}
+
+fn tell(profile: &Sym, news: HookNews, ctx: &mut Context) {
+    ctx.outbox.note(Note::Hook { profile: profile.clone(), news });
+}
+
+fn is_cleared(id: PodId, ctx: &Context) -> bool {
+    ctx.queue.record(id).is_some_and(|record| record.hook.is_cleared)
+}
+
+/// The points of the best of the `feasible` nodes that the pod has an answer for. An answer that has expired is dropped.
+fn best_points(id: PodId, feasible: Option<&NodeSet>, ctx: &mut Context) -> Option<Score> {
+    let record = ctx.queue.existing_record(id)?;
+    if !record.hook.is_cleared && record.hook.expires <= ctx.cluster.now {
+        record.hints.hook_points = None;
+    }
+    let answered = record.hints.hook_bonus(&ctx.cluster);
+    answered
+        .filter(|(node, _)| feasible.is_none_or(|feasible| feasible.contains(*node)))
+        .map(|(_, points)| points)
+        .max()
+}
+
+impl Round {
+    /// Returns the call, if the pod needs one.
+    fn ask(&mut self, id: PodId, name: &Sym, hook: &Arc<Hook>, ctx: &mut Context) -> Option<CallId> {
+        let waits = ctx.queue.has(id) && ctx.cluster.node_of(id).is_none() && !self.best_points.contains_key(&id);
+        let pod = ctx.cluster.get(id).filter(|pod| waits && pod.shape.scheduler == *name)?.clone();
+        let feasible = ctx.profiles.get_mut(name)?.feasible(&pod, &ctx.cluster);
+        let known = best_points(id, Some(&feasible), ctx);
+        self.best_points.insert(id, known.unwrap_or(0));
+        let has_its_node = ctx.cluster.reservations().of(id).is_some() && pod.gang().is_none();
+        if known.is_some() || has_its_node || feasible.len() < if hook.orders_pods { 1 } else { 2 } {
+            return None;
+        }
+        ctx.queue.record_mut(id)?.hints.hook_points = None;
+        self.asked += 1;
+        let nodes =
+            ctx.profiles.get_mut(name)?.shortlist(&pod, &feasible, hook.candidates, &ctx.cluster, ctx.queue.seed);
+        let question = Question { profile: name.clone(), hook: hook.clone(), pod, nodes, is_probe: false };
+        Some(ctx.outbox.send(Call::Score(question), ctx.cluster.now))
     }
 
-    /// Whether the pod's attempt was cut short by a round.
-    pub fn has_waited(&self, id: PodId) -> bool {
-        self.standings.get(&id).is_some_and(|standing| standing.asks > 0)
+    fn end(self, hook: &Hook, ctx: &mut Context) {
+        for &id in self.best_points.keys().chain(&self.gang) {
+            ctx.queue.record_mut(id).into_iter().for_each(|record| record.hook.is_cleared = true);
+        }
+        let mut held = Vec::from_iter(self.held.iter().copied().filter(|id| ctx.queue.is_held(*id)));
+        if hook.orders_pods {
+            held.sort_by_cached_key(|id| (Reverse(self.best_points.get(id)), ctx.queue.ticket(*id)));
+            ctx.queue.reorder(&held);
+        }
+        for id in held {
+            let since = ctx.queue.record(id).and_then(|record| record.hook.waiting_since);
+            if since.is_some_and(|since| ctx.now() >= since + REPORT_AFTER) && !is_cleared(id, ctx) {
+                ctx.report(id, Reason::WaitingForScore, "the pod is in line for its profile's scoring hook".into());
+            }
+            ctx.queue.resume(id);
+        }
     }
+}
 
-    /// The pod has lost its turn. Its answer holds until it expires.
-    pub fn end_turn(&mut self, id: PodId) {
-        self.standings
-            .entry(id)
-            .and_modify(|standing| *standing = Standing { expires: standing.expires, ..Standing::default() });
-    }
-
-    pub fn forget(&mut self, id: PodId) {
-        self.standings.remove(&id);
-    }
-
+impl HookRounds {
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let ends = self.desks.values().filter_map(|desk| Some(desk.round.as_ref()?.began + ROUND_LIMIT));
-        ends.chain(self.desks.values().filter_map(|desk| desk.breaker.next_probe())).filter(|at| *at > now).min()
-    }
-}
-
-impl Engine {
-    fn hook_of(&self, profile: &Sym) -> Option<Arc<Hook>> {
-        Some(self.profiles.get(profile)?.hook.as_ref()?.1.clone())
-    }
-
-    fn tell(&mut self, profile: &Sym, news: HookNews) {
-        self.effects.push(Effect::Note(Note::Hook { profile: profile.clone(), news }));
+        let ends = self.profiles.values().filter_map(|it| Some(it.round.as_ref()?.began + ROUND_LIMIT));
+        ends.chain(self.profiles.values().filter_map(|it| it.breaker.next_probe())).filter(|at| *at > now).min()
     }
 
     /// Sets the pod aside if its profile has a round under way.
-    pub(super) fn joins_round(&mut self, id: PodId, now: Time) -> bool {
-        let pod = self.cache.pod(id);
-        let round = self.hooks.desks.get_mut(&pod.shape.scheduler).and_then(|desk| desk.round.as_mut());
-        let Some(round) = round.filter(|_| !self.consultations.has_heard(id)) else { return false };
+    pub fn joins_round(&mut self, id: PodId, ctx: &mut Context) -> bool {
+        let Some(pod) = ctx.cluster.get(id).filter(|_| !self.profiles.is_empty()) else { return false };
+        let Some(round) = self.profiles.get_mut(&pod.shape.scheduler).and_then(|it| it.round.as_mut()) else {
+            return false;
+        };
+        let (now, subqueue) = (ctx.now(), ctx.queue.subqueue(id));
+        let Some(record) = ctx.queue.record_mut(id).filter(|record| record.extenders.is_none()) else { return false };
         round.held.insert(id);
-        round.enlist(id, self.queue.subqueue(id));
-        let standing = self.hooks.standings.entry(id).or_default();
-        standing.is_cleared &= standing.expires > now;
-        standing.waiting_since.get_or_insert(now);
-        self.queue.hold(id, pod.priority(), QueueState::Active, "");
+        round.add(id, subqueue);
+        record.hook.is_cleared &= record.hook.expires > now;
+        record.hook.waiting_since.get_or_insert(now);
+        ctx.queue.hold(id, pod.priority(), QueueState::Active, "");
         true
     }
 
-    /// The points of the best of the `feasible` nodes that the pod has an answer for. One that has expired is dropped.
-    fn desire(&mut self, id: PodId, feasible: Option<&NodeSet>, now: Time) -> Option<Score> {
-        if self.hooks.standings.get(&id).is_none_or(|standing| !standing.is_cleared && standing.expires <= now) {
-            self.hints.points.remove(&id);
-        }
-        let answered = self.hints.bonus(id, &self.cache).into_iter();
-        answered
-            .filter(|(node, _)| feasible.is_none_or(|feasible| feasible.contains(*node)))
-            .map(|(_, points)| points)
-            .max()
-    }
-
-    /// Whether a pod that has these nodes to choose from has to wait for its hook.
-    pub(super) fn awaits_hook(&mut self, id: PodId, feasible: &NodeSet, now: Time) -> bool {
-        let Some(hook) = self.hook_of(&self.cache.pod(id).shape.scheduler) else { return false };
-        let is_answered = self.desire(id, Some(feasible), now).is_some() || feasible.len() == 1;
-        let waits = match self.hooks.standings.get(&id).filter(|standing| standing.is_cleared) {
-            Some(standing) => !is_answered && self.hints.points.contains_key(&id) && standing.asks < MAX_ASKS,
+    /// Sets a pod that has these nodes to choose from aside, if it has to wait for its hook.
+    pub fn holds_pod(&mut self, id: PodId, feasible: &NodeSet, ctx: &mut Context) -> bool {
+        let Some(hook) = hook_of(&ctx.cluster.pod(id).shape.scheduler, ctx) else { return false };
+        let is_answered = best_points(id, Some(feasible), ctx).is_some() || feasible.len() == 1;
+        let waits = match ctx.queue.record(id).filter(|record| record.hook.is_cleared) {
+            Some(record) => !is_answered && record.hints.hook_points.is_some() && record.hook.asks < MAX_ASKS,
             None => !is_answered || hook.orders_pods,
         };
-        waits && self.open_round(id, &[], now)
+        waits && self.open_round(id, &[], ctx)
     }
 
     /// The same for the member whose turn it is, of a gang that is about to be tried.
-    pub(super) fn gang_awaits_hook(&mut self, id: PodId, members: &[PodId], now: Time) -> bool {
-        let Some(hook) = self.hook_of(&self.cache.pod(id).shape.scheduler) else { return false };
+    pub fn holds_gang(&mut self, id: PodId, members: &[PodId], ctx: &mut Context) -> bool {
+        let Some(hook) = hook_of(&ctx.cluster.pod(id).shape.scheduler, ctx) else { return false };
         let mut waits = false;
         for &member in members {
-            let is_answered = self.desire(member, None, now).is_some();
-            waits |= !self.hooks.is_cleared(member) && (!is_answered || hook.orders_pods);
+            let is_answered = best_points(member, None, ctx).is_some();
+            waits |= !is_cleared(member, ctx) && (!is_answered || hook.orders_pods);
         }
-        waits && self.open_round(id, members, now)
+        waits && self.open_round(id, members, ctx)
     }
 
-    fn open_round(&mut self, id: PodId, gang: &[PodId], now: Time) -> bool {
-        let pod = self.cache.pod(id).clone();
-        let desk = self.hooks.desks.entry(pod.shape.scheduler.clone()).or_default();
-        if desk.breaker.turns_away(&pod) {
-            self.tell(&pod.shape.scheduler, HookNews::Skipped);
+    fn open_round(&mut self, id: PodId, gang: &[PodId], ctx: &mut Context) -> bool {
+        let pod = ctx.cluster.pod(id).clone();
+        let state = self.profiles.entry(pod.shape.scheduler.clone()).or_default();
+        if state.breaker.turns_away(&pod) {
+            tell(&pod.shape.scheduler, HookNews::Skipped, ctx);
             return false;
         }
-        let round = desk.round.get_or_insert_with(|| Round { began: now, ..Round::default() });
+        let round = state.round.get_or_insert_with(|| Round { began: ctx.now(), ..Round::default() });
         round.gang.extend(gang);
-        gang.iter().for_each(|member| round.enlist(*member, self.queue.subqueue(id)));
-        self.hooks.standings.entry(id).or_default().asks += 1;
-        self.joins_round(id, now)
+        gang.iter().for_each(|member| round.add(*member, ctx.queue.subqueue(id)));
+        ctx.queue.record_mut(id).into_iter().for_each(|record| record.hook.asks += 1);
+        self.joins_round(id, ctx)
     }
 
-    pub(super) fn advance_hooks(&mut self, now: Time) {
-        if self.hooks.desks.is_empty() || !self.leads(now) || self.stopping {
-            return;
-        }
-        for profile in Vec::from_iter(self.hooks.desks.keys().cloned()) {
-            let Some((hook, mut desk)) = self.hook_of(&profile).zip(self.hooks.desks.remove(&profile)) else {
-                continue;
-            };
-            if let Some(mut question) = desk.breaker.probe(now) {
+    pub fn advance(&mut self, ctx: &mut Context) {
+        let now = ctx.now();
+        for (profile, state) in &mut self.profiles {
+            let Some(hook) = hook_of(profile, ctx) else { continue };
+            if let Some(mut question) = state.breaker.probe(now) {
                 // The node that it failed on may be gone.
-                let (nodes, seed) = (self.cache.nodes().existing(), self.hints.seed);
+                let (nodes, pod) = (ctx.cluster.nodes().existing(), &question.pod);
                 question.nodes =
-                    self.profiles.of(&question.pod).shortlist(&question.pod, nodes, hook.candidates, &self.cache, seed);
-                desk.calls.push(self.calls.next_id());
-                self.send(Call::Score(question), now);
+                    ctx.profiles.of(pod).shortlist(pod, nodes, hook.candidates, &ctx.cluster, ctx.queue.seed);
+                state.calls.push(ctx.outbox.send(Call::Score(question), now));
             }
-            if let Some(mut round) = desk.round.take() {
-                let is_late = now >= round.began + ROUND_LIMIT;
-                let usual = if hook.orders_pods { MAX_ASKED } else { hook.lanes().max(round.held.len() / ONE_IN) };
-                let quota = (usual + round.gang.len()).min(MAX_ASKED);
-                while !desk.breaker.is_open()
-                    && desk.calls.len() < hook.lanes()
-                    && round.asked < quota
-                    && (!is_late || round.asked == 0)
-                    && let Some((_, id)) = round.to_ask.pop_first()
-                {
-                    desk.calls.extend(self.ask_hook(id, (&profile, &hook), &mut round, now));
-                }
-                // Pods that compete for room have all to be there before any goes.
-                let is_gathering = hook.orders_pods && !is_late && round.asked < quota && self.queue.peek().is_some();
-                if desk.breaker.is_open() || (desk.calls.is_empty() && !is_gathering) {
-                    self.end_round(&round, &hook, now);
-                } else {
-                    desk.round = Some(round);
-                }
+            let Some(mut round) = state.round.take() else { continue };
+            let is_late = now >= round.began + ROUND_LIMIT;
+            let usual = if hook.orders_pods { MAX_ASKED } else { hook.lanes().max(round.held.len() / ONE_IN) };
+            let quota = (usual + round.gang.len()).min(MAX_ASKED);
+            while !state.breaker.is_open()
+                && state.calls.len() < hook.lanes()
+                && round.asked < quota
+                && (!is_late || round.asked == 0)
+                && let Some((_, id)) = round.to_ask.pop_first()
+            {
+                state.calls.extend(round.ask(id, profile, &hook, ctx));
             }
-            self.hooks.desks.insert(profile, desk);
+            // Pods that compete for room have all to be there before any goes.
+            let is_gathering = hook.orders_pods && !is_late && round.asked < quota && ctx.queue.peek().is_some();
+            if state.breaker.is_open() || (state.calls.is_empty() && !is_gathering) {
+                round.end(&hook, ctx);
+            } else {
+                state.round = Some(round);
+            }
         }
     }
 
-    /// Returns the call, if the pod needs one.
-    fn ask_hook(
-        &mut self,
-        id: PodId,
-        (name, hook): (&Sym, &Arc<Hook>),
-        round: &mut Round,
-        now: Time,
-    ) -> Option<CallId> {
-        let waits = self.queue.has(id) && self.cache.node_of(id).is_none() && !round.desires.contains_key(&id);
-        let pod = waits.then(|| self.cache.pod(id).clone()).filter(|pod| pod.shape.scheduler == *name)?;
-        let feasible = self.profiles.get_mut(name)?.feasible(&pod, &self.cache);
-        let known = self.desire(id, Some(&feasible), now);
-        round.desires.insert(id, known.unwrap_or(0));
-        let is_promised = self.cache.nomination(id).is_some() && pod.gang().is_none();
-        if known.is_some() || is_promised || feasible.len() < if hook.orders_pods { 1 } else { 2 } {
-            return None;
-        }
-        self.hints.points.remove(&id);
-        round.asked += 1;
-        let nodes =
-            self.profiles.get_mut(name)?.shortlist(&pod, &feasible, hook.candidates, &self.cache, self.hints.seed);
-        let call = self.calls.next_id();
-        let question = Question { profile: name.clone(), hook: hook.clone(), pod, nodes, is_probe: false };
-        self.send(Call::Score(question), now);
-        Some(call)
-    }
-
-    fn end_round(&mut self, round: &Round, hook: &Hook, now: Time) {
-        for &id in round.desires.keys().chain(&round.gang).filter(|id| self.queue.has(**id)) {
-            self.hooks.standings.entry(id).or_default().is_cleared = true;
-        }
-        let mut held = Vec::from_iter(round.held.iter().copied().filter(|id| self.queue.is_held(*id)));
-        if hook.orders_pods {
-            held.sort_by_cached_key(|id| (Reverse(round.desires.get(id)), self.queue.ticket(*id)));
-            self.queue.reorder(&held);
-        }
-        for id in held {
-            let since = self.hooks.standings.get(&id).and_then(|standing| standing.waiting_since);
-            if since.is_some_and(|since| now >= since + REPORT_AFTER) && !self.hooks.is_cleared(id) {
-                self.report(
-                    id,
-                    Reason::WaitingForScore,
-                    "the pod is in line for its profile's scoring hook".into(),
-                    now,
-                );
-            }
-            self.queue.resume(id);
-        }
-    }
-
-    pub(super) fn hook_answered(&mut self, call: CallId, question: Question, reply: &Reply, sent_at: Time, now: Time) {
-        let (name, pod) = (question.pod.shape.scheduler.clone(), self.cache.pod_id(&question.pod.uid));
-        let Some(desk) = self.hooks.desks.get_mut(&name).filter(|desk| desk.calls.contains(&call)) else { return };
-        desk.calls.retain(|other| *other != call);
-        let (was_open, is_probe) = (desk.breaker.is_open(), question.is_probe);
+    pub fn answered(&mut self, call: CallId, question: Question, reply: &Reply, sent_at: Time, ctx: &mut Context) {
+        let (name, now) = (question.pod.shape.scheduler.clone(), ctx.now());
+        let Some(state) = self.profiles.get_mut(&name).filter(|state| state.calls.contains(&call)) else { return };
+        state.calls.retain(|other| *other != call);
+        let (was_open, is_probe) = (state.breaker.is_open(), question.is_probe);
         let news = if let Reply::Scored(scores) = reply {
-            desk.breaker.succeeded(&question);
-            if let Some(id) = pod.filter(|id| !is_probe && self.queue.has(*id)) {
-                let points = self.profiles[&name].hook_points(&question.nodes, scores);
+            state.breaker.succeeded(&question);
+            if let Some(id) = ctx.cluster.pod_id(&question.pod.uid).filter(|_| !is_probe)
+                && let Some(record) = ctx.queue.record_mut(id)
+            {
+                let points = ctx.profiles[&name].hook_points(&question.nodes, scores);
                 let best = points.iter().map(|(_, points)| *points).max();
-                desk.round.iter_mut().for_each(|round| round.desires.extend(best.map(|best| (id, best))));
-                self.hooks.standings.entry(id).or_default().expires = now.saturating_add(question.hook.ttl);
-                self.hints.points.insert(id, points);
+                state.round.iter_mut().for_each(|round| round.best_points.extend(best.map(|best| (id, best))));
+                (record.hook.expires, record.hints.hook_points) = (now.saturating_add(question.hook.ttl), Some(points));
             }
             HookNews::Answered
         } else {
             let timed_out = matches!(reply, Reply::Failed { code: Some(408), .. });
             let took = if timed_out { question.hook.timeout } else { now.saturating_sub(sent_at) };
-            desk.breaker.failed(question, took, now);
+            state.breaker.failed(question, took, now);
             HookNews::Failed(if let Reply::Failed { message, .. } = reply { message.clone() } else { String::new() })
         };
-        let (is_open, is_skipped) = (desk.breaker.is_open(), !is_probe && news != HookNews::Answered);
+        let (is_open, is_skipped) = (state.breaker.is_open(), !is_probe && news != HookNews::Answered);
         let all = [
             Some(news),
             is_skipped.then_some(HookNews::Skipped),
             (is_open != was_open).then_some(HookNews::Breaker { is_open }),
         ];
-        all.into_iter().flatten().for_each(|news| self.tell(&name, news));
+        all.into_iter().flatten().for_each(|news| tell(&name, news, ctx));
     }
 }

@@ -1,170 +1,135 @@
-//! Takes objects and configs in, and decides which pods belong in the queue.
+//! Takes objects and configs in, and tells the parts that they concern.
 
-use super::{Engine, Event, EventKind, FeedEvent, extenders::Consultations, hooks::Hooks};
+use super::{Engine, FeedEvent, extenders::ExtenderCalls, hooks::HookRounds, waiting_pod::HookState};
 use crate::{
-    cache::PodId,
     config::Config,
-    model::{Key, Kind, Object, Pod, PodGroup, Reason, Time},
+    framework::UnreserveCause,
+    model::{Key, Kind, Object, Pod, PodGroup},
     placement::Profile,
-    queue::QueueState,
 };
 
 impl Engine {
-    pub(super) fn apply(&mut self, object: Object, now: Time) {
+    pub(super) fn apply(&mut self, object: Object) {
         self.feeds.saw(&object);
-        match object {
-            Object::Pod(pod) => self.apply_pod(pod, now),
+        match &object {
             Object::PodGroup(key, group) => {
                 // A write to its status changes nothing for its pods.
                 let terms = |group: &PodGroup| PodGroup { has_started: false, is_untouched: false, ..group.clone() };
-                self.gangs.touch(Some(&key), self.cache.pod_group(&key).map(terms) != Some(terms(&group)));
-                self.cache.upsert(Object::PodGroup(key, group));
+                let has_changed = self.ctx.cluster.gangs().pod_group(key).map(terms) != Some(terms(group));
+                self.ctx.news.touch_gang(Some(key), has_changed);
             }
+            Object::Bid(name, _) => self.statuses.touch_bid(name),
+            Object::DisruptionBudget(..) => self.ctx.shares_may_have_changed(),
+            _ => {}
+        }
+        match object {
+            Object::Pod(pod) => self.apply_pod(pod),
             Object::Queue(..) => {
-                self.cache.upsert(object);
+                self.ctx.cluster.upsert(object);
                 self.follow_queues();
             }
-            Object::Bid(ref name, _) => {
-                self.statuses.touch_bid(name);
-                self.cache.upsert(object);
-            }
-            other => self.cache.upsert(other),
+            other => self.ctx.cluster.upsert(other),
         }
     }
 
     fn follow_queues(&mut self) {
-        (self.feeds.needs_bids, self.billing.is_dirty) = (self.cache.has_market(), true);
+        self.feeds.needs_bids = self.ctx.cluster.queues.has_market();
+        self.billing.touch();
     }
 
-    fn apply_pod(&mut self, mut pod: Pod, now: Time) {
-        let old = self.cache.pod_id(&pod.uid).map(|id| self.cache.pod(id).clone());
+    fn apply_pod(&mut self, mut pod: Pod) {
+        let ctx = &mut self.ctx;
+        let known = ctx.cluster.pod_id(&pod.uid);
+        let (old, old_node) =
+            (known.map(|id| ctx.cluster.pod(id).clone()), known.and_then(|id| ctx.cluster.node_of(id)));
         // The last known usage of a running pod is better than closing its node.
         if let Some(old) = old.as_ref().filter(|old| pod.shape.unreadable && old.node.is_some()) {
             (pod.shape, pod.mounts) = (old.shape.clone(), old.mounts.clone());
         }
-        let was_placed = self.cache.pod_id(&pod.uid).and_then(|id| self.cache.node_of(id));
-        let id = self.cache.upsert_pod(pod);
-        let pod = self.cache.pod(id).clone();
-        let has_left = old.as_ref().is_some_and(|old| {
-            old.gang() != pod.gang() || (old.terminating, old.gated) != (pod.terminating, pod.gated)
-        });
-        if has_left || old.is_none() || self.cache.node_of(id) != was_placed {
-            self.gangs.touch(old.as_ref().and_then(|old| old.gang()), true);
-            self.gangs.touch(pod.gang(), pod.node.is_some());
+        let id = ctx.cluster.edit(|cache| cache.upsert_pod(pod));
+        let (pod, has_moved) = (ctx.cluster.pod(id).clone(), ctx.cluster.node_of(id) != old_node);
+        let is_same_member =
+            |old: &Pod| (old.gang(), old.terminating, old.gated) == (pod.gang(), pod.terminating, pod.gated);
+        if has_moved || !old.as_deref().is_some_and(is_same_member) {
+            ctx.news.touch_gang(old.as_ref().and_then(|old| old.gang()), true);
+            ctx.news.touch_gang(pod.gang(), pod.node.is_some());
         }
         if let Some(node) = &pod.node {
-            if self.cache.node_of(id) != was_placed {
-                self.check_collision(id, now);
+            if has_moved {
+                self.binder.check_collision(id, ctx);
             }
-            return self.bound(id, node, now);
+            return self.binder.bound(id, node, ctx);
         }
         // Once berth has something to say of a pod, the status follows berth, not the reverse.
-        if !self.reports.has(id) && !self.evictions.has(id) {
-            self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
+        if !ctx.reports.has(id) && !self.evictor.has_plan_for(id) {
+            ctx.cluster.edit(|cache| cache.nominate(id, pod.nominated().filter(|_| !pod.terminating)));
         }
         let terms = |pod: &Pod| (pod.equivalence_key(), pod.gated, pod.terminating);
         match old {
             Some(old) if terms(&old) == terms(&pod) => {}
-            Some(_) if self.cache.node_of(id).is_some() => {
-                self.outside_changes += 1;
-                _ = pod.terminating && self.recall(id, now);
+            Some(_) if ctx.cluster.node_of(id).is_some() => {
+                ctx.revisions.outside += 1;
+                _ = pod.terminating && self.binder.recall(id, UnreserveCause::Interrupted, ctx);
             }
-            Some(_) => self.admit(id, "UnscheduledPodUpdate", now),
-            None => self.admit(id, "UnscheduledPodAdd", now),
+            old => {
+                ctx.admit(id, if old.is_some() { "UnscheduledPodUpdate" } else { "UnscheduledPodAdd" });
+                ctx.shares_may_have_changed();
+            }
         }
-        self.reports.review(id, &pod, now);
-        self.review_eviction(id);
+        ctx.reports.review(id, &pod, ctx.cluster.now);
+        self.binder.review_pre_bind(id, ctx);
+        self.evictor.begin_if_nominated(id, ctx);
     }
 
     pub(super) fn delete(&mut self, key: &Key) {
+        let ctx = &mut self.ctx;
         if let Key::Pod(uid) = key
-            && let Some(id) = self.cache.pod_id(uid)
+            && let Some(id) = ctx.cluster.pod_id(uid)
         {
-            self.abandon_bind(id);
-            self.queue.remove(id);
-            self.close_file(id);
-            self.gangs.touch(self.cache.pod(id).gang(), true);
+            self.binder.abandon(id, ctx);
+            ctx.dequeue(id);
+            ctx.reports.forget(id);
+            ctx.news.touch_gang(ctx.cluster.pod(id).gang(), true);
         } else if key.kind().is_optional() {
             self.statuses.forget(key);
-            self.gangs.touch(Some(key).filter(|key| key.kind().is_pod_group()), true);
+            ctx.news.touch_gang(Some(key).filter(|key| key.kind().is_pod_group()), true);
         }
-        self.cache.remove(key);
+        ctx.shares_may_have_changed();
+        ctx.cluster.remove(key);
         if key.kind() == Kind::Queue {
             self.follow_queues();
         }
     }
 
     pub(super) fn follow_feed(&mut self, kind: Kind, event: FeedEvent) {
-        self.feeds.handle(kind, event, &self.cache).iter().for_each(|key| self.delete(key));
+        self.feeds.handle(kind, event, &self.ctx.cluster).iter().for_each(|key| self.delete(key));
         if event == FeedEvent::Watching {
-            self.cache.gangs().filter(|key| key.kind() == kind).for_each(|key| self.gangs.touch(Some(key), true));
-        }
-    }
-
-    /// Drops all that was kept for a pod that berth no longer has to place.
-    pub(super) fn close_file(&mut self, id: PodId) {
-        self.reports.forget(id);
-        self.drop_plans(id);
-    }
-
-    fn drop_plans(&mut self, id: PodId) {
-        self.release_volumes(id);
-        self.cancel_eviction(id);
-        self.consultations.take_heard(id);
-        self.hooks.forget(id);
-        self.hints.points.remove(&id);
-        self.hints.let_down_by.remove(&id);
-        self.rounds.remove(&id);
-    }
-
-    pub(super) fn wants_placing(&self, pod: &Pod) -> bool {
-        !pod.terminating && self.profiles.contains_key(&pod.shape.scheduler)
-    }
-
-    /// Puts a pod that holds no room where it belongs: in the queue, behind its gates, or out of berth's hands.
-    pub(super) fn admit(&mut self, id: PodId, cause: &'static str, now: Time) {
-        let pod = &self.cache.pod(id).clone();
-        self.consultations.take_heard(id);
-        if !self.wants_placing(pod) {
-            if pod.terminating {
-                self.reports.forget(id);
-            } else {
-                let message = format!("berth no longer has the profile {:?}", pod.shape.scheduler).into();
-                self.reports.sign_off(id, pod, Reason::Unsupported.because(message), now);
+            for key in self.ctx.cluster.gangs().keys().filter(|key| key.kind() == kind) {
+                self.ctx.news.touch_gang(Some(key), true);
             }
-            self.drop_plans(id);
-            self.cache.nominate(id, pod.nominated().filter(|_| !pod.terminating));
-            if self.queue.remove(id).is_some() && pod.terminating && self.leads(now) {
-                let message = format!("skip schedule deleting pod: {pod}").into();
-                self.reports.raise(Event { pod: pod.clone(), at: now, what: EventKind::FailedScheduling { message } });
-            }
-        } else if self.profiles[&pod.shape.scheduler].gates(pod) {
-            self.reports.forget(id);
-            self.queue.hold(id, pod.shape.priority, QueueState::Gated, cause);
-        } else {
-            self.queue.assign(id, pod.shape.priority, self.line_of(pod));
-            self.queue.activate(id, pod.shape.priority, cause);
         }
     }
 
     /// Swaps in new profiles and tries every waiting pod under them.
-    pub(super) fn configure(&mut self, config: Config<Profile>, now: Time) {
-        let Config { settings, profiles, .. } = config;
-        self.cache.set_pool_label(Profile::pool_label(&profiles));
-        self.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
-        self.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
-        self.calls.limiter.configure(&settings.client, now);
-        self.consultations = Consultations::new(settings.extenders);
-        self.hooks = Hooks::default();
-        self.hints.points.clear();
-        self.diagnoses.clear();
-        self.outside_changes += 1;
-        self.recall_unsent(now);
-        // A gang that still has a profile gets its reservation back when it is tried.
-        self.gangs.holder.clone().into_iter().for_each(|key| self.yield_reservation(&key));
-        let waiting = self.cache.pod_ids().filter(|id| self.cache.node_of(*id).is_none());
-        for id in Vec::from_iter(waiting) {
-            self.admit(id, "ConfigReload", now);
+    pub(super) fn configure(&mut self, config: Config<Profile>) {
+        let (Config { settings, profiles, .. }, ctx) = (config, &mut self.ctx);
+        ctx.cluster.queues.set_pool_label(Profile::pool_label(&profiles));
+        ctx.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
+        ctx.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
+        ctx.outbox.limiter.configure(&settings.client, ctx.cluster.now);
+        ctx.diagnoses.clear();
+        ctx.revisions.outside += 1;
+        ctx.revisions.all += 1;
+        (self.extenders, self.hooks) = (ExtenderCalls::new(settings.extenders), HookRounds::default());
+        self.searches.cancel_all(ctx);
+        // Whoever still has a profile gets its reservation back when it is tried.
+        self.starvation.release_all(ctx);
+        self.binder.recall_all(ctx);
+        for id in Vec::from_iter(ctx.cluster.pod_ids().filter(|id| ctx.cluster.node_of(*id).is_none())) {
+            if let Some(record) = ctx.queue.existing_record(id) {
+                (record.hook, record.hints.hook_points, record.search) = (HookState::default(), None, None);
+            }
+            ctx.admit(id, "ConfigReload");
         }
     }
 }

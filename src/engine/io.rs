@@ -4,12 +4,13 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
+use super::History;
 use crate::{
     config::{Config, Extender, Hook},
+    eviction::Cause,
     fairness::{BidReport, QueueReport},
-    model::{Billed, Condition, Key, Kind, Load, Name, Object, Pod, RawObject, Sym, Time, Uid},
-    placement::{Profile, Sale},
-    queue::History,
+    model::{Billed, Condition, Key, Kind, Load, Object, Pod, RawObject, Sym, Time, Uid, Write},
+    placement::{Advice, Profile, Sale},
 };
 
 pub(crate) enum Input {
@@ -31,7 +32,7 @@ pub(crate) enum Input {
     Stop,
 }
 
-/// A turn in the life of the stream of one kind.
+/// A change in the state of the stream of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FeedEvent {
     /// A consistent list begins.
@@ -74,12 +75,10 @@ pub(crate) enum Call {
         nominated: Option<Sym>,
     },
     Event(Event),
-    /// A write for the sake of `pod`, unless the object has left `version`.
-    Storage {
+    /// A write that a plugin has asked for, for the sake of `pod`.
+    Write {
         pod: Arc<Pod>,
-        claim: Name,
-        version: Box<str>,
-        write: StorageWrite,
+        write: Write,
     },
     Evict {
         victim: Arc<Pod>,
@@ -122,14 +121,6 @@ pub(crate) struct Question {
 /// Answers a question at once, for a driver that can wait for the hook.
 pub(crate) type HookCaller = Rc<dyn Fn(&Question) -> Reply>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum StorageWrite {
-    /// Sets a volume's `claimRef` to the claim with this UID.
-    Reserve { volume: Sym, uid: Uid, by_controller: bool },
-    /// Sets the claim's selected node, or clears it.
-    Select(Option<Sym>),
-}
-
 /// Each names the victim's UID, so none can touch a namesake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EvictStep {
@@ -138,26 +129,6 @@ pub(crate) enum EvictStep {
     /// Sets `DisruptionTarget`.
     Mark,
     Delete,
-}
-
-/// Why a pod has to go. But for `Priority`, the Eviction API is used, so that a disruption budget can refuse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Priority,
-    /// Its queue is over its share.
-    Reclaim,
-    /// Its gang could not be completed.
-    Release,
-}
-
-impl Cause {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Priority => "priority",
-            Self::Reclaim => "reclaim",
-            Self::Release => "release",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -207,15 +178,6 @@ pub(crate) struct Proposal {
     pub residents: Vec<Arc<Pod>>,
 }
 
-/// What the extenders said of the nodes that they were asked about.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Advice {
-    /// Each with the points that it gets.
-    pub passed: Vec<(Sym, i64)>,
-    /// Each with the reason.
-    pub failed: Vec<(Sym, Sym)>,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub pod: Arc<Pod>,
@@ -228,7 +190,7 @@ pub(crate) enum EventKind {
     Scheduled { node: Sym },
     FailedScheduling { message: Sym },
     Preempted { by: Arc<Pod>, node: Sym },
-    Reclaimed { by: Arc<Pod> },
+    Reclaimed { by: Arc<Pod>, why: Sym },
     Released,
 }
 

@@ -3,147 +3,208 @@
 //! It has no clock, socket or thread, and the same config, seed and inputs give the same effects. A driver
 //! calls [`Engine::handle`] for each input, then [`Engine::step`] until that returns false, carries out
 //! [`Engine::effects`], and sleeps until the next input or [`Engine::next_deadline`].
+//!
+//! `Engine` only routes. Each of its parts owns its state, and is handed the `Context` that they all share.
 
 mod attempt;
 mod billing;
-mod binds;
+mod binding;
 mod breaker;
-mod calls;
-mod collisions;
+mod context;
+mod dispatch;
 mod evictions;
 mod extenders;
 mod feeds;
+mod gang_permit;
 mod gangs;
 mod hooks;
 mod intake;
 mod io;
-mod launches;
 mod limiter;
-mod preemption;
+mod making_room;
+mod outbox;
+mod queue;
+mod queue_order;
 mod reports;
+mod searches;
+mod starvation;
 mod statuses;
 #[cfg(test)]
 mod tests;
-mod turns;
-mod volumes;
-mod ways;
+mod timers;
+mod waiting_pod;
 
-use foldhash::HashMap;
-
-pub(crate) use self::io::{
-    Advice, BindAnswer, Call, CallId, Cause, Effect, Event, EventKind, EvictStep, FeedEvent, GroupPhase, GroupStatus,
-    HookCaller, HookNews, Input, Note, Outcome, Proposal, Question, Reply, StatusUpdate, StorageWrite,
-};
 use self::{
-    attempt::Lap, billing::Billing, binds::Binds, calls::Calls, collisions::RecentBinds, evictions::Evictions,
-    extenders::Consultations, feeds::Feeds, gangs::Gangs, hooks::Hooks, preemption::Rounds, reports::Reports,
-    statuses::Statuses, turns::Turns, volumes::Volumes,
+    attempt::Lap,
+    billing::Billing,
+    binding::Binder,
+    context::Context,
+    evictions::Evictor,
+    extenders::ExtenderCalls,
+    feeds::FeedStates,
+    gangs::GangStates,
+    hooks::HookRounds,
+    searches::Searches,
+    starvation::{Starvation, Waiter},
+    statuses::Statuses,
+};
+pub(crate) use self::{
+    io::{
+        BindAnswer, Call, CallId, Effect, Event, EventKind, EvictStep, FeedEvent, GroupPhase, GroupStatus, HookCaller,
+        HookNews, Input, Note, Outcome, Proposal, Question, Reply, StatusUpdate,
+    },
+    queue::{History, QueueState},
 };
 use crate::{
-    cache::{Cache, Change, PodId},
     config::Config,
-    model::{EquivalenceKey, Load, Sym, Time},
-    placement::{Diagnosis, FilterSet, Hints, Profile},
-    queue::{QueueState, SchedulingQueue},
+    framework::ClusterState,
+    model::{Sym, Time},
+    placement::Profile,
 };
 
 #[derive(Default)]
 pub(crate) struct Engine {
-    cache: Cache,
-    feeds: Feeds,
-    /// A measurement waits for the lists: it would miss the nodes still to come, and count their pods as new.
-    loads: Option<HashMap<Sym, Load>>,
-    profiles: HashMap<Sym, Profile>,
-    queue: SchedulingQueue<FilterSet>,
-    turns: Turns,
-    billing: Billing,
-    /// When each buyer that has given notice may begin to evict.
-    notices: HashMap<Sym, Time>,
-    gangs: Gangs,
-    binds: Binds,
-    volumes: Volumes,
-    evictions: Evictions,
-    rounds: HashMap<PodId, Rounds>,
-    consultations: Consultations,
-    hooks: Hooks,
-    hints: Hints,
-    recent_binds: RecentBinds,
-    reports: Reports,
+    ctx: Context,
+    feeds: FeedStates,
+    gangs: GangStates,
+    binder: Binder,
+    searches: Searches,
+    evictor: Evictor,
+    starvation: Starvation,
+    extenders: ExtenderCalls,
+    hooks: HookRounds,
     statuses: Statuses,
-    calls: Calls,
-    effects: Vec<Effect>,
-    /// Why pods of each likeness failed since the cache last changed.
-    diagnoses: HashMap<EquivalenceKey, Diagnosis>,
-    /// Counts the changes that a placement made earlier may not have allowed for.
-    outside_changes: u64,
-    all_changes: u64,
-    lead_until: Time,
-    stopping: bool,
+    billing: Billing,
+    is_stopping: bool,
 }
 
 impl Engine {
     /// `seed` decides between nodes with equal scores.
     pub fn new(config: Config<Profile>, seed: u64) -> Self {
-        let mut engine = Self { hints: Hints { seed, ..Hints::default() }, ..Self::default() };
-        engine.configure(config, Time::ZERO);
+        let mut engine = Self::default();
+        engine.ctx.queue.seed = seed;
+        engine.configure(config);
         engine
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {
-        self.cache.now = now;
+        self.ctx.cluster.set_time(now);
+        let revision = self.ctx.revisions.all;
+        let is_edit = matches!(input, Input::Apply(_) | Input::Delete(_));
         match input {
-            Input::Apply(object) => self.apply(object, now),
+            Input::Apply(object) => self.apply(object),
             Input::Delete(key) => self.delete(&key),
             Input::Feed(kind, event) => self.follow_feed(kind, event),
-            Input::Measure(loads) => self.loads = Some(loads),
-            Input::Configure(config) => self.configure(*config, now),
-            Input::Lead { until } => self.lead_until = until,
-            Input::Epoch(epoch) => self.billing.epoch = epoch,
-            Input::Reply(call, reply) => self.answered(call, reply, now),
+            Input::Measure(loads) => self.feeds.hold_loads(loads),
+            Input::Configure(config) => self.configure(*config),
+            Input::Lead { until } => self.ctx.lead_until = until,
+            Input::Epoch(epoch) => self.billing.set_epoch(epoch),
+            Input::Reply(call, reply) => self.route_reply(call, reply),
             Input::Stop => {
-                self.stopping = true;
-                self.evictions.preemptors().into_iter().for_each(|id| self.cancel_eviction(id));
-                self.recall_unsent(now);
+                self.is_stopping = true;
+                self.evictor.cancel_all(&mut self.ctx);
+                self.binder.recall_all(&mut self.ctx);
             }
         }
-        if let Some(loads) = self.loads.take_if(|_| self.feeds.all_current()) {
-            self.cache.measure(&loads);
+        if let Some(loads) = self.feeds.take_loads() {
+            self.ctx.cluster.edit(|cache| cache.measure(&loads));
         }
-        if self.propagate(now) {
-            self.outside_changes += 1;
-        }
+        self.propagate();
+        self.ctx.revisions.outside += u64::from(self.ctx.revisions.all != revision);
+        // An edit that lets no pod in, as of a budget, can still undo an eviction plan.
+        self.ctx.revisions.all += u64::from(is_edit);
     }
 
-    /// Runs the timers, tries one pod if any may be tried, and sends what may be sent. Returns whether it tried one.
+    /// Runs the timers, does one piece of scheduling if any may be done, and sends what may be sent. Returns whether
+    /// it did a piece: an attempt for one pod or gang, or one run of a search.
     ///
     /// `lap` is told the profile and the extension point each time one ends, for a driver that times them.
     pub fn step(&mut self, now: Time, lap: Lap) -> bool {
-        self.cache.now = now;
-        self.settle_queues();
-        self.advance_markets(now);
-        self.queue.advance(now);
-        self.sweep(now);
-        self.advance_binds(now);
-        self.advance_volumes(now);
-        self.advance_evictions(now);
-        self.advance_lines(now);
-        self.reports.advance(&self.cache, now);
-        self.propagate(now);
-        self.advance_hooks(now);
-        self.review_gangs(now);
-        self.publish_statuses(now);
-        self.dispatch(now);
-        let next = self.may_place(now).then(|| self.next_pod()).flatten();
-        let Some(id) = next.filter(|id| self.has_turn(*id, now)) else { return false };
-        if self.joins_round(id, now) {
-            return true;
+        self.catch_up(now);
+        if !self.may_place() {
+            return false;
         }
-        self.queue.start_attempt(id, !self.consultations.has_heard(id) && !self.hooks.has_waited(id), now);
-        self.attempt(id, now, lap);
-        self.propagate(now);
-        self.review_gangs(now);
-        self.dispatch(now);
+        let ctx = &mut self.ctx;
+        let next = ctx.order.next_pod(&mut ctx.queue, &ctx.cluster).filter(|id| self.extenders.lets_go(*id, ctx));
+        if !self.searches.take_turn(next.is_some(), ctx) {
+            let Some(id) = next else { return false };
+            if self.hooks.joins_round(id, ctx) {
+                return true;
+            }
+            self.attempt(id, lap);
+        }
+        self.propagate();
+        self.review_gangs();
+        self.dispatch();
         true
+    }
+
+    /// Does what has come due by now, but for scheduling.
+    fn catch_up(&mut self, now: Time) {
+        self.ctx.cluster.set_time(now);
+        self.run_timers();
+        self.dispatch();
+    }
+
+    /// The ledger comes first, since the markets and the sweep read it. Statuses come last, to show all the rest.
+    fn run_timers(&mut self) {
+        self.rebuild_ledger();
+        let (leads, ctx) = (self.ctx.leads(self.ctx.now()), &mut self.ctx);
+        self.billing.advance(leads && self.feeds.all_current(), self.is_stopping, ctx);
+        ctx.queue.advance(ctx.cluster.now);
+        ctx.order.sweep(&mut ctx.queue, &ctx.cluster);
+        self.binder.advance(ctx);
+        self.evictor.advance(ctx);
+        self.starvation.advance(ctx);
+        self.extenders.advance(ctx);
+        ctx.reports.advance(&ctx.cluster);
+        self.propagate();
+        if leads && !self.is_stopping {
+            self.hooks.advance(&mut self.ctx);
+        }
+        self.review_gangs();
+        if self.may_publish(self.ctx.now()) {
+            self.statuses.publish(&self.gangs, &mut self.ctx);
+        }
+    }
+
+    /// Rebuilds the ledger if it is out of date. A list that is under way would only outdate it again.
+    fn rebuild_ledger(&mut self) {
+        let ctx = &mut self.ctx;
+        if !(self.feeds.all_current() && ctx.cluster.rebuild_ledger()) {
+            return;
+        }
+        Vec::from_iter(ctx.cluster.pod_ids()).into_iter().for_each(|id| ctx.reassign(id));
+        ctx.order.start_over(&mut ctx.queue, &ctx.cluster);
+        ctx.revisions.outside += 1;
+        self.searches.cancel_all(ctx);
+        self.statuses.start_over();
+        self.billing.touch();
+    }
+
+    /// Tells each part the news, until there is no more.
+    fn propagate(&mut self) {
+        loop {
+            self.ctx.wake_pods();
+            if self.ctx.news.changes.is_empty() && self.ctx.news.departed.is_empty() {
+                return;
+            }
+            while let Some(id) = self.ctx.news.departed.pop() {
+                self.stop_making_room(id);
+            }
+            self.binder.review(&mut self.ctx);
+        }
+    }
+
+    fn review_gangs(&mut self) {
+        while let Some((key, wake)) = self.ctx.news.gangs.pop_first() {
+            let may_starve = self.gangs.review(&key, wake, &mut self.binder, &mut self.ctx);
+            if !may_starve {
+                self.starvation.forget(&Waiter::Gang(key.clone()), &mut self.ctx);
+            }
+            self.statuses.touch(&key);
+            self.propagate();
+        }
     }
 
     /// Has the statuses of Queues, PodGroups and Bids left alone.
@@ -152,25 +213,24 @@ impl Engine {
     }
 
     pub fn effects(&mut self) -> impl Iterator<Item = Effect> {
-        let dropped = (0..self.reports.take_dropped()).map(|_| Effect::Note(Note::EventDropped));
-        self.effects.drain(..).chain(dropped)
+        let dropped = (0..self.ctx.reports.take_dropped()).map(|_| Effect::Note(Note::EventDropped));
+        self.ctx.outbox.effects.drain(..).chain(dropped)
     }
 
     /// When `step` next has work, if no input comes first.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let calls = self.next_call_time().filter(|_| self.leads(now));
         let timers = [
-            self.queue.next_deadline(),
-            self.binds.next_deadline(),
-            self.volumes.next_deadline(),
-            self.evictions.next_deadline(),
-            self.consultations.next_deadline(now),
+            self.ctx.queue.next_deadline(),
+            self.ctx.order.next_deadline(),
+            self.ctx.reports.next_deadline(),
+            self.binder.next_deadline(),
+            self.evictor.next_deadline(),
+            self.starvation.next_deadline(),
+            self.extenders.next_deadline(now),
             self.hooks.next_deadline(now),
-            self.reports.next_deadline(),
-            self.turns.next_deadline(),
             self.billing.next_deadline(),
-            self.next_round(now),
-            calls,
+            self.statuses.next_round(&self.ctx).filter(|_| self.may_publish(now)),
+            self.next_call_time().filter(|_| self.ctx.leads(now)),
         ];
         timers.into_iter().flatten().min()
     }
@@ -181,114 +241,53 @@ impl Engine {
 
     /// Whether some bind may yet land.
     pub fn has_unsettled_binds(&self) -> bool {
-        !self.binds.is_empty()
+        !self.binder.is_empty()
     }
 
     /// Whether any request is in flight or due.
     pub fn has_writes(&self) -> bool {
-        !self.calls.is_empty() || self.reports.has_due() || !self.billing.outbox.is_empty()
+        self.ctx.outbox.has_calls_in_flight() || self.ctx.reports.has_due() || self.billing.has_due()
     }
 
     /// Has every pod that waits tried again, so that its reason is that of the cluster as it now is.
     pub fn retry_waiting(&mut self, now: Time) {
-        self.cache.pod_ids().for_each(|id| self.queue.wake_pod(id, "", now));
+        self.ctx.cluster.pod_ids().for_each(|id| self.ctx.queue.wake_pod(id, "", now));
     }
 
     pub fn serves(&self, scheduler: &Sym) -> bool {
-        self.profiles.contains_key(scheduler)
+        self.ctx.profiles.contains_key(scheduler)
     }
 
-    pub fn cache(&self) -> &Cache {
-        &self.cache
+    pub fn cache(&self) -> &ClusterState {
+        &self.ctx.cluster
     }
 
     pub fn waiting(&self, state: QueueState) -> usize {
-        self.queue.len(state)
+        self.ctx.queue.len(state)
     }
 
-    /// How many pods entered each lane for each cause since the last call.
+    /// How many pods entered each state for each cause since the last call.
     pub fn take_queue_arrivals(&mut self) -> impl Iterator<Item = ((QueueState, &'static str), u64)> {
-        self.queue.take_arrivals()
+        self.ctx.queue.take_arrivals()
     }
 
     /// How often each profile's formulas gave no value since the last call.
     pub fn take_formula_failures(&mut self) -> impl Iterator<Item = (&Sym, u64)> {
-        let each = self.profiles.iter_mut().flat_map(|(name, profile)| {
-            profile.formula_scores.iter_mut().map(move |(_, formula_score)| (name, formula_score))
-        });
-        each.map(|(name, formula_score)| (name, std::mem::take(&mut formula_score.failures)))
+        self.ctx.profiles.iter_mut().flat_map(|(name, profile)| {
+            profile.formula_scores.iter_mut().map(move |(_, formula)| (name, std::mem::take(&mut formula.failures)))
+        })
     }
 
-    fn leads(&self, now: Time) -> bool {
-        now < self.lead_until
+    fn may_publish(&self, now: Time) -> bool {
+        self.ctx.leads(now) && self.feeds.all_current() && !self.is_stopping
     }
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.
-    fn may_place(&self, now: Time) -> bool {
-        self.leads(now) && self.feeds.all_current() && !self.stopping && !self.binds.has_due()
+    fn may_place(&self) -> bool {
+        self.may_publish(self.ctx.now()) && !self.binder.has_due_bind()
     }
 
-    fn has_turn(&self, id: PodId, now: Time) -> bool {
-        self.consultations.holds_back(self.cache.pod(id).priority(), now).is_none()
-    }
-
-    fn can_place(&self, now: Time) -> bool {
-        self.may_place(now) && self.queue.peek().is_some_and(|id| self.has_turn(id, now))
-    }
-
-    /// Wakes the pods that the cache's latest changes may let in. Returns whether there were any changes.
-    fn propagate(&mut self, now: Time) -> bool {
-        let mut changed = false;
-        loop {
-            let changes = self.cache.take_changes();
-            if changes.is_empty() {
-                return changed;
-            }
-            changed = true;
-            self.all_changes += 1;
-            self.diagnoses.clear();
-            self.plan_sweep(&changes, now);
-            for change in &changes {
-                let is_arrival = matches!(change, Change::PodArrived(..));
-                self.queue.wake(is_arrival, cause_of(change), now, |pod, rejected_by| {
-                    let profile = self.profiles.get(&pod.shape.scheduler);
-                    profile.is_some_and(|profile| profile.wakes(pod, rejected_by, change, &self.cache))
-                });
-                self.wake_nominees(change, now);
-            }
-            self.review_permits(now);
-            let bears_on_volumes = |change: &Change| {
-                matches!(change, Change::Claim(_) | Change::Storage | Change::Node(_) | Change::NodeRemoved(_))
-            };
-            if changes.iter().any(bears_on_volumes) {
-                self.review_volumes(now);
-            }
-        }
-    }
-
-    /// Any change on a pod's nominated node may let it in, or make its nomination stale.
-    fn wake_nominees(&mut self, change: &Change, now: Time) {
-        let node = match change {
-            Change::NodeRemoved(name) => Some(name),
-            _ => change.node().and_then(|id| self.cache.nodes().get(id)).map(|state| &state.node.name),
-        };
-        for id in node.into_iter().flat_map(|node| self.cache.nominees(node)) {
-            self.queue.wake_pod(id, cause_of(change), now);
-        }
-    }
-}
-
-fn cause_of(change: &Change) -> &'static str {
-    match change {
-        Change::Node(_) => "NodeUpdate",
-        Change::NodeRemoved(_) => "NodeDelete",
-        Change::PodArrived(..) => "AssignedPodAdd",
-        Change::PodLeft(..) => "AssignedPodDelete",
-        Change::NamespaceLabels => "NamespaceUpdate",
-        Change::Groups(_) => "SelectorUpdate",
-        Change::Reserved(_) | Change::Released(_) => "ReservationUpdate",
-        Change::Claim(_) => "PvcUpdate",
-        Change::Storage => "StorageUpdate",
-        Change::Queues | Change::Shares => "QueueUpdate",
+    fn can_place(&self) -> bool {
+        self.may_place() && self.ctx.queue.peek().is_some_and(|id| self.extenders.lets_go(id, &self.ctx))
     }
 }

@@ -12,11 +12,10 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Call, Event, EventKind, Reply};
+use super::{Call, Event, EventKind, Reply, timers::Timers};
 use crate::{
     cache::{Cache, PodId},
     model::{Condition, Pod, Sym, Time},
-    queue::Timers,
 };
 
 /// Events beyond this many are dropped.
@@ -31,7 +30,7 @@ const PROMPT_WRITES: u32 = 4;
 /// Evictions wait for a nomination to be written, so those go first.
 type Ticket = (Reverse<bool>, u64);
 
-struct Report {
+struct PodReport {
     wanted: Condition,
     nominated: Option<Sym>,
     /// The condition of the last event, and when it was raised.
@@ -47,10 +46,10 @@ struct Report {
 
 #[derive(Default)]
 pub(super) struct Reports {
-    by_pod: HashMap<PodId, Report>,
+    by_pod: HashMap<PodId, PodReport>,
     due: BTreeMap<Ticket, PodId>,
     tickets: u64,
-    timers: Timers,
+    timers: Timers<PodId>,
     events: VecDeque<Event>,
     /// Writes to the status of other objects, which `statuses.rs` keeps few.
     posts: VecDeque<Call>,
@@ -65,7 +64,7 @@ fn shown(pod: &Pod) -> Option<&Condition> {
 impl Reports {
     /// Has the pod's condition say why it waits.
     pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, nominated: Option<Sym>, now: Time) {
-        let report = self.by_pod.entry(id).or_insert_with(|| Report {
+        let report = self.by_pod.entry(id).or_insert_with(|| PodReport {
             wanted: condition.clone(),
             nominated: None,
             announced: shown(pod).map(|shown| (shown.clone(), now)),
@@ -88,8 +87,8 @@ impl Reports {
         self.review(id, pod, now);
     }
 
-    /// Replaces what berth has said of a pod, if anything, with one last word.
-    pub fn sign_off(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
+    /// Replaces what berth has said of a pod, if anything, with a condition that it will not update.
+    pub fn want_last(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
         if self.has(id) {
             self.want(id, pod, condition, None, now);
             self.by_pod.entry(id).and_modify(|report| report.is_last = true);
@@ -124,7 +123,7 @@ impl Reports {
     pub fn forget(&mut self, id: PodId) {
         if let Some(report) = self.by_pod.remove(&id) {
             report.ticket.map(|ticket| self.due.remove(&ticket));
-            self.timers.cancel(id);
+            self.timers.cancel(&id);
         }
     }
 
@@ -170,10 +169,11 @@ impl Reports {
         self.timers.next().into_iter().chain(self.paused_until).min()
     }
 
-    pub fn advance(&mut self, cache: &Cache, now: Time) {
+    pub fn advance(&mut self, cache: &Cache) {
+        let now = cache.now;
         self.paused_until.take_if(|until| *until <= now);
         while let Some(id) = self.timers.pop_due(now) {
-            self.review(id, cache.pod(id), now);
+            cache.get(id).into_iter().for_each(|pod| self.review(id, pod, now));
         }
     }
 
@@ -185,7 +185,7 @@ impl Reports {
         let Some((_, id)) = self.due.pop_first() else {
             return self.events.pop_front().map(Call::Event);
         };
-        let pod = cache.pod(id);
+        let pod = cache.get(id)?;
         self.announce(id, pod, now);
         let report = self.by_pod.get_mut(&id)?;
         report.ticket = None;
@@ -201,8 +201,9 @@ impl Reports {
         Some(call)
     }
 
-    pub fn status_answered(&mut self, id: PodId, pod: &Pod, reply: &Reply, now: Time) {
-        let Some(report) = self.by_pod.get_mut(&id) else { return };
+    pub fn status_answered(&mut self, pod: &Pod, reply: &Reply, cache: &Cache) {
+        let Some(id) = cache.pod_id(&pod.uid) else { return };
+        let (Some(report), pod, now) = (self.by_pod.get_mut(&id), cache.pod(id), cache.now) else { return };
         // After these, the watch brings a new version or the pod's deletion.
         if !matches!(reply, Reply::Done | Reply::Failed { code: Some(404 | 409), .. }) {
             report.spent_version = None;

@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Call, Engine, GroupPhase, GroupStatus, Reply, StatusUpdate};
+use super::{Call, GroupPhase, GroupStatus, Reply, StatusUpdate, context::Context, gangs::GangStates};
 use crate::{
     fairness::{BidReport, QueueId},
     model::{Key, Kind, Name, Time, Uid},
@@ -66,94 +66,90 @@ impl Statuses {
             }
         }
     }
-}
 
-impl Engine {
     /// When the next round of writes is due, if there may be any.
-    pub(super) fn next_round(&self, now: Time) -> Option<Time> {
-        let Statuses { are_withheld, groups, bids, queues, revision, next_round, .. } = &self.statuses;
+    pub fn next_round(&self, ctx: &Context) -> Option<Time> {
+        let Statuses { are_withheld, groups, bids, queues, revision, next_round, .. } = self;
         let has_news = !(groups.is_empty() && bids.is_empty())
-            || self.cache.ledger().is_some_and(|ledger| ledger.revision() != *revision || !queues.is_empty());
-        let may_write =
-            !are_withheld && self.leads(now) && self.feeds.all_current() && !self.stopping && !self.reports.has_posts();
-        (has_news && may_write).then_some(*next_round)
+            || ctx.cluster.ledger().is_some_and(|ledger| ledger.revision() != *revision || !queues.is_empty());
+        (has_news && !are_withheld && !ctx.reports.has_posts()).then_some(*next_round)
     }
 
-    pub(super) fn publish_statuses(&mut self, now: Time) {
-        if self.next_round(now).is_none_or(|at| at > now) {
+    pub fn publish(&mut self, gangs: &GangStates, ctx: &mut Context) {
+        let now = ctx.now();
+        if self.next_round(ctx).is_none_or(|at| at > now) {
             return;
         }
-        self.statuses.next_round = now + ROUND;
-        if let Some(ledger) = self
-            .cache
-            .ledger()
-            .filter(|ledger| self.statuses.queues.is_empty() && ledger.revision() != self.statuses.revision)
+        self.next_round = now + ROUND;
+        if let Some(ledger) =
+            ctx.cluster.ledger().filter(|ledger| self.queues.is_empty() && ledger.revision() != self.revision)
         {
-            (self.statuses.queues, self.statuses.revision) = (ledger.queues().into(), ledger.revision());
-            if self.statuses.bids.is_empty() {
-                self.statuses.bids = self.cache.bids().keys().cloned().collect();
+            (self.queues, self.revision) = (ledger.queues().into(), ledger.revision());
+            if self.bids.is_empty() {
+                self.bids = ctx.cluster.queues.bids().keys().cloned().collect();
             }
         }
         let mut written = 0;
         while written < QUEUES_PER_ROUND
-            && let Some((queue, ledger)) = self.statuses.queues.pop_front().zip(self.cache.ledger())
+            && let Some((queue, ledger)) = self.queues.pop_front().zip(ctx.cluster.ledger())
         {
-            let Some((spec, shown)) = self.cache.queue_object(ledger.name(queue)) else { continue };
+            let Some((spec, shown)) = ctx.cluster.queues.object(ledger.name(queue)) else { continue };
             let report = Box::new(ledger.report(queue));
             let ready_since =
                 shown.ready.clone().filter(|(ready, _)| *ready == report.fault.is_none()).map(|(_, since)| since);
             let update = StatusUpdate::Queue { report, generation: shown.generation, ready_since };
-            written += usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), update));
+            written +=
+                usize::from(self.post(Key::cluster_scoped(Kind::Queue, &spec.name), spec.uid.clone(), update, ctx));
         }
         written = 0;
         while written < BIDS_PER_ROUND
-            && let Some(name) = self.statuses.bids.pop_first()
+            && let Some(name) = self.bids.pop_first()
         {
-            let Some(bid) = self.cache.bids().get(&name) else { continue };
-            let report = Box::new(BidReport::of(&name.0, bid, self.cache.ledger()));
+            let Some(bid) = ctx.cluster.queues.bids().get(&name) else { continue };
+            let report = Box::new(BidReport::of(&name.0, bid, ctx.cluster.ledger()));
             let update = StatusUpdate::Bid { report, generation: bid.generation };
-            written += usize::from(self.post(Key::namespaced(Kind::Bid, &name), bid.uid.clone(), update));
+            written += usize::from(self.post(Key::namespaced(Kind::Bid, &name), bid.uid.clone(), update, ctx));
         }
         written = 0;
-        for key in std::mem::take(&mut self.statuses.groups) {
+        for key in std::mem::take(&mut self.groups) {
             if written == GROUPS_PER_ROUND {
-                self.statuses.touch(&key);
-            } else if let Some((uid, status)) = self.group_status(&key, now) {
-                written += usize::from(self.post(key, uid, StatusUpdate::Group(status)));
+                self.touch(&key);
+            } else if let Some((uid, status)) = self.group_status(&key, gangs, ctx) {
+                written += usize::from(self.post(key, uid, StatusUpdate::Group(status), ctx));
             }
         }
     }
 
     /// Returns whether it was news.
-    fn post(&mut self, key: Key, uid: Uid, update: StatusUpdate) -> bool {
-        let is_news =
-            self.statuses.sent.get(&key).is_none_or(|(sent_to, sent)| *sent_to != uid || !sent.says_as_much(&update));
+    fn post(&mut self, key: Key, uid: Uid, update: StatusUpdate, ctx: &mut Context) -> bool {
+        let is_news = self.sent.get(&key).is_none_or(|(sent_to, sent)| *sent_to != uid || !sent.says_as_much(&update));
         if is_news {
-            self.statuses.sent.insert(key.clone(), (uid, update.clone()));
-            self.reports.post(Call::Publish { key, update });
+            self.sent.insert(key.clone(), (uid, update.clone()));
+            ctx.reports.post(Call::Publish { key, update });
         }
         is_news
     }
 
-    fn group_status(&mut self, key: &Key, now: Time) -> Option<(Uid, GroupStatus)> {
-        let (group, state, roll) = (self.cache.pod_group(key)?, self.gangs.states.get(key)?, self.cache.roll(key));
+    fn group_status(&mut self, key: &Key, gangs: &GangStates, ctx: &Context) -> Option<(Uid, GroupStatus)> {
+        let (group, state, gang) =
+            (ctx.cluster.gangs().pod_group(key)?, gangs.get(key)?, ctx.cluster.gang_members(key));
         let (running, min) =
-            (roll.placed.iter().filter(|id| self.cache.pod(**id).running).count(), group.min_members as usize);
-        let is_empty = roll.placed.is_empty() && roll.unplaced.is_empty();
+            (gang.placed.iter().filter(|id| ctx.cluster.pod(**id).running).count(), group.min_members as usize);
+        let is_empty = gang.placed.is_empty() && gang.unplaced.is_empty();
         // Operators make no pods for one of Volcano's groups until a scheduler has taken it on.
         let awaits_admission = key.kind() == Kind::VolcanoPodGroup && group.is_untouched && is_empty;
-        if awaits_admission && now < state.first_seen + LEFT_TO_VOLCANO {
-            self.statuses.touch(key);
+        if awaits_admission && ctx.now() < state.first_seen + LEFT_TO_VOLCANO {
+            self.touch(key);
             return None;
         }
         let phase = match () {
             () if !(state.is_ours || awaits_admission) => return None,
             () if state.has_ended => GroupPhase::Ended,
             () if !state.has_run => GroupPhase::Waiting,
-            () if running >= min || (running > 0 && roll.placed.len() < min) => GroupPhase::Running,
+            () if running >= min || (running > 0 && gang.placed.len() < min) => GroupPhase::Running,
             () => GroupPhase::Bound,
         };
-        let why = state.last_word.clone().filter(|_| phase == GroupPhase::Waiting && !is_empty);
+        let why = state.last_failure.clone().filter(|_| phase == GroupPhase::Waiting && !is_empty);
         Some((group.uid.clone(), GroupStatus { phase, running, why }))
     }
 }

@@ -3,24 +3,26 @@
 mod scores;
 mod text;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use self::scores::{Scores, ask_hook};
 use crate::{
-    cache::{Cache, NodeId, PodId},
+    cache::{Cache, NodeId, NodeSet, PodId},
     engine::HookCaller,
+    eviction::Search,
     fairness::BuyerAccount,
-    model::{Pod, Sym},
-    placement::{Diagnosis, Hints, Miss, Party, Planner, Profile, Sale, muster, try_gang},
+    framework::ClusterState,
+    model::{Pod, Reason, Sym},
+    placement::{Decision, Diagnosis, Miss, Placer, PodHints, PodSet, Profile, Sale, decide},
 };
 
 const NEAREST: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum State {
+enum PodState {
     Placed,
     /// It waits, though a node would take it.
     Fits,
@@ -31,7 +33,7 @@ enum State {
 
 /// The nodes that refuse the pod for the same reasons.
 #[derive(Serialize)]
-struct Group {
+struct RefusingNodes {
     reasons: Vec<String>,
     nodes: Vec<Sym>,
 }
@@ -44,7 +46,7 @@ struct Gaps {
 }
 
 #[derive(Serialize)]
-struct Preemption {
+struct PlannedEvictions {
     node: Sym,
     victims: Vec<String>,
 }
@@ -58,7 +60,7 @@ pub(crate) struct Explanation {
     gang: Option<String>,
     /// That of its queue, in a market.
     account: Option<BuyerAccount>,
-    state: State,
+    state: PodState,
     /// Where it is, or would go.
     node: Option<Sym>,
     /// What berth would say of it now.
@@ -67,17 +69,15 @@ pub(crate) struct Explanation {
     condition: Option<String>,
     nodes: usize,
     feasible_nodes: usize,
-    refusals: Vec<Group>,
+    refusals: Vec<RefusingNodes>,
     /// For a placed pod: its own node, if that would no longer take it.
     nearest: Vec<Gaps>,
-    preemption: Option<Preemption>,
+    preemption: Option<PlannedEvictions>,
     /// As it was recorded on a placed pod, or else as it would be.
     auction: Option<Sale>,
     /// Its node first, then the best of the others.
     scores: Vec<Scores>,
     pub notes: Vec<String>,
-    #[serde(skip)]
-    may_yield_to_eviction: bool,
 }
 
 fn name(node: NodeId, cache: &Cache) -> Sym {
@@ -89,9 +89,9 @@ pub(crate) fn explain(
     id: PodId,
     profile: &mut Profile,
     call_hook: Option<&HookCaller>,
-    cache: &mut Cache,
+    cache: &mut ClusterState,
 ) -> Explanation {
-    let (pod, nominated) = (cache.pod(id).clone(), cache.nomination(id).cloned());
+    let pod = cache.pod(id).clone();
     let shown = pod.status.as_ref().and_then(|status| status.condition.as_ref());
     let mut it = Explanation {
         pod: pod.to_string(),
@@ -99,7 +99,7 @@ pub(crate) fn explain(
         queue: cache.ledger().map(|ledger| ledger.name(ledger.queue_of(&pod)).clone()),
         gang: pod.gang().map(|key| key.name().1.into()),
         account: cache.ledger().and_then(|ledger| Some(ledger.buyer_of(&pod)?.1.clone())),
-        state: State::Placed,
+        state: PodState::Placed,
         node: pod.node.clone(),
         message: None,
         condition: shown.map(|shown| format!("{}: {}", shown.reason, shown.message)),
@@ -111,7 +111,6 @@ pub(crate) fn explain(
         auction: None,
         scores: Vec::new(),
         notes: Vec::new(),
-        may_yield_to_eviction: false,
     };
     if pod.node.is_none() {
         it.message = if pod.terminating {
@@ -122,124 +121,111 @@ pub(crate) fn explain(
             pod.shape.unsupported.clone()
         };
         if it.message.is_some() {
-            it.state = State::Held;
+            it.state = PodState::Held;
             return it;
         }
     }
-    cache.without(id, |cache| it.look(&pod, nominated.as_ref(), profile, call_hook, cache));
-    if pod.node.is_none() {
-        it.look_at_party(id, profile, cache);
+    let (feasible, hints) = cache.without(id, |cache| {
+        let feasible = profile.feasible(&pod, cache);
+        let hook_points = call_hook.and_then(|call_hook| ask_hook(&pod, &feasible, profile, call_hook, cache));
+        (feasible, PodHints { hook_points, ..PodHints::default() })
+    });
+    it.feasible_nodes = feasible.len();
+    let auction = if pod.node.is_none() { it.decide(id, profile, &hints, cache) } else { None };
+    if it.state != PodState::Held {
+        cache.without(id, |cache| it.compare_nodes(&pod, feasible, &hints, profile, cache));
     }
-    if let Some(message) = it.message.clone().filter(|_| it.state == State::Unschedulable && it.preemption.is_none()) {
-        let why = Diagnosis::bare(message).heeding_funds(&pod, cache).into_owned();
-        it.state = why.held_as.map_or(it.state, |_| State::Held);
-        it.message = Some(why.message);
-    }
+    it.auction = auction.or(it.auction);
     it
 }
 
+/// The pod alone, or with the members of its gang that have to start together.
+fn pod_set(id: PodId, profile: &Profile, cache: &Cache) -> Result<PodSet, Diagnosis> {
+    let Some(key) = cache.pod(id).gang().filter(|_| profile.gangs.is_some()) else { return Ok(PodSet::lone(id)) };
+    let gang = cache.gang_members(key);
+    let can_start = |pod: &Pod| !profile.gates(pod) && pod.shape.unsupported.is_none();
+    let ready = gang.unplaced.iter().copied().filter(|id| can_start(cache.pod(*id))).collect();
+    Ok(PodSet::of_gang(key, &gang, ready, false, cache)?.unwrap_or(PodSet::lone(id)))
+}
+
 impl Explanation {
-    fn refuse(&mut self, why: Diagnosis) {
-        self.may_yield_to_eviction = why.may_yield_to_eviction();
-        let state = if why.held_as.is_some() { State::Held } else { State::Unschedulable };
-        (self.state, self.message, self.node) = (state, Some(why.message), None);
-        (self.scores, self.auction) = (Vec::new(), None);
-        if state == State::Held {
-            (self.nearest, self.refusals, self.preemption) = (Vec::new(), Vec::new(), None);
-        }
-    }
-
-    /// Corrects what was found for the pod alone, by its gang and by what its queue may take back.
-    fn look_at_party(&mut self, id: PodId, profile: &mut Profile, cache: &mut Cache) {
-        let gang = cache.pod(id).gang().cloned().filter(|_| profile.gangs.is_some());
-        let has_queues = profile.has_queues(cache);
-        let mustered = gang.as_ref().map_or(Ok(None), |key| {
-            let roll = cache.roll(key);
-            let can_start = |pod: &Pod| !profile.gates(pod) && pod.shape.unsupported.is_none();
-            let ready = roll.unplaced.iter().copied().filter(|id| can_start(cache.pod(*id))).collect();
-            muster(key, &roll, ready, false, cache)
-        });
-        let hints = Hints::default();
-        let mut planner = Planner::new(profile, &hints);
-        let party = match (mustered, gang) {
-            (Err(why), _) => return self.refuse(why),
-            (Ok(Some(party)), Some(key)) => match try_gang(&key, &party, &mut planner, false, cache) {
-                Ok((seats, price)) => {
-                    let seat = seats.iter().find(|(member, _)| *member == id).unwrap_or(&seats[0]).1;
-                    self.auction = price.and_then(|price| profile.sale(seat, price, cache));
-                    self.node = self.auction.as_ref().map(|_| name(seat, cache)).or(self.node.take());
-                    return self.notes.push("its whole gang fits, and the members' nodes depend on one another".into());
-                }
-                Err(why) => {
-                    self.refuse(why);
-                    party
-                }
-            },
-            _ if has_queues => Party { members: vec![id], need: 1 },
-            _ => return,
-        };
-        // What the pod could evict alone says nothing of its party.
-        self.preemption = None;
-        if self.state == State::Unschedulable && self.may_yield_to_eviction {
-            self.preemption = planner.make_way(&party, cache).map(|seating| {
-                let (_, node) = seating.seats.iter().find(|(member, _)| *member == id).unwrap_or(&seating.seats[0]);
-                let victims =
-                    seating.victims.iter().flat_map(|unit| &unit.pods).map(|victim| cache.pod(*victim).to_string());
-                Preemption { node: name(*node, cache), victims: victims.collect() }
-            });
-            if let Some(message) = self.message.clone().filter(|_| self.preemption.is_none() && profile.preempts()) {
-                let mut why = Diagnosis::bare(message);
-                why.add_no_way(has_queues);
-                self.message = Some(why.message);
-            }
-        }
-    }
-
-    fn look(
+    /// Decides for a waiting pod as the engine would. Returns the sale, if it would be auctioned.
+    fn decide(
         &mut self,
-        pod: &Arc<Pod>,
-        nominated: Option<&Sym>,
+        id: PodId,
         profile: &mut Profile,
-        call_hook: Option<&HookCaller>,
-        cache: &Cache,
-    ) {
-        let mut feasible = profile.feasible(pod, cache);
-        self.feasible_nodes = feasible.len();
-        let misses = profile.misses(pod, &feasible, cache);
-        let existing = |name: &Sym| cache.nodes().find(name);
-        let gaps = |profile: &Profile, miss: &Miss| Gaps {
-            node: name(miss.node, cache),
-            gaps: profile.gaps(pod, miss, cache),
-        };
-        let bonus =
-            call_hook.and_then(|call_hook| ask_hook(pod, &feasible, profile, call_hook, cache)).unwrap_or_default();
-        let subject = if let Some(home) = &pod.node {
-            let Some(home) = existing(home) else { return self.notes.push("its node no longer exists".into()) };
-            self.nearest.extend(misses.iter().find(|miss| miss.node == home).map(|miss| gaps(profile, miss)));
-            home
-        } else if let Some(best) = profile.choose(pod, &feasible, cache, &bonus, 0) {
-            let node = nominated.and_then(existing).filter(|node| feasible.contains(*node)).unwrap_or(best);
-            (self.state, self.node) = (State::Fits, Some(name(node, cache)));
-            node
-        } else {
-            let mut diagnosis = profile.diagnose(pod, cache, &[]);
-            self.may_yield_to_eviction = diagnosis.may_yield_to_eviction();
-            if diagnosis.held_as.is_some() {
-                return self.refuse(diagnosis);
+        hints: &PodHints,
+        cluster: &mut ClusterState,
+    ) -> Option<Sale> {
+        let pods = pod_set(id, profile, cluster);
+        let mut placer = Placer::new(profile, hints);
+        let decided = pods.map(|pods| (decide(cluster, &mut placer, &pods, &mut |_| {}), pods));
+        let diagnosis = match decided {
+            Ok((Decision::Place(placements), pods)) => {
+                let own = placements.iter().find(|it| it.pod == id).unwrap_or(&placements[0]);
+                (self.state, self.node) = (PodState::Fits, Some(name(own.assignment.node, cluster)));
+                if pods.gang.is_some() {
+                    self.notes.push("its whole gang fits, and the members' nodes depend on one another".into());
+                }
+                return own.sale.clone();
             }
-            let has_queues = profile.has_queues(cache);
-            let plan = (!has_queues).then(|| profile.preempt(pod, nominated, 1, &mut diagnosis, cache).pop()).flatten();
-            self.preemption = plan.map(|plan| Preemption {
-                node: name(plan.node, cache),
-                victims: plan.victims.iter().map(|victim| cache.pod(*victim).to_string()).collect(),
-            });
-            (self.state, self.message) = (State::Unschedulable, Some(diagnosis.message));
-            self.nearest = misses.iter().take(NEAREST).map(|miss| gaps(profile, miss)).collect();
+            Ok((Decision::Wait(diagnosis), pods)) => self.plan_evictions(id, pods, diagnosis, &mut placer, cluster),
+            Err(diagnosis) => diagnosis,
+        };
+        let (reason, message) = match self.preemption {
+            Some(_) => (diagnosis.reason(), diagnosis.message),
+            None => diagnosis.with_lack_of_funds(cluster.pod(id), cluster),
+        };
+        self.state = if reason == Reason::Unschedulable { PodState::Unschedulable } else { PodState::Held };
+        self.message = Some(message);
+        None
+    }
+
+    /// Returns the diagnosis, which says why if there is no plan.
+    fn plan_evictions(
+        &mut self,
+        id: PodId,
+        pods: PodSet,
+        diagnosis: Diagnosis,
+        placer: &mut Placer,
+        cluster: &mut ClusterState,
+    ) -> Diagnosis {
+        let mut search = match Search::for_victims(pods, diagnosis, None, placer.profiles, cluster) {
+            Ok(search) => search,
+            Err(diagnosis) => return diagnosis,
+        };
+        while search.run(placer, cluster).is_pending() {}
+        let (_, diagnosis, plans) = search.finish(placer.profiles, cluster);
+        self.preemption = plans.first().map(|plan| {
+            let (_, node) = plan.reservations.iter().find(|(member, _)| *member == id).unwrap_or(&plan.reservations[0]);
+            PlannedEvictions {
+                node: node.clone(),
+                victims: plan.victim_ids().map(|id| cluster.pod(id).to_string()).collect(),
+            }
+        });
+        diagnosis
+    }
+
+    /// Adds why each node that refuses the pod does, and how the pod's own node scores against the others.
+    fn compare_nodes(
+        &mut self,
+        pod: &Pod,
+        mut feasible: NodeSet,
+        hints: &PodHints,
+        profile: &mut Profile,
+        cache: &ClusterState,
+    ) {
+        let misses = profile.misses(pod, &feasible, cache);
+        let gaps = |miss: &Miss| Gaps { node: name(miss.node, cache), gaps: profile.gaps(pod, miss, cache) };
+        let Some(own) = &self.node else {
+            self.nearest = misses.iter().take(if feasible.is_empty() { NEAREST } else { 0 }).map(gaps).collect();
             return self.group(&misses, cache);
         };
+        let Some(own) = cache.nodes().find(own) else { return self.notes.push("its node no longer exists".into()) };
+        self.nearest.extend(misses.iter().find(|miss| miss.node == own && pod.node.is_some()).map(gaps));
         self.group(&misses, cache);
-        feasible.set(subject, true);
-        self.score(pod, subject, &feasible, &bonus, profile, cache);
+        feasible.set(own, true);
+        self.score(pod, own, &feasible, &Vec::from_iter(hints.hook_bonus(cache)), profile, cache);
     }
 
     fn group(&mut self, misses: &[Miss], cache: &Cache) {
@@ -247,7 +233,7 @@ impl Explanation {
         for miss in misses {
             groups.entry(miss.reasons().map(Into::into).collect()).or_default().push(name(miss.node, cache));
         }
-        self.refusals = groups.into_iter().map(|(reasons, nodes)| Group { reasons, nodes }).collect();
+        self.refusals = groups.into_iter().map(|(reasons, nodes)| RefusingNodes { reasons, nodes }).collect();
         self.refusals.sort_by_key(|group| std::cmp::Reverse(group.nodes.len()));
     }
 }

@@ -8,9 +8,9 @@ use super::{Explanation, name};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     engine::{HookCaller, Question, Reply},
+    framework::{POINT, Score},
     model::{Pod, Sym, counted},
     placement::{Profile, Sale},
-    plugins::{POINT, Score},
     report::fallback_note,
 };
 
@@ -35,7 +35,7 @@ pub(super) fn ask_hook(
     profile: &mut Profile,
     call_hook: &HookCaller,
     cache: &Cache,
-) -> Option<Vec<(NodeId, Score)>> {
+) -> Option<Vec<(Sym, Score)>> {
     let hook = profile.hook.as_ref()?.1.clone();
     let mut nodes = profile.shortlist(pod, feasible, hook.candidates, cache, 0);
     nodes.extend(pod.node.clone().filter(|own| !nodes.contains(own)));
@@ -47,8 +47,7 @@ pub(super) fn ask_hook(
         is_probe: false,
     })?;
     let Reply::Scored(scores) = call_hook(&question) else { return None };
-    let points = profile.hook_points(&question.nodes, &scores).into_iter();
-    Some(points.filter_map(|(name, points)| Some((cache.nodes().id(&name)?, points))).collect())
+    Some(profile.hook_points(&question.nodes, &scores))
 }
 
 impl Explanation {
@@ -61,7 +60,7 @@ impl Explanation {
         profile: &mut Profile,
         cache: &Cache,
     ) {
-        let mut card = profile.scorecard(pod, nodes, cache);
+        let mut card = profile.points_by_plugin(pod, nodes, cache);
         if let Some((entry, _)) = profile.hook.as_ref().filter(|_| !bonus.is_empty()) {
             let points: BTreeMap<_, _> =
                 bonus.iter().map(|(node, points)| (*node, *points as f64 / POINT as f64)).collect();

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Explanation, Gaps, State};
+use super::{Explanation, Gaps, PodState};
 use crate::{
     fairness::BuyerAccount,
     placement::Sale,
@@ -23,14 +23,14 @@ impl Explanation {
         let Self { pod, profile, nodes, feasible_nodes, .. } = self;
         let (node, message) = (self.node.as_deref().unwrap_or_default(), self.message.as_deref().unwrap_or_default());
         match self.state {
-            State::Placed => format!(
+            PodState::Placed => format!(
                 "{pod} is on {node}. As things stand, {profile} finds room for it on {feasible_nodes} of {nodes} nodes."
             ),
-            State::Fits => format!(
+            PodState::Fits => format!(
                 "{pod} is not placed, but fits on {feasible_nodes} of {nodes} nodes. {profile} would choose {node}."
             ),
-            State::Unschedulable => format!("{pod} fits nowhere under {profile}: {message}"),
-            State::Held => format!("{pod} waits: {message}."),
+            PodState::Unschedulable => format!("{pod} fits nowhere under {profile}: {message}"),
+            PodState::Held => format!("{pod} waits: {message}."),
         }
     }
 
@@ -75,7 +75,7 @@ impl Display for Explanation {
         }
         match (self.state, &self.nearest[..]) {
             (_, []) => {}
-            (State::Placed, [own, ..]) => writeln!(f, "It could not be placed there now: {own}.")?,
+            (PodState::Placed, [own, ..]) => writeln!(f, "It could not be placed there now: {own}.")?,
             (_, [nearest, others @ ..]) => {
                 writeln!(f, "\nNearest miss: {nearest}.")?;
                 others.iter().try_for_each(|other| writeln!(f, "        then: {other}."))?;

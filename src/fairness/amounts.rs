@@ -17,6 +17,10 @@ impl Amounts {
         self.0.is_empty()
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn find(&self, name: &ResourceName) -> Option<i128> {
         self.0.iter().find(|(own, _)| own == name).map(|(_, amount)| *amount)
     }
@@ -82,8 +86,7 @@ impl Serialize for Amounts {
 /// For a table's cell.
 impl std::fmt::Display for Amounts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let item =
-            |(name, amount): (&ResourceName, i128)| format!("{name}={}", name.show(amount.min(i64::MAX.into()) as i64));
+        let item = |(name, amount): (&ResourceName, i128)| format!("{name}={}", name.show_sum(amount));
         f.write_str(&Vec::from_iter(self.iter().map(item)).join(","))
     }
 }

@@ -1,5 +1,5 @@
 //! What each queue, user and application holds and waits for in each pool. It is stored nowhere, and can be
-//! made anew from the queues, the nodes and the pods.
+//! rebuilt from the queues, the nodes and the pods.
 
 use std::{
     cell::RefCell,
@@ -10,9 +10,9 @@ use foldhash::HashMap;
 
 use super::{
     Amounts,
-    market::{BuyerAccount, SellerTerms},
+    entitlement::EntitlementMemo,
+    market::{BuyerAccount, SellerTerms, Unaffordable},
     pools::{ALL, PoolId, Pools},
-    reclaim::Standings,
     tree::{QueueId, ROOT, Tree},
 };
 use crate::{
@@ -21,11 +21,11 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(super) enum Stage {
     Pending,
-    /// What comes free on a node is kept for it. That gives its queue nothing yet, so it counts as pending.
-    Awaited,
-    /// It has been promised a node.
+    /// It has a starvation reservation. That gives its queue nothing yet, so it counts as pending.
+    Starving,
+    /// It is nominated to a node.
     Reserved,
     Used,
     /// It still uses its room, but is terminating or being evicted.
@@ -42,7 +42,7 @@ pub(super) struct Usage {
     pub reserved_drivers: Amounts,
     pub pending: Amounts,
     /// A part of `pending`.
-    pub awaited: Amounts,
+    pub starving: Amounts,
 }
 
 static UNUSED: Usage = Usage {
@@ -52,7 +52,7 @@ static UNUSED: Usage = Usage {
     reserved: Amounts::NONE,
     reserved_drivers: Amounts::NONE,
     pending: Amounts::NONE,
-    awaited: Amounts::NONE,
+    starving: Amounts::NONE,
 };
 
 /// The usage of a queue, a user or an application, by pool.
@@ -73,10 +73,10 @@ impl Account {
             self.0.push((pool, Usage::default()));
             self.0.len() - 1
         });
-        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending, awaited } = &mut self.0[index].1;
+        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending, starving } = &mut self.0[index].1;
         let (whole, driving, part) = match stage {
             Stage::Pending => (pending, None, None),
-            Stage::Awaited => (pending, None, Some(awaited)),
+            Stage::Starving => (pending, None, Some(starving)),
             Stage::Reserved => (reserved, Some(reserved_drivers), None),
             Stage::Used => (used, Some(drivers), None),
             Stage::Leaving => (used, Some(drivers), Some(leaving)),
@@ -95,6 +95,10 @@ pub(super) struct Booking {
 }
 
 impl Booking {
+    pub fn is_placed(&self) -> bool {
+        matches!(self.stage, Stage::Used | Stage::Leaving)
+    }
+
     /// What it adds to all that its queue holds and wants.
     fn demand(&self) -> (QueueId, PoolId, &Demand, bool) {
         (self.queue, self.pool, &self.shape.demand, self.stage == Stage::Leaving)
@@ -110,9 +114,9 @@ pub(super) struct QueueAccounts {
     /// By namespace and name.
     pub applications: HashMap<(Sym, Sym), Account>,
     pub guaranteed: Vec<(PoolId, Amounts)>,
-    /// These two mean something only for a seller and for a buyer.
+    /// These three mean something only for a seller and for a buyer.
     pub offer: SellerTerms,
-    pub position: BuyerAccount,
+    pub position: BuyerAccount, pub unaffordable: Option<Unaffordable>,
     /// The ledger's revision when the account or the weight last changed.
     pub revision: u64,
 }
@@ -121,15 +125,16 @@ pub(crate) struct Ledger {
     pub(super) tree: Tree,
     pub pools: Pools,
     /// By queue.
-    pub(super) books: Vec<QueueAccounts>,
+    pub(super) accounts: Vec<QueueAccounts>,
     pub(super) bookings: HashMap<PodId, Booking>,
     /// Whether sums over the whole cluster are kept too.
     sums_pools: bool,
     pub(super) revision: u64,
-    /// The revisions when a pod last came or went, as against being placed, and when the markets were last quoted.
+    /// The revision at the last change that may move entitlements. Placing a waiting pod is no such change.
     pub(super) demand_revision: u64,
+    /// The revision when the markets were last quoted.
     pub(super) quoted_at: u64,
-    pub(super) standings: RefCell<Standings>,
+    pub(super) entitlement_memo: RefCell<EntitlementMemo>,
 }
 
 fn charge_within<K: Eq + std::hash::Hash>(accounts: &mut HashMap<K, Account>, key: K, booking: &Booking, sign: i32) {
@@ -151,7 +156,7 @@ impl Ledger {
         nodes: impl Iterator<Item = (NodeId, &'a Node)>,
     ) -> Self {
         let (tree, mut pools) = (Tree::new(specs), Pools::new(label.clone()));
-        let mut books = Vec::new();
+        let mut accounts = Vec::new();
         for node in &tree.nodes {
             let (mut guaranteed, mut everywhere) = (Vec::new(), Amounts::NONE);
             for quota in &node.spec.pools {
@@ -163,36 +168,37 @@ impl Ledger {
             }
             guaranteed.push((ALL, everywhere));
             guaranteed.retain(|(_, amounts)| !amounts.is_empty());
-            books.push(QueueAccounts { guaranteed, ..QueueAccounts::default() });
+            accounts.push(QueueAccounts { guaranteed, ..QueueAccounts::default() });
         }
         nodes.for_each(|(id, node)| _ = pools.assign(id, Some(node)));
         let sums_pools = pools.are_several();
         Self {
             tree,
             pools,
-            books,
+            accounts,
             bookings: HashMap::default(),
             sums_pools,
             revision: 1,
             demand_revision: 1,
             quoted_at: 0,
-            standings: RefCell::default(),
+            entitlement_memo: RefCell::default(),
         }
     }
 
-    /// Follows a node's change or removal. Returns false if the ledger has to be made anew.
+    /// Follows a node's change or removal. Returns false if the ledger has to be rebuilt.
     pub fn follow_node(&mut self, id: NodeId, node: Option<&Node>) -> bool {
         self.revision += 1;
+        self.demand_revision = self.revision;
         !self.pools.assign(id, node)
     }
 
     /// Books a pod at a stage and on a node, or nowhere, in place of whatever it was booked as.
-    pub fn book(&mut self, id: PodId, new: Option<(&Pod, Stage, Option<NodeId>)>) {
+    pub(super) fn book(&mut self, id: PodId, new: Option<(&Pod, Stage, Option<NodeId>)>) {
         let new = new.and_then(|(pod, stage, node)| {
-            let (queue, is_welcome) = self.tree.join(pod);
+            let (queue, is_admitted) = self.tree.join(pod);
             let pool = match node {
                 Some(node) => self.pools.of(node)?,
-                None => is_welcome.then(|| self.pools.asked_by(pod).0)?,
+                None => is_admitted.then(|| self.pools.asked_by(pod).0)?,
             };
             Some(Booking { queue, pool, stage, shape: pod.shape.clone() })
         });
@@ -200,9 +206,7 @@ impl Ledger {
             return;
         }
         self.revision += 1;
-        if !self.tree.sellers.is_empty()
-            && self.bookings.get(&id).map(Booking::demand) != new.as_ref().map(Booking::demand)
-        {
+        if self.bookings.get(&id).map(Booking::demand) != new.as_ref().map(Booking::demand) {
             self.demand_revision = self.revision;
         }
         // The new one comes first, so that an account that has only this pod is not closed and opened again.
@@ -217,7 +221,7 @@ impl Ledger {
     fn charge(&mut self, booking: &Booking, sign: i32) {
         let Shape { namespace, membership, .. } = &*booking.shape;
         for queue in self.tree.chain(booking.queue).chain([ROOT]) {
-            let book = &mut self.books[queue];
+            let book = &mut self.accounts[queue];
             book.revision = self.revision;
             book.account.charge(booking.pool, booking, sign);
             if self.sums_pools {
@@ -229,7 +233,7 @@ impl Ledger {
         }
         if let Some(name) = &membership.application {
             charge_within(
-                &mut self.books[booking.queue].applications,
+                &mut self.accounts[booking.queue].applications,
                 (namespace.clone(), name.clone()),
                 booking,
                 sign,
@@ -238,11 +242,11 @@ impl Ledger {
     }
 
     pub(super) fn usage(&self, queue: QueueId, pool: PoolId) -> &Usage {
-        self.books[queue].account.get(pool)
+        self.accounts[queue].account.get(pool)
     }
 
     pub(super) fn guaranteed(&self, queue: QueueId, pool: PoolId) -> Option<&Amounts> {
-        self.books[queue].guaranteed.iter().find(|(own, _)| *own == pool).map(|(_, amounts)| amounts)
+        self.accounts[queue].guaranteed.iter().find(|(own, _)| *own == pool).map(|(_, amounts)| amounts)
     }
 
     pub fn queue_of(&self, pod: &Pod) -> QueueId {
@@ -254,14 +258,14 @@ impl Ledger {
     }
 
     /// The queue and the pool in which a waiting pod takes its turn.
-    pub fn line_of(&self, pod: &Pod) -> (QueueId, PoolId) {
+    pub fn subqueue_of(&self, pod: &Pod) -> (QueueId, PoolId) {
         (self.queue_of(pod), self.pools.asked_by(pod).1)
     }
 
     /// The pool that a waiting pod is booked under, and whether no other could take it.
     pub fn pool_asked_by(&self, pod: &Pod) -> (PoolId, bool) {
-        let (pool, line) = self.pools.asked_by(pod);
-        (pool, line != ALL)
+        let (pool, ordered_in) = self.pools.asked_by(pod);
+        (pool, ordered_in != ALL)
     }
 
     /// Why a pod may not start in any pool.

@@ -1,7 +1,8 @@
 //! The limits of queues, of their users and of their drivers, and the headroom that they leave.
 
 use super::{
-    Amounts, Ledger, Stage,
+    Amounts, Ledger,
+    ledger::Stage,
     pools::PoolId,
     tree::{QueueId, ROOT},
 };
@@ -29,7 +30,47 @@ struct Ceiling<'a> {
     taken: i128,
 }
 
+/// A limit that some pods would pass if they started.
+pub(crate) struct ExceededLimit {
+    queue: QueueId,
+    pool: PoolId,
+    subject: Subject,
+    resource: ResourceName,
+    namespace: Sym,
+    /// It has the numbers.
+    pub message: String,
+}
+
+impl ExceededLimit {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.queue, self.pool, self.subject, &self.resource)
+            == (other.queue, other.pool, other.subject, &other.resource)
+    }
+
+    /// Whether only pods of this leaf count against it.
+    pub fn is_of(&self, leaf: QueueId) -> bool {
+        self.queue == leaf
+    }
+}
+
 impl Ledger {
+    /// The placed pods that count against a limit, in no particular order.
+    pub fn pods_under(&self, limit: &ExceededLimit) -> impl Iterator<Item = PodId> {
+        let counting = self.bookings.iter().filter(|(_, booking)| {
+            let is_subject = match limit.subject {
+                Subject::Queue => true,
+                Subject::User => booking.shape.namespace == limit.namespace,
+                Subject::Drivers => booking.shape.membership.is_driver,
+            };
+            booking.is_placed()
+                && booking.pool == limit.pool
+                && is_subject
+                && booking.shape.demand.takes(&limit.resource) > 0
+                && self.tree.chain(booking.queue).any(|queue| queue == limit.queue)
+        });
+        counting.map(|(id, _)| *id)
+    }
+
     /// Gives `take` every limit on a queue and above it.
     fn ceilings<'a>(&'a self, leaf: QueueId, pool: PoolId, user: Option<&Sym>, mut take: impl FnMut(Ceiling<'a>)) {
         let (pool_name, totals) = (&self.pools[pool].name, &self.pools[pool].total);
@@ -44,7 +85,7 @@ impl Ledger {
                 take(Ceiling { queue, subject: Subject::Queue, name, limit: (*max).into(), taken });
             }
             let users = user.and(spec.max_user_percent).map(|percent| {
-                let usage = user.and_then(|user| self.books[queue].users.get(user)).map(|account| account.get(pool));
+                let usage = user.and_then(|user| self.accounts[queue].users.get(user)).map(|account| account.get(pool));
                 (Subject::User, percent, usage.map(|usage| [&usage.used, &usage.reserved]))
             });
             let drivers = spec
@@ -65,8 +106,8 @@ impl Ledger {
         self.tree[self.queue_of(pod)].is_limited
     }
 
-    /// The first limit that the pods would pass if they started in a pool, with its numbers.
-    pub fn obstacle(&self, ask: Ask, pool: PoolId) -> Option<String> {
+    /// The first limit that the pods would pass if they started in a pool.
+    pub fn exceeded_limit(&self, ask: Ask, pool: PoolId) -> Option<ExceededLimit> {
         let &(_, first) = ask.first().filter(|(_, pod)| self.is_limited(pod))?;
         let is_reserved = |id: Option<PodId>| {
             let booking = id.and_then(|id| self.bookings.get(&id));
@@ -88,12 +129,15 @@ impl Ledger {
                 }
                 let (usage, pods) = (self.usage(queue, pool), &ResourceName::Pods);
                 let own = subjects().filter(|(id, _)| is_reserved(*id)).count() as i128;
+                // A queue's first driver in a pool always starts.
                 if subject == Subject::Drivers
                     && subjects().count() == 1
                     && usage.drivers.get(pods) + usage.reserved_drivers.get(pods) == own
                 {
                     return;
                 }
+                let (resource, namespace) = (name.clone(), first.namespace().clone());
+                let exceeded = |message| ExceededLimit { queue, pool, subject, resource, namespace, message };
                 let (queue, pool) = (self.name(queue), &self.pools[pool].name);
                 let whom = match subject {
                     Subject::Queue => format!("the queue {queue:?} is limited to"),
@@ -102,11 +146,10 @@ impl Ledger {
                     }
                     Subject::Drivers => format!("maxDriverPercent of the queue {queue:?} limits its drivers to"),
                 };
-                let [limit, taken, wanted] =
-                    [limit, taken, wanted].map(|amount| name.show(amount.min(i64::MAX.into()) as i64));
-                found = Some(format!(
+                let [limit, taken, wanted] = [limit, taken, wanted].map(|amount| name.show_sum(amount));
+                found = Some(exceeded(format!(
                     "{whom} {limit} {name} in the pool {pool:?}; {taken} are taken, and {wanted} more are needed"
-                ));
+                )));
             },
         );
         found
@@ -116,7 +159,7 @@ impl Ledger {
     pub(super) fn headroom(&self, queue: QueueId, pool: PoolId, user: Option<&Sym>) -> Amounts {
         let (all, mut room) = (self.usage(ROOT, pool), Amounts::NONE);
         for (name, total) in self.pools[pool].total.iter() {
-            room.set(name, (total - all.used.get(name) - all.reserved.get(name) - all.awaited.get(name)).max(0));
+            room.set(name, (total - all.used.get(name) - all.reserved.get(name) - all.starving.get(name)).max(0));
         }
         self.ceilings(queue, pool, user, |Ceiling { subject, name, limit, taken, .. }| {
             if subject != Subject::Drivers {

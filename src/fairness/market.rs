@@ -2,16 +2,19 @@
 //!
 //! A buyer's share takes the place of its weight. Slots are counted in millionths, and in each pool apart.
 
-use std::time::Duration;
+use std::{iter::repeat, time::Duration};
 
 use serde::Serialize;
 
 use super::{
-    Amounts, Ledger,
+    Amounts, Claimant, Ledger,
     pools::PoolId,
     tree::{QueueId, ROOT},
 };
-use crate::model::{Bid, Credits, Market, Pod, QueueSpec, ResourceName, Sym};
+use crate::{
+    cache::PodId,
+    model::{Bid, Credits, Market, Pod, QueueSpec, ResourceName, Sym},
+};
 
 const SLOT: i128 = 1_000_000;
 
@@ -58,10 +61,11 @@ pub(crate) struct BidReport {
 
 /// What new quotes have changed.
 #[derive(Default)]
-pub(crate) struct Movement {
+pub(crate) struct PriceChanges {
+    /// Some buyer has another share.
     pub shares: bool,
     /// The buyers that have gained or lost their share.
-    pub turned: Vec<QueueId>,
+    pub switched: Vec<QueueId>,
 }
 
 /// A buyer while the price is being found. Its slots are by pool.
@@ -71,7 +75,14 @@ struct Bidder {
     used: Vec<i128>,
     /// With its waiting pods. Going by these, a buyer that cannot pay does not become one that can by being evicted.
     wanted: Vec<i128>,
-}
+unaffordable: Option<Unaffordable>, }
+
+/// What was on offer when a buyer could not pay for its share.
+///
+/// The offer grows when the buyer evicts pods from outside the market, and shrinks when those come back. So the larger
+/// offer counts until the buyer's balance changes, or it would gain and lose its share for ever and never be billed.
+#[derive(Clone)]
+pub(super) struct Unaffordable { balance: Credits, on_offer: Vec<i128> }
 
 impl Bidder {
     fn bought(&self, on_offer: &[i128], price: Credits) -> impl Iterator<Item = i128> {
@@ -89,14 +100,16 @@ impl Bidder {
 }
 
 /// Drops the bidders that cannot pay, and returns the price. Each that drops out raises the others' charges.
-fn clear(bidders: &mut [Bidder], on_offer: &[i128]) -> Credits {
+fn find_price(bidders: &mut [Bidder], on_offer: &[i128]) -> Credits {
     loop {
         let price = bidders.iter().filter(|bidder| bidder.is_active()).map(|bidder| bidder.position.rate).sum();
         let mut is_final = true;
         for bidder in bidders.iter_mut().filter(|bidder| bidder.is_active()) {
-            if bidder.charge(&bidder.wanted, on_offer, price) > bidder.position.balance {
-                (bidder.position.state, is_final) = (BuyerState::NoBudget, false);
-            }
+            let earlier = bidder.unaffordable.iter().flat_map(|it| it.on_offer.iter().copied()).chain(repeat(0));
+let on_offer = Vec::from_iter(on_offer.iter().zip(earlier).map(|(now, earlier)| earlier.max(*now)));
+if bidder.charge(&bidder.wanted, &on_offer, price) > bidder.position.balance {
+bidder.unaffordable = Some(Unaffordable { balance: bidder.position.balance, on_offer });
+(bidder.position.state, is_final) = (BuyerState::NoBudget, false); }
         }
         if is_final {
             return price;
@@ -122,7 +135,7 @@ impl Ledger {
     pub fn buyers(&self) -> impl Iterator<Item = (&QueueSpec, &Market, &BuyerAccount)> {
         self.markets().flat_map(move |(seller, market)| {
             let buyers = self.tree[seller].children.iter().filter(|child| !self.tree[**child].is_implicit_leaf);
-            buyers.map(move |buyer| (&self.tree[*buyer].spec, market, &self.books[*buyer].position))
+            buyers.map(move |buyer| (&self.tree[*buyer].spec, market, &self.accounts[*buyer].position))
         })
     }
 
@@ -141,7 +154,7 @@ impl Ledger {
         market.slot.iter().all(|(name, _)| self.pools[pool].total.get(name) > 0)
     }
 
-    /// Whether a queue is a buyer that would get this for nothing, and so may not evict other buyers for it.
+    /// Whether a queue is a buyer that would get this for nothing, and so may not reclaim room for it.
     pub(super) fn is_unpriced(&self, queue: QueueId, pool: PoolId, asked: &Amounts) -> bool {
         let market = self.tree[self.tree[queue].parent].spec.market.as_ref();
         market.is_some_and(|market| {
@@ -177,20 +190,21 @@ impl Ledger {
             () => BuyerState::Active,
         };
         let position = BuyerAccount { state, rate, balance, spent, ..BuyerAccount::default() };
-        Bidder { queue, position, used: used.collect(), wanted }
+        let unaffordable = self.accounts[queue].unaffordable.clone().filter(|it| it.balance == balance);
+Bidder { queue, position, used: used.collect(), wanted, unaffordable }
     }
 
-    /// Finds each market's price. `purse` gives a buyer's rate, and all that it has spent.
-    pub fn quote(&mut self, purse: impl Fn(&QueueSpec) -> (Credits, Credits)) -> Movement {
+    /// Finds each market's price. `funds_of` gives a buyer's rate, and all that it has spent.
+    pub fn quote(&mut self, funds_of: impl Fn(&QueueSpec) -> (Credits, Credits)) -> PriceChanges {
         let (mut offers, mut positions) = (Vec::new(), Vec::new());
         for (seller, market) in self.markets() {
             let on_offer = Vec::from_iter(self.pools.ids().map(|pool| self.on_offer(seller, market, pool)));
             let funds = |queue: QueueId| {
-                if self.tree[queue].is_implicit_leaf { Default::default() } else { purse(&self.tree[queue].spec) }
+                if self.tree[queue].is_implicit_leaf { Default::default() } else { funds_of(&self.tree[queue].spec) }
             };
             let buyers = self.tree[seller].children.iter();
             let mut bidders = Vec::from_iter(buyers.map(|queue| self.bidder(*queue, market, funds(*queue))));
-            let price = clear(&mut bidders, &on_offer);
+            let price = find_price(&mut bidders, &on_offer);
             offers.push((seller, SellerTerms { price, slots: whole(on_offer.iter().copied()) }));
             for bidder in bidders {
                 let mut position =
@@ -200,26 +214,26 @@ impl Ledger {
                     position.slots_bought = whole(bidder.bought(&on_offer, price));
                     position.charge = bidder.charge(&bidder.used, &on_offer, price);
                 }
-                positions.push((bidder.queue, position));
+                positions.push((bidder.queue, position, bidder.unaffordable));
             }
         }
 
         self.revision += 1;
         self.quoted_at = self.revision;
-        offers.into_iter().for_each(|(seller, offer)| self.books[seller].offer = offer);
-        let mut movement = Movement::default();
-        for (queue, position) in positions {
+        offers.into_iter().for_each(|(seller, offer)| self.accounts[seller].offer = offer);
+        let mut changes = PriceChanges::default();
+        for (queue, position, unaffordable) in positions { self.accounts[queue].unaffordable = unaffordable;
             let share = Some(position.share);
             if std::mem::replace(&mut self.tree.nodes[queue].bought, share) != share {
-                movement.shares = true;
-                self.tree.chain(queue).chain([ROOT]).for_each(|queue| self.books[queue].revision = self.revision);
+                (changes.shares, self.demand_revision) = (true, self.revision);
+                self.tree.chain(queue).chain([ROOT]).for_each(|queue| self.accounts[queue].revision = self.revision);
             }
-            let (state, old) = (position.state, std::mem::replace(&mut self.books[queue].position, position).state);
-            movement
-                .turned
+            let (state, old) = (position.state, std::mem::replace(&mut self.accounts[queue].position, position).state);
+            changes
+                .switched
                 .extend((state != old && old != BuyerState::Idle && state != BuyerState::Idle).then_some(queue));
         }
-        movement
+        changes
     }
 
     /// Whether the pod is in one of these queues, or below one.
@@ -230,15 +244,15 @@ impl Ledger {
     /// The nearest buyer that the pod's queue is, or is below.
     pub fn buyer_of(&self, pod: &Pod) -> Option<(&Sym, &BuyerAccount)> {
         let buyer = self.tree.chain(self.queue_of(pod)).find(|queue| self.tree[*queue].bought.is_some())?;
-        Some((self.name(buyer), &self.books[buyer].position))
+        Some((self.name(buyer), &self.accounts[buyer].position))
     }
 
     /// Why a pod gets idle room only, if that is so.
-    pub fn lack_of_funds(&self, pod: &Pod) -> Option<String> {
+    pub fn lack_of_funds(&self, id: Option<PodId>, pod: &Pod) -> Option<String> {
         let buyer = self.tree.chain(self.queue_of(pod)).find(|queue| self.tree.is_outbid(*queue))?;
-        let (name, BuyerAccount { state, balance, .. }) = (self.name(buyer), &self.books[buyer].position);
+        let (name, BuyerAccount { state, balance, .. }) = (self.name(buyer), &self.accounts[buyer].position);
         let why = match state {
-            _ if self.is_guaranteed(pod, self.pool_asked_by(pod).0) => return None,
+            _ if Claimant::new(&[(id, pod, self.pool_asked_by(pod).0)], self)?.is_within_guarantee() => return None,
             BuyerState::NoBid => "has no Bid".into(),
             BuyerState::NoBudget => format!("has {balance} credits, too few for an interval at its rate"),
             BuyerState::Active | BuyerState::Idle => return None,
@@ -248,7 +262,7 @@ impl Ledger {
 
     /// The buyer that has to give notice before `pod` may have `victim` evicted, and how long.
     pub fn grace(&self, pod: &Pod, victim: &Pod) -> Option<(&Sym, Duration)> {
-        let (own, rival) = self.tree.rivals(self.queue_of(pod), self.queue_of(victim))?;
+        let (own, rival) = self.tree.diverging_ancestors(self.queue_of(pod), self.queue_of(victim))?;
         let market = self.tree[self.tree[own].parent].spec.market.as_ref()?;
         (own != rival && !pod.is_critical()).then(|| (self.name(own), market.grace))
     }
@@ -258,8 +272,8 @@ impl BidReport {
     /// What becomes of a bid from a namespace.
     pub fn of(namespace: &Sym, Bid { queue: name, rate, .. }: &Bid, ledger: Option<&Ledger>) -> Self {
         let refused = |problem| Self { problem: Some(problem), account: None };
-        let queue =
-            ledger.and_then(|ledger| ledger.tree.named(name).map(|id| (&ledger.tree[id], &ledger.books[id].position)));
+        let queue = ledger
+            .and_then(|ledger| ledger.tree.named(name).map(|id| (&ledger.tree[id], &ledger.accounts[id].position)));
         match (rate, queue) {
             (Err(defect), _) => refused(defect.clone()),
             (_, None) => refused(format!("the queue {name:?} does not exist")),

@@ -1,27 +1,35 @@
-//! Queues: their tree, what each uses of each pool, its limits and prices, whose turn it is, and who may take room from whom.
+//! Queues: their tree, what each uses and is entitled to in each pool, its limits and prices, and whose turn it is.
 //!
-//! The cache keeps the [`Ledger`] in step with its pods and nodes.
+//! [`Queues`] holds the Queue and Bid objects, and keeps the [`Ledger`] in step with the cache.
 
 mod amounts;
+mod bids;
+mod claimant;
+mod entitlement;
 mod ledger;
 mod limits;
 mod market;
 mod order;
 mod pools;
-mod reclaim;
+mod protection;
+mod queues;
 mod report;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod warnings;
 
+#[cfg(test)]
+pub(crate) use self::protection::Protection;
 pub(crate) use self::{
     amounts::Amounts,
-    ledger::{Ledger, Stage},
-    limits::Ask,
-    market::{BidReport, BuyerAccount, Movement},
+    claimant::Claimant,
+    ledger::Ledger,
+    limits::ExceededLimit,
+    market::{BidReport, BuyerAccount},
     order::Order,
-    pools::{DEFAULT_POOL_LABEL, PoolId},
-    reclaim::{Claimant, Loss},
+    pools::PoolId,
+    queues::Queues,
     report::{Holdings, QueueReport},
     tree::QueueId,
 };

@@ -52,7 +52,7 @@ impl Order {
     pub fn set_ready(&mut self, (leaf, pool): (QueueId, PoolId), is_ready: bool, ledger: &Ledger) {
         self.0.resize_with(self.0.len().max(pool + 1), PoolOrder::default);
         let entries = &mut self.0[pool].entries;
-        entries.resize_with(ledger.books.len(), Entry::default);
+        entries.resize_with(ledger.accounts.len(), Entry::default);
         if (entries[leaf].ready > 0) != is_ready {
             for queue in ledger.tree.chain(leaf).chain([ROOT]) {
                 let entry = &mut entries[queue];
@@ -85,7 +85,7 @@ impl PoolOrder {
     }
 
     fn refresh(&mut self, queue: QueueId, pool: PoolId, ledger: &Ledger) {
-        let (revision, children) = (ledger.books[queue].revision + 1, &ledger.tree[queue].children);
+        let (revision, children) = (ledger.accounts[queue].revision + 1, &ledger.tree[queue].children);
         if self.entries[queue].revision == revision {
             return;
         }

@@ -8,7 +8,7 @@ use crate::{
     model::{Node, Operator, Pod, Requirement, Resources, Selector, Sym},
 };
 
-pub(crate) const DEFAULT_POOL_LABEL: &str = "berth.dev/pool";
+pub(super) const DEFAULT_POOL_LABEL: &str = "berth.dev/pool";
 
 pub(crate) type PoolId = usize;
 

@@ -12,7 +12,7 @@ use super::{
     pools::PoolId,
     tree::{Fault, QueueId},
 };
-use crate::model::{Credits, PoolQuota, Sym};
+use crate::model::Sym;
 
 /// A report names this many of a queue's users, and of its applications: those with the largest shares.
 const LISTED: usize = 20;
@@ -86,16 +86,16 @@ impl Ledger {
         let each = self.pools.ids().filter_map(|pool| {
             let usage = account.get(pool);
             let is_idle = usage.used.is_empty() && usage.reserved.is_empty() && usage.pending.is_empty();
-            let with_awaited = |column: &Amounts, sign: i128| {
+            let with_starving = |column: &Amounts, sign: i128| {
                 let mut sum = column.clone();
-                usage.awaited.iter().for_each(|(name, amount)| sum.add(name, sign * amount));
+                usage.starving.iter().for_each(|(name, amount)| sum.add(name, sign * amount));
                 sum
             };
             let holdings = || Holdings {
                 used: usage.used.clone(),
                 drivers: usage.drivers.clone(),
-                reserved: with_awaited(&usage.reserved, 1),
-                pending: with_awaited(&usage.pending, -1),
+                reserved: with_starving(&usage.reserved, 1),
+                pending: with_starving(&usage.pending, -1),
                 headroom: self.headroom(queue, pool, user),
                 share: self.share(account, pool),
             };
@@ -130,25 +130,8 @@ impl Ledger {
         order.split_off(1)
     }
 
-    /// None of these is a fault, since nodes and sellers may be yet to come.
-    fn warning(&self, queue: QueueId) -> Option<String> {
-        let node = &self.tree[queue];
-        let of_pool = |quota: &PoolQuota| {
-            let pool = self.pools.ids().map(|id| &self.pools[id]).find(|pool| pool.name == quota.pool)?;
-            if pool.nodes.is_empty() {
-                return Some(format!("no node is in the pool {:?}", pool.name));
-            }
-            let (name, amount) =
-                quota.guaranteed.iter().find(|(name, amount)| pool.total.get(name) < (*amount).into())?;
-            Some(format!("its guarantee of {} {name} is more than the pool {:?} has", name.show(*amount), pool.name))
-        };
-        let is_idle_budget = node.spec.budget > Credits::ZERO && node.bought.is_none();
-        let of_budget = || is_idle_budget.then(|| "it has a budget, but its parent has no market".into());
-        node.spec.pools.iter().find_map(of_pool).or_else(of_budget)
-    }
-
     pub fn report(&self, queue: QueueId) -> QueueReport {
-        let (node, book) = (&self.tree[queue], &self.books[queue]);
+        let (node, book) = (&self.tree[queue], &self.accounts[queue]);
         let is_shown = |pool: PoolId| {
             let pool = &self.pools[pool];
             !pool.total.is_empty() || node.spec.pools.iter().any(|quota| quota.pool == pool.name)

@@ -2,7 +2,11 @@ use std::cmp::Ordering::{self, Equal, Greater};
 
 use berth_e2e::random::Dice;
 
-use super::{Amounts, amounts::Rank};
+use super::{
+    Amounts,
+    amounts::Rank,
+    entitlement::{Bounds, water_fill},
+};
 use crate::model::ResourceName;
 
 type Vector = [i128; 3];
@@ -51,4 +55,18 @@ fn the_comparison_is_a_total_order() {
             assert_eq!(order(a, c), order(a, b).then(order(b, c)), "{totals:?}: {a:?} {b:?} {c:?}");
         }
     }
+}
+
+#[test]
+fn water_filling_follows_the_weights_between_each_queues_least_and_most() {
+    let fill = |amount, queues: &[(f64, f64, f64)]| {
+        let bounds = Vec::from_iter(queues.iter().map(|&(least, most, weight)| Bounds { least, most, weight }));
+        Vec::from_iter(water_fill(amount, &bounds).map(|part| part.round() as i64))
+    };
+    assert_eq!(fill(16.0, &[(0.0, 12.0, 1.0), (0.0, 8.0, 1.0)]), [8, 8]);
+    assert_eq!(fill(12.0, &[(0.0, 99.0, 1.0), (0.0, 99.0, 3.0)]), [3, 9]);
+    assert_eq!(fill(12.0, &[(0.0, 99.0, 1.0), (0.0, 4.0, 3.0)]), [8, 4], "what one does not want goes to the other");
+    assert_eq!(fill(10.0, &[(0.0, 99.0, 1.0), (7.0, 99.0, 1.0)]), [3, 7], "a guarantee is a floor, not a bonus");
+    assert_eq!(fill(32.0, &[(24.0, 99.0, 1.0), (16.0, 99.0, 1.0), (0.0, 9.0, 1.0)]), [24, 16, 0]);
+    assert_eq!(fill(99.0, &[(1.0, 2.0, 1e-18), (0.0, 3.0, 1e6)]), [2, 3]);
 }

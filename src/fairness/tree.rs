@@ -56,7 +56,7 @@ impl std::ops::Index<QueueId> for Tree {
 }
 
 /// What keeps a queue from its place under the root.
-fn detachment(spec: &QueueSpec, specs: &BTreeMap<Sym, QueueSpec>) -> Option<Fault> {
+fn structural_fault(spec: &QueueSpec, specs: &BTreeMap<Sym, QueueSpec>) -> Option<Fault> {
     let fault = |reason, message| Some(Fault { reason, message });
     if let Some(defect) = &spec.defect {
         return fault("InvalidSpec", defect.clone());
@@ -76,15 +76,20 @@ fn detachment(spec: &QueueSpec, specs: &BTreeMap<Sym, QueueSpec>) -> Option<Faul
     fault("InvalidParent", format!("the queues above it form a cycle, or are more than {} deep", MAX_DEPTH - 1))
 }
 
-/// For each pool and resource: what the nearest ancestor that is guaranteed some has yet to hand down, and its name.
-type Unpromised = HashMap<(Sym, ResourceName), (i64, Sym)>;
+impl QueueNode {
+    /// Its own `max`, whatever those of its ancestors are.
+    pub fn own_max(&self, pool: &Sym, name: &ResourceName) -> Option<i64> {
+        let quota = self.spec.pools.iter().find(|quota| quota.pool == *pool)?;
+        quota.max.iter().find(|(own, _)| own == name).map(|(_, max)| *max)
+    }
+}
 
 impl Tree {
     pub fn new(specs: &BTreeMap<Sym, QueueSpec>) -> Self {
         let implicit = QueueSpec { name: DEFAULT_QUEUE.into(), weight: 1, ..QueueSpec::default() };
         let all = specs.values().chain((!specs.contains_key(&implicit.name)).then_some(&implicit));
         let node = |spec: &QueueSpec| {
-            let fault = detachment(spec, specs);
+            let fault = structural_fault(spec, specs);
             let closed = fault.as_ref().map(|fault| format!("the queue {:?} is invalid: {}", spec.name, fault.message));
             QueueNode { spec: spec.clone(), fault, closed, ..QueueNode::default() }
         };
@@ -98,7 +103,9 @@ impl Tree {
             tree.nodes[id].parent = parent;
             tree.nodes[parent].children.push(id);
         }
-        tree.check_guarantees(ROOT, &mut Unpromised::default());
+        for id in queues.clone() {
+            tree.nodes[id].fault = tree[id].fault.clone().or_else(|| tree.guarantee_above_limit(id));
+        }
         tree.sellers = queues.clone().filter(|id| tree[*id].spec.market.is_some()).collect();
         queues.for_each(|id| tree.add_implicit_leaf(id));
 
@@ -133,44 +140,23 @@ impl Tree {
         self.nodes[id].children.push(leaf);
     }
 
-    fn overpromise(&self, id: QueueId, unpromised: &Unpromised) -> Option<Fault> {
-        let guarantees =
+    fn guarantee_above_limit(&self, id: QueueId) -> Option<Fault> {
+        let mut guarantees =
             self[id].spec.pools.iter().flat_map(|quota| quota.guaranteed.iter().map(|each| (&quota.pool, each)));
-        guarantees.into_iter().find_map(|(pool, (name, amount))| {
-            let own = format!("its guarantee of {} {name} in the pool {pool:?} is more than", name.show(*amount));
-            if let Some((left, above)) = unpromised.get(&(pool.clone(), name.clone())).filter(|(left, _)| left < amount)
-            {
-                let message = format!("{own} the {} that {above:?} has left to hand down", name.show(*left));
-                return Some(Fault { reason: "GuaranteeAboveParent", message });
-            }
+        guarantees.find_map(|(pool, (name, amount))| {
             let (max, of) = self.max(id, pool, name).filter(|(max, _)| max < amount)?;
-            let message = format!("{own} the limit of {:?}, {}", self[of].spec.name, name.show(max));
-            Some(Fault { reason: "GuaranteeAboveLimit", message })
+            let (amount, of, max) = (name.show(*amount), &self[of].spec.name, name.show(max));
+            let own = format!("its guarantee of {amount} {name} in the pool {pool:?}");
+            Some(Fault {
+                reason: "GuaranteeAboveLimit",
+                message: format!("{own} is more than the limit of {of:?}, {max}"),
+            })
         })
     }
 
-    /// The older of two siblings keeps its guarantee, so that a new queue cannot void another's.
-    fn check_guarantees(&mut self, id: QueueId, unpromised: &mut Unpromised) {
-        if self[id].fault.is_none() {
-            self.nodes[id].fault = self.overpromise(id, unpromised);
-        }
-        let mut outer = Vec::new();
-        for quota in self[id].spec.pools.iter().filter(|_| self[id].fault.is_none()) {
-            for (name, amount) in &quota.guaranteed {
-                let key = (quota.pool.clone(), name.clone());
-                let above = unpromised.insert(key.clone(), (*amount, self[id].spec.name.clone()));
-                outer.push((key, above.map(|(left, name)| (left - amount, name))));
-            }
-        }
-        let mut children = self[id].children.clone();
-        children.sort_by_key(|child| self[*child].spec.created);
-        children.into_iter().for_each(|child| self.check_guarantees(child, unpromised));
-        for (key, above) in outer {
-            _ = match above {
-                Some(above) => unpromised.insert(key, above),
-                None => unpromised.remove(&key),
-            };
-        }
+    /// The queues that can have pods.
+    pub fn leaves(&self) -> impl Iterator<Item = QueueId> {
+        (1..self.nodes.len()).filter(|id| self[*id].children.is_empty())
     }
 
     /// A queue and its ancestors, but for the root.
@@ -178,17 +164,13 @@ impl Tree {
         std::iter::successors(Some(id), |id| Some(self[*id].parent)).take_while(|id| *id != ROOT)
     }
 
-    pub fn siblings(&self, id: QueueId) -> impl Iterator<Item = QueueId> {
-        self[self[id].parent].children.iter().copied().filter(move |other| *other != id)
-    }
-
     /// The ancestors of two queues that are siblings, or the same.
-    pub fn rivals(&self, own: QueueId, other: QueueId) -> Option<(QueueId, QueueId)> {
+    pub fn diverging_ancestors(&self, own: QueueId, other: QueueId) -> Option<(QueueId, QueueId)> {
         self.chain(own)
             .find_map(|own| Some((own, self.chain(other).find(|other| self[*other].parent == self[own].parent)?)))
     }
 
-    /// The queue of an object, and never its annex.
+    /// The queue of an object, and never the implicit leaf below it.
     pub fn named(&self, name: &Sym) -> Option<QueueId> {
         self.by_name.get(name).map(|id| if self[*id].is_implicit_leaf { self[*id].parent } else { *id })
     }
@@ -205,11 +187,7 @@ impl Tree {
 
     /// The tightest `max` on a queue or above it, and whose it is.
     pub fn max(&self, id: QueueId, pool: &Sym, name: &ResourceName) -> Option<(i64, QueueId)> {
-        let own = |id: QueueId| {
-            let quota = self[id].spec.pools.iter().find(|quota| quota.pool == *pool)?;
-            quota.max.iter().find(|(own, _)| own == name).map(|(_, max)| (*max, id))
-        };
-        self.chain(id).filter_map(own).min()
+        self.chain(id).filter_map(|id| Some((self[id].own_max(pool, name)?, id))).min()
     }
 
     /// The leaf that a pod counts in, and whether that is one that it asked for.

@@ -34,7 +34,7 @@ pub(super) struct Failure {
     /// The HTTP status, if there was an answer.
     pub code: Option<u16>,
     pub message: String,
-    /// The pause that came with a 429.
+    /// Set if the server is too busy, and asks for this pause.
     pub retry_after: Option<Duration>,
 }
 
@@ -138,15 +138,23 @@ impl Api {
         {
             *self.0.1.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
         }
-        let status = status(&body.collect_bytes().await.unwrap_or_default(), is_protobuf);
-        let message = status.ok().map(|status| status.message).filter(|message| !message.is_empty());
-        let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Failure {
-            code: Some(head.status.as_u16()),
-            message: message.unwrap_or_else(|| format!("the API server answered {}", head.status)),
-            retry_after: (head.status == 429).then(|| Duration::from_secs(asked.unwrap_or(1).max(1)).min(MAX_PAUSE)),
-        })
+        let status = status(&body.collect_bytes().await.unwrap_or_default(), is_protobuf).ok();
+        let retry_after = throttling(&head, status.as_ref());
+        let message = status.map(|status| status.message).filter(|message| !message.is_empty());
+        let message = message.unwrap_or_else(|| format!("the API server answered {}", head.status));
+        Err(Failure { code: Some(head.status.as_u16()), message, retry_after })
     }
+}
+
+/// The pause to make, if the answer is a 429 from a server that is too busy.
+///
+/// An admission webhook or a disruption budget can refuse one request with a 429 too. That comes as a Status which
+/// has causes, or has no `Retry-After`. The API server's own limits answer in plain text, and always with that header.
+fn throttling(head: &http::response::Parts, status: Option<&Status>) -> Option<Duration> {
+    let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    let has_causes = |status: &Status| status.details.as_ref().is_some_and(|details| !details.causes.is_empty());
+    let is_refusal = status.is_some_and(|status| asked.is_none() || has_causes(status));
+    (head.status == 429 && !is_refusal).then(|| Duration::from_secs(asked.unwrap_or(1).max(1)).min(MAX_PAUSE))
 }
 
 fn status(body: &[u8], is_protobuf: bool) -> anyhow::Result<Status> {
@@ -157,4 +165,29 @@ fn status(body: &[u8], is_protobuf: bool) -> anyhow::Result<Status> {
 
 pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_429_is_throttling_or_a_refusal_by_its_causes_and_headers_whatever_its_text() {
+        let pause = |retry_after: Option<&str>, body: &str| {
+            let response = http::Response::builder().status(429);
+            let response =
+                retry_after.into_iter().fold(response, |it, seconds| it.header(header::RETRY_AFTER, seconds));
+            let (head, ()) = response.body(()).unwrap().into_parts();
+            throttling(&head, status(body.as_bytes(), false).ok().as_ref()).map(|pause| pause.as_secs())
+        };
+        let of_webhook = json!({"code": 429, "message": "too many requests"}).to_string();
+        let of_budget = json!({"code": 429, "details": {"causes": [{"reason": "DisruptionBudget"}]}}).to_string();
+        let of_limiter = json!({"code": 429, "message": "no disruption budget is at fault"}).to_string();
+        assert_eq!(pause(Some("3"), "Too many requests, please try again later."), Some(3));
+        assert_eq!(pause(None, "<html>from a load balancer</html>"), Some(1));
+        assert_eq!(pause(Some("2"), &of_limiter), Some(2));
+        assert_eq!([pause(None, &of_webhook), pause(None, &of_budget), pause(Some("10"), &of_budget)], [None; 3]);
+    }
 }

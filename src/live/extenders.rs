@@ -12,8 +12,9 @@ use tracing::warn;
 use super::peers::Peers;
 use crate::{
     config::Extender,
-    engine::{Advice, Call, Proposal, Reply},
+    engine::{Call, Proposal, Reply},
     model::{Pod, RawObject, Sym},
+    placement::Advice,
     wire::extender as protocol,
 };
 

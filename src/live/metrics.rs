@@ -9,9 +9,9 @@ use prometheus::{
 
 use super::queue_metrics::QueueMetrics;
 use crate::{
-    engine::{BindAnswer, Cause, Engine, HookNews, Note, Outcome},
+    engine::{BindAnswer, Engine, HookNews, Note, Outcome, QueueState},
+    eviction::Cause,
     model::Time,
-    queue::QueueState,
 };
 
 #[derive(Clone)]

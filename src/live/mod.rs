@@ -63,7 +63,7 @@ pub(crate) use self::{
 use crate::{
     config::{self, LeaderElection},
     engine::Engine,
-    plugin::Registry,
+    framework::Registry,
     wire::{Reference, Requests},
 };
 

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     config::{Config, Settings},
+    framework::Registry,
     placement::{self, Profile},
-    plugin::Registry,
     wire::{Notice, Reference, Requests},
 };
 

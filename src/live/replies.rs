@@ -32,7 +32,7 @@ pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply
             Call::Bind { pod, .. } => ("bind", pod),
             Call::Read { pod } => ("read", pod),
             Call::Status { pod, .. } => ("update the status of", pod),
-            Call::Storage { pod, .. } => ("bind a volume for", pod),
+            Call::Write { pod, .. } => ("make a plugin's write for", pod),
             Call::Evict { victim, .. } => ("evict", victim),
             Call::Consult { pod, .. } | Call::Vet { pod, .. } => ("ask about", pod),
             Call::Score(question) => ("ask about", &question.pod),
@@ -44,8 +44,6 @@ pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply
         } else {
             warn!(%pod, error = message, "cannot {what} the pod");
         }
-        // The Eviction API says 429 for a spent budget too, which is no sign of a busy server.
-        let retry_after = retry_after.filter(|_| !message.contains("disruption budget"));
         retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled)
     })
 }

@@ -1,5 +1,6 @@
 //! The small records that API objects become on arrival.
 
+mod allocation;
 mod count;
 mod duration;
 mod extras;
@@ -18,6 +19,7 @@ mod reason;
 mod resources;
 mod storage;
 
+pub(crate) use allocation::{Allocation, ObjectChange, VolumeReservation, Write};
 pub(crate) use count::counted;
 pub(crate) use duration::go_duration;
 pub(crate) use extras::{Extras, Load};
@@ -28,7 +30,9 @@ pub(crate) use membership::{Membership, PodGroup, PoolQuota, QueueSpec, QueueSta
 pub(crate) use node::{Node, Taint, TaintEffect};
 pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
 pub(crate) use objects::{DisruptionBudget, Key, Kind, Name, Object, Owner, OwnerKind};
-pub(crate) use pod::{Condition, DEFAULT_SCHEDULER, EquivalenceKey, HostPort, Pod, PodStatus, Shape, Uid};
+pub(crate) use pod::{
+    CRITICAL_PRIORITY, Condition, DEFAULT_SCHEDULER, EquivalenceKey, HostPort, Pod, PodStatus, Shape, Uid,
+};
 pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, SpreadConstraint};
 pub(crate) use quantity::Quantity;
 pub(crate) use raw_object::RawObject;

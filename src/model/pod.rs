@@ -9,6 +9,9 @@ use super::{
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// That of `system-cluster-critical`.
+pub(crate) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
 /// Identifies a pod. A pod created again under the same name has another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Uid(pub Arc<str>);
@@ -47,7 +50,12 @@ impl Pod {
 
     /// Whether it has one of the priority classes that Kubernetes keeps for itself.
     pub fn is_critical(&self) -> bool {
-        self.priority() >= 2_000_000_000
+        self.priority() >= CRITICAL_PRIORITY
+    }
+
+    /// When it started, for sorting. One that has not started comes last.
+    pub fn start_time(&self) -> u32 {
+        self.started.unwrap_or(u32::MAX)
     }
 
     pub fn gang(&self) -> Option<&Key> {
@@ -122,6 +130,11 @@ impl Shape {
         matches!(self.owner, Some(Owner { kind: OwnerKind::Node, .. }))
     }
 
+    /// Whether its controller keeps it running for ever, as that of a Deployment does.
+    pub fn is_service(&self) -> bool {
+        self.owner.is_some()
+    }
+
     pub fn daemon_set(&self) -> Option<&Sym> {
         self.owner.as_ref().filter(|owner| owner.kind == OwnerKind::DaemonSet).map(|owner| &owner.name)
     }
@@ -160,4 +173,19 @@ pub(crate) struct PodStatus {
 pub(crate) struct Condition {
     pub reason: Sym,
     pub message: Sym,
+}
+
+impl Condition {
+    const KEPT_ON: &str = " Room that comes free on node ";
+
+    /// The sentence that ends the message of a pod with a starvation reservation. Nothing else in the API records
+    /// that reservation, so `berth explain` reads it back from here.
+    pub fn reservation_notice(node: &Sym, owner: &str) -> String {
+        format!("{}{node} is being kept for the {owner}.", Self::KEPT_ON)
+    }
+
+    /// The node in the message's `reservation_notice`.
+    pub fn reserved_node(&self) -> Option<Sym> {
+        Some(self.message.rsplit_once(Self::KEPT_ON)?.1.split_once(' ')?.0.into())
+    }
 }

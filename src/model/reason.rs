@@ -13,6 +13,7 @@ pub(crate) enum Reason {
     NoBudget,
     WaitingForGang,
     WaitingForVolume,
+    WaitingForPreBind,
     WaitingForExtender,
     WaitingForScore,
     WaitingForPermit,

@@ -68,6 +68,11 @@ impl ResourceName {
         }
     }
 
+    /// `show` for a sum, which may be larger than any amount.
+    pub fn show_sum(&self, sum: i128) -> String {
+        self.show(sum.min(i64::MAX.into()) as i64)
+    }
+
     /// An amount as a quantity, with nothing rounded.
     pub fn show_exactly(&self, amount: i128) -> String {
         match self {

@@ -2,15 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Party, Planner, Profile, Seat, seating::Means};
+use super::{Placer, PodSet, Profile, Work, gang_placement::Strategy};
 use crate::{
-    cache::{Cache, NodeId, NodeSet},
+    cache::{Cache, NodeId, NodeSet, PodId, TopologyDomain},
+    fairness::Amounts,
+    framework::{Assignment, AuctionRules, ClusterState, FormulaScore},
     model::{Pod, Sym},
-    plugins::{AuctionRules, FormulaScore},
 };
-
-/// Past this much `Planner::work`, racks are passed over that would only rarely do better than those that were tried.
-const THOROUGH: usize = 20_000;
 
 /// The names of the serialized fields are a public format.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -35,126 +33,139 @@ impl Sale {
     }
 }
 
-/// A rack's cheapest way to hold a party. The better offer is the lesser.
-#[derive(PartialEq, PartialOrd)]
+/// A rack's cheapest way to hold a gang.
 struct RackOffer {
     is_away_from_gang: bool,
     /// How many members are on nodes that have no ask.
     unpriced: usize,
     total: f64,
     rack: Sym,
-    seats: Vec<Seat>,
+    assignments: Vec<(PodId, Assignment)>,
 }
 
 impl RackOffer {
     fn price(&self) -> Option<f64> {
         (self.unpriced == 0).then_some(self.total)
     }
+
+    fn beats(&self, other: &Self) -> bool {
+        let terms = |it: &Self| (it.is_away_from_gang, it.unpriced, it.total, it.rack.clone());
+        terms(self) < terms(other)
+    }
+}
+
+/// False if the rack's free room is too little even for the smallest members that the gang needs.
+fn may_hold(rack: &TopologyDomain, pods: &PodSet, cache: &Cache) -> bool {
+    let demands = || pods.members.iter().map(|id| &*cache.pod(*id).shape.demand);
+    Amounts::from_iter(demands()).iter().all(|(name, _)| {
+        let least = demands().map(|demand| demand.takes(name)).min().unwrap_or(0);
+        rack.free(name, cache.nodes()).is_none_or(|free| free >= i128::from(least) * pods.need as i128)
+    })
 }
 
 impl Profile {
-    pub(super) fn auctioneer(&mut self) -> Option<&mut FormulaScore> {
-        self.formula_scores
-            .iter_mut()
-            .map(|(_, formula_score)| formula_score)
-            .find(|formula_score| formula_score.auction.is_some())
+    pub(super) fn auction_formula(&mut self) -> Option<&mut FormulaScore> {
+        self.formula_scores.iter_mut().map(|(_, formula)| formula).find(|formula| formula.auction.is_some())
     }
 
     /// The rules, if the profile has both gangs and an auction.
-    pub(super) fn gang_auction(&mut self) -> Option<AuctionRules> {
+    pub fn gang_auction(&mut self) -> Option<AuctionRules> {
         self.gangs?;
-        self.auctioneer()?.auction.clone()
+        self.auction_formula()?.auction.clone()
     }
 
     /// `None` if there is no auction.
     pub fn sale(&mut self, node: NodeId, price: f64, cache: &Cache) -> Option<Sale> {
-        let rack = self.auctioneer()?.auction.as_ref()?.rack_of(node, cache);
+        let rack = self.auction_formula()?.auction.as_ref()?.rack_of(node, cache);
         Some(Sale { rack, price: (price * 1e6).round() / 1e6 + 0.0 })
     }
 
     /// The sale to one of the `feasible` nodes, if that has an ask. Where other scores chose it, the price is its own ask.
     pub fn sell(&mut self, pod: &Pod, node: NodeId, feasible: &NodeSet, cache: &Cache) -> Option<Sale> {
-        let formula_score = self.auctioneer()?;
-        let (own, mut others) = (formula_score.read(pod, feasible, cache).value(node)?, feasible.clone());
+        let formula = self.auction_formula()?;
+        let (own, mut others) = (formula.read(pod, feasible, cache).value(node)?, feasible.clone());
         others.set(node, false);
-        let price = formula_score.read(pod, &others, cache).best().map_or(own, |next| next.max(own));
+        let price = formula.read(pod, &others, cache).best().map_or(own, |next| next.max(own));
         self.sale(node, price, cache)
     }
 
     /// Narrows the nodes to the racks of the pod's gang, if those have any of them.
-    pub fn prefer_home(&mut self, pod: &Pod, feasible: &mut NodeSet, cache: &Cache) {
-        let home = self.gang_auction().and_then(|rules| rules.home(pod, cache));
-        home.filter(|home| home.overlaps(feasible)).into_iter().for_each(|home| feasible.intersect(&home));
+    pub(super) fn prefer_racks_of_gang(&mut self, pod: &Pod, feasible: &mut NodeSet, cache: &Cache) {
+        let racks = self.gang_auction().and_then(|rules| rules.racks_of_gang(pod, cache));
+        racks.filter(|racks| racks.overlaps(feasible)).into_iter().for_each(|racks| feasible.intersect(&racks));
     }
 }
 
-impl Planner<'_> {
-    fn within<T>(&mut self, rack: NodeSet, plan: impl FnOnce(&mut Self) -> T) -> T {
-        self.rack = Some(rack);
-        let planned = plan(self);
-        self.rack = None;
-        planned
-    }
-
+impl Placer<'_> {
     /// Each member pays the ask of its node as the members before it have left that.
-    fn offer(&mut self, party: &Party, rack: &NodeSet, rules: &AuctionRules, cache: &mut Cache) -> Option<RackOffer> {
-        let is_away_from_gang = rules.home(cache.pod(party.members[0]), cache).is_some_and(|home| !home.overlaps(rack));
-        let ways = [Means::Cheapest].into_iter().chain((!party.is_uniform(cache)).then_some(Means::TightFit));
-        let offers = ways.filter_map(|means| {
-            let (seats, _) =
-                self.within(rack.clone(), |planner| planner.seat(party, means, &mut cache.draft())).ok()?;
-            let (mut draft, mut unpriced, mut total) = (cache.draft(), 0, 0.0);
-            for &(id, node) in &seats {
-                let (pod, state) = (draft.pod(id), &draft.nodes()[node]);
-                match self
-                    .profiles
-                    .of(pod)
-                    .auctioneer()
-                    .and_then(|formula_score| formula_score.formula.evaluate(pod, state).ok())
-                {
+    fn offer(
+        &mut self,
+        pods: &PodSet,
+        rack: &NodeSet,
+        rules: &AuctionRules,
+        cluster: &mut ClusterState,
+    ) -> Option<RackOffer> {
+        let racks_of_gang = rules.racks_of_gang(cluster.pod(pods.leader()), cluster);
+        let is_away_from_gang = racks_of_gang.is_some_and(|racks| !racks.overlaps(rack));
+        let mut best = None::<RackOffer>;
+        for strategy in
+            [Strategy::LowestAsk].into_iter().chain((!pods.is_uniform(cluster)).then_some(Strategy::TightestFit))
+        {
+            let Ok(assignments) = self.place_members(pods, strategy, Some(rack), cluster) else { continue };
+            let (mut draft, mut unpriced, mut total) = (cluster.draft(), 0, 0.0);
+            for (id, assignment) in &assignments {
+                let (pod, state) = (draft.pod(*id), &draft.nodes()[assignment.node]);
+                match self.profiles.of(pod).auction_formula().and_then(|asks| asks.formula.evaluate(pod, state).ok()) {
                     Some(ask) => total += ask,
                     None => unpriced += 1,
                 }
-                draft.put(id, Some(node));
+                draft.assign(*id, assignment);
             }
-            Some(RackOffer { is_away_from_gang, unpriced, total, rack: rules.rack_of(seats[0].1, &draft), seats })
-        });
-        offers.reduce(|best, other| if other < best { other } else { best })
+            let rack = rules.rack_of(assignments[0].1.node, &draft);
+            let offer = RackOffer { is_away_from_gang, unpriced, total, rack, assignments };
+            if best.as_ref().is_none_or(|best| offer.beats(best)) {
+                best = Some(offer);
+            }
+        }
+        best
     }
 
-    /// The racks that could take some member, each with the lowest ask there, cheapest first.
-    fn bidders(&mut self, party: &Party, rules: &AuctionRules, cache: &mut Cache) -> Vec<(f64, NodeSet)> {
-        let (mut draft, mut open) = (cache.draft(), NodeSet::default());
-        party.members.iter().for_each(|id| _ = draft.unnominate(*id));
-        for pod in party.members.iter().map(|id| draft.pod(*id)) {
-            open.unite(&self.profiles.of(pod).feasible(pod, &draft));
-        }
-        let first = draft.pod(party.members[0]);
-        let Some(formula_score) = self.profiles.of(first).auctioneer() else { return Vec::new() };
-        let asks = formula_score.read(first, &open, &draft);
+    /// The racks that might hold the gang, each with the lowest ask there, cheapest first.
+    fn bidders(&mut self, pods: &PodSet, rules: &AuctionRules, cluster: &mut ClusterState) -> Vec<(f64, NodeSet)> {
+        let (mut draft, mut open) = (cluster.draft(), NodeSet::default());
+        pods.members.iter().for_each(|id| _ = draft.unreserve(*id));
+        pods.members.iter().for_each(|id| open.unite(&self.feasible(*id, None, &draft)));
+        let leader = draft.pod(pods.leader());
+        let Some(formula) = self.profiles.of(leader).auction_formula() else { return Vec::new() };
+        let (asks, topology) = (formula.read(leader, &open, &draft), rules.racks(&draft));
         let lowest =
             |rack: &NodeSet| rack.and(&open).iter().filter_map(|node| asks.value(node)).fold(f64::INFINITY, f64::min);
-        let mut racks: Vec<_> = rules.racks(&open, &draft).into_iter().map(|rack| (lowest(&rack), rack)).collect();
+        let roomy = topology.domains(0, &open).into_iter().filter(|rack| may_hold(rack, pods, &draft));
+        let mut racks = Vec::from_iter(roomy.map(|rack| (lowest(&rack.nodes), rack.nodes.clone())));
         racks.sort_by(|a, b| a.0.total_cmp(&b.0));
         racks
     }
 
-    /// Seats for the members that the party needs, and the price, in the cheapest rack that could hold all its members;
+    /// Nodes for the members that the gang needs, and the price, in the cheapest rack that could hold all its members;
     /// else in the cheapest that holds those; else, if that is allowed, across racks.
-    pub(super) fn auction(&mut self, party: &Party, cache: &mut Cache) -> Option<(Vec<Seat>, Option<f64>)> {
-        let rules = self.profiles.of(cache.pod(party.members[0])).gang_auction()?;
-        let (bidders, mut offers) = (self.bidders(party, &rules, cache), Vec::<RackOffer>::new());
-        let whole = Party { members: party.members.clone(), need: party.members.len() };
-        for party in [&whole].into_iter().chain((party.need < whole.need).then_some(party)) {
+    pub(super) fn auction(
+        &mut self,
+        pods: &PodSet,
+        cluster: &mut ClusterState,
+    ) -> Option<(Vec<(PodId, Assignment)>, Option<f64>)> {
+        let rules = self.profiles.of(cluster.pod(pods.leader())).gang_auction()?;
+        let (bidders, mut offers) = (self.bidders(pods, &rules, cluster), Vec::<RackOffer>::new());
+        let all = PodSet { need: pods.members.len(), ..pods.clone() };
+        for pods in [&all].into_iter().chain((pods.need < all.need).then_some(pods)) {
             for (lowest, rack) in &bidders {
                 // The bound holds unless asks differ by member, or fall as a node fills.
                 let is_beaten =
-                    offers.get(1).and_then(RackOffer::price).is_some_and(|second| second <= lowest * party.need as f64);
-                if is_beaten && self.work > THOROUGH {
+                    offers.get(1).and_then(RackOffer::price).is_some_and(|second| second <= lowest * pods.need as f64);
+                if is_beaten && self.work > Work::THOROUGH {
                     break;
                 }
-                if let Some(offer) = self.offer(party, rack, &rules, cache) {
-                    offers.insert(offers.partition_point(|other| *other < offer), offer);
+                if let Some(offer) = self.offer(pods, rack, &rules, cluster) {
+                    offers.insert(offers.partition_point(|other| other.beats(&offer)), offer);
                     offers.truncate(2);
                 }
             }
@@ -163,40 +174,11 @@ impl Planner<'_> {
             }
         }
         if offers.is_empty() && rules.spans_racks {
-            offers.extend(self.offer(party, &cache.nodes().existing().clone(), &rules, cache));
+            offers.extend(self.offer(pods, &cluster.nodes().existing().clone(), &rules, cluster));
         }
         let (second, mut best) = (offers.get(1).and_then(RackOffer::price), offers.into_iter().next()?);
-        best.seats.truncate(party.need);
+        best.assignments.truncate(pods.need);
         let price = best.price().map(|own| own.max(second.unwrap_or(own)));
-        Some((best.seats, price))
-    }
-
-    /// The plan that takes the fewest pods. For a gang that has to stay in one rack, it is made for each.
-    pub(super) fn least_harmful<T>(
-        &mut self,
-        party: &Party,
-        cache: &mut Cache,
-        mut plan: impl FnMut(&mut Self, &mut Cache) -> Option<(usize, T)>,
-    ) -> Option<T> {
-        let rules = self.profiles.of(cache.pod(party.members[0])).gang_auction();
-        let Some(rules) = rules.filter(|rules| !rules.spans_racks && party.need > 1) else {
-            return plan(self, cache).map(|(_, plan)| plan);
-        };
-        let promised: NodeSet =
-            party.members.iter().filter_map(|id| cache.nodes().id(cache.nomination(*id)?)).collect();
-        let home = rules.home(cache.pod(party.members[0]), cache);
-        let mut racks = rules.racks(home.as_ref().unwrap_or(cache.nodes().existing()), cache);
-        racks.sort_by_cached_key(|rack| {
-            (!rack.overlaps(&promised), rack.iter().next().map(|node| rules.rack_of(node, cache)))
-        });
-        let mut best: Option<(usize, T)> = None;
-        for rack in racks {
-            if best.is_some() && self.work > THOROUGH {
-                break;
-            }
-            let found = self.within(rack, |planner| plan(planner, cache));
-            best = best.into_iter().chain(found).min_by_key(|(harm, _)| *harm);
-        }
-        best.map(|(_, plan)| plan)
+        Some((best.assignments, price))
     }
 }

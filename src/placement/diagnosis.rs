@@ -1,11 +1,12 @@
 //! Why no node took a pod, in kube-scheduler's words.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
+use super::Work;
 use crate::{
-    cache::{Cache, NodeSet},
+    cache::NodeSet,
+    framework::{ClusterState, Findings, Rejection},
     model::{Pod, Reason, Sym, Time},
-    plugins::{Findings, Rejection},
 };
 
 /// Extenders can give every node a reason of its own.
@@ -18,16 +19,23 @@ pub(crate) struct FilterSet(u64);
 impl FilterSet {
     /// The position that stands for the extenders.
     pub const EXTENDERS: usize = 63;
-    /// Set for a pod that has been promised a node, and so needs no other plan.
+    /// Set for a pod that is nominated to a node, and so needs no other plan.
     pub const NOMINATED: usize = 62;
     /// Set for a pod that might take room from another queue, were the shares to change.
     pub const SHARES: usize = 61;
 
+    /// Set for a pod that a reservation other than a nomination keeps out.
+    pub const RESERVATIONS: usize = 60;
+
     /// Every real filter.
-    pub const ALL: Self = Self((1 << Self::SHARES) - 1);
+    pub const ALL: Self = Self((1 << Self::RESERVATIONS) - 1);
 
     pub fn contains(self, filter: usize) -> bool {
         self.0 >> filter & 1 == 1
+    }
+
+    pub fn unite(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 
     pub fn insert(&mut self, filter: usize) {
@@ -42,13 +50,15 @@ pub(crate) struct Diagnosis {
     pub held_as: Option<Reason>,
     /// Neither evictions nor a reservation would help.
     pub is_final: bool,
-    /// It took so long to reach that the next try has to wait for the backoff.
-    pub was_costly: bool,
+    /// Room that is kept for a daemon pod will come free by itself, so nobody is evicted meanwhile.
+    pub awaits_daemon_room: bool,
     pub rejected_by: FilterSet,
     /// The nodes where evictions might help.
-    pub(super) contested: NodeSet,
+    pub contested: NodeSet,
     /// When to try again, even if nothing changes.
     pub retry_at: Option<Time>,
+    /// What it took to reach.
+    pub work: Work,
 }
 
 impl Diagnosis {
@@ -59,7 +69,7 @@ impl Diagnosis {
 
     /// One that no filter had a part in, and that more nodes would not change.
     pub fn held(reason: Reason, message: &str) -> Self {
-        Self { held_as: Some(reason), is_final: true, ..Self::bare(message.into()) }
+        Self { held_as: Some(reason), is_final: reason != Reason::QueueLimit, ..Self::bare(message.into()) }
     }
 
     pub fn reason(&self) -> Reason {
@@ -67,7 +77,7 @@ impl Diagnosis {
     }
 
     pub(super) fn new(findings: Findings, node_count: usize) -> Self {
-        let Findings { rejections, refusal, held_as, contested, lapses_at } = findings;
+        let Findings { rejections, refusal, held_as, contested } = findings;
         if let Some((reason, refusal)) = held_as.zip(refusal.as_ref()) {
             let mut held = Self::held(reason, &refusal.reason);
             held.rejected_by.insert(refusal.filter);
@@ -83,11 +93,11 @@ impl Diagnosis {
         }
         let body = refusal.map_or_else(|| histogram.to_string(), |refusal| refusal.reason);
         let message = format!("0/{node_count} nodes are available: {body}.").into();
-        Self { rejected_by, contested, retry_at: lapses_at, ..Self::bare(message) }
+        Self { rejected_by, contested, ..Self::bare(message) }
     }
 
     /// False if other pods have nothing to do with it.
-    pub fn may_yield_to_eviction(&self) -> bool {
+    pub fn evictions_may_help(&self) -> bool {
         !self.is_final && self.rejected_by != FilterSet::default()
     }
 
@@ -95,22 +105,16 @@ impl Diagnosis {
         self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// The same, unless the pod's queue has bought no share: then no autoscaler should buy a node for it either.
-    pub fn heeding_funds(&self, pod: &Pod, cache: &Cache) -> Cow<'_, Self> {
-        let lack = cache.ledger().filter(|_| self.held_as.is_none()).and_then(|ledger| ledger.lack_of_funds(pod));
-        lack.map_or(Cow::Borrowed(self), |lack| {
-            let message = format!("{lack}: {}", self.message.trim_end_matches('.')).into();
-            Cow::Owned(Self { message, held_as: Some(Reason::NoBudget), ..self.clone() })
-        })
-    }
-
-    /// Adds that `Planner::make_way` found none.
-    pub fn add_no_way(&mut self, has_queues: bool) {
-        self.add_preemption(if has_queues {
-            "neither pods of lower priority in its queue, nor pods of queues over their share, can make room"
-        } else {
-            "no pods of lower priority can make room for all of it"
-        });
+    /// The reason and the message, unless the pod's queue has bought no share: then no autoscaler should buy a node for it either.
+    pub fn with_lack_of_funds(&self, pod: &Pod, cluster: &ClusterState) -> (Reason, Sym) {
+        match cluster
+            .ledger()
+            .filter(|_| self.held_as.is_none())
+            .and_then(|ledger| ledger.lack_of_funds(cluster.pod_id(&pod.uid), pod))
+        {
+            Some(lack) => (Reason::NoBudget, format!("{lack}: {}", self.message.trim_end_matches('.')).into()),
+            None => (self.reason(), self.message.clone()),
+        }
     }
 
     /// Adds why preemption does not help.
@@ -121,7 +125,7 @@ impl Diagnosis {
 
 /// How many nodes gave each reason.
 #[derive(Default)]
-pub(super) struct Histogram(BTreeMap<String, usize>);
+pub(crate) struct Histogram(BTreeMap<String, usize>);
 
 impl Histogram {
     pub fn add(&mut self, reason: &str, nodes: usize) {

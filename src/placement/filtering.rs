@@ -1,12 +1,15 @@
 //! Which nodes can take a pod, why the others can't, and which changes could alter that.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
-use super::{Diagnosis, FilterSet, Profile};
+use super::{
+    Diagnosis, FilterSet, Profile,
+    reservations::{Respected, respected},
+};
 use crate::{
-    cache::{Cache, Change, NodeId, NodeSet, NodeState},
+    cache::{Change, NodeId, NodeSet, NodeState},
+    framework::{ClusterState, Filter, FilterContext, Rejection, Wake},
     model::{Pod, Sym},
-    plugins::{Filter, FilterContext, Rejection, Wake},
 };
 
 pub(super) struct FilterEntry {
@@ -16,70 +19,55 @@ pub(super) struct FilterEntry {
 }
 
 impl Profile {
-    pub(super) fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+    pub(super) fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.pre_filters) {
             context.enter(index);
-            entry.filter.pre_filter(pod, cache, context);
+            entry.filter.pre_filter(pod, cluster, context);
         }
     }
 
-    fn run_filters(&mut self, pod: &Pod, cache: &Cache, explain: bool) -> FilterContext {
-        let mut context = FilterContext::new(cache.nodes().existing().clone(), explain);
-        self.pre_filter(pod, cache, &mut context);
+    fn run_filters(&mut self, pod: &Pod, cluster: &ClusterState, explain: bool) -> FilterContext {
+        let mut context = FilterContext::new(cluster.nodes().existing().clone(), explain);
+        self.pre_filter(pod, cluster, &mut context);
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.filters) {
             if context.remaining().is_empty() {
                 break;
             }
             context.enter(index);
-            entry.filter.filter(pod, cache, &mut context);
+            entry.filter.filter(pod, cluster, &mut context);
         }
         context
     }
 
-    /// Why those of `nodes` that have nominees would not take the pod once the nominees were there.
-    fn promised(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<Rejection> {
-        let has_nominees = |id: &NodeId| nodes.contains(*id) && cache.nominees_ahead_of(pod, *id).next().is_some();
-        let nodes: NodeSet = cache.nominated_nodes().filter(has_nominees).collect();
-        if nodes.is_empty() {
-            return Vec::new();
-        }
-        let mut simulation = self.simulation(pod, &nodes, cache);
-        let mut found = BTreeMap::<(usize, String), NodeSet>::new();
-        for node in nodes.iter() {
-            simulation.visit(node);
-            simulation.object(&mut |filter, reason| found.entry((filter, reason.into())).or_default().set(node, true));
-        }
-        found.into_iter().map(|((filter, reason), nodes)| Rejection { filter, reason, nodes }).collect()
-    }
-
-    /// The nodes that pass every filter, and would with the pods that are nominated to them.
-    pub fn feasible(&mut self, pod: &Pod, cache: &Cache) -> NodeSet {
-        let mut feasible = self.run_filters(pod, cache, false).into_remaining();
-        self.promised(pod, &feasible, cache).iter().for_each(|rejection| feasible.subtract(&rejection.nodes));
+    /// The nodes that pass every filter, and still would with the pods that room is reserved for there.
+    pub fn feasible(&mut self, pod: &Pod, cluster: &ClusterState) -> NodeSet {
+        let mut feasible = self.run_filters(pod, cluster, false).into_remaining();
+        self.remove_reserved(pod, &mut feasible, cluster);
         feasible
     }
 
-    /// The reasons, for a pod whose feasible nodes, if any, the extenders have turned down with `vetoes`.
-    pub fn diagnose(&mut self, pod: &Pod, cache: &Cache, vetoes: &[(Sym, NodeSet)]) -> Diagnosis {
-        let (nodes, context) = (cache.nodes().existing(), self.run_filters(pod, cache, true));
+    /// The reasons, for a pod whose feasible nodes, if any, the extenders have turned down with `refusals`.
+    pub fn diagnose(&mut self, pod: &Pod, cluster: &ClusterState, refusals: &[(Sym, NodeSet)]) -> Diagnosis {
+        let context = self.run_filters(pod, cluster, true);
         let passed = context.remaining().clone();
         let mut findings = context.into_findings();
-        if findings.refusal.is_none() {
-            // Where there are nominees, the reasons are those with the nominees present.
-            let promised = self.promised(pod, nodes, cache);
-            for Rejection { nodes, .. } in &promised {
-                findings.rejections.iter_mut().for_each(|rejection| rejection.nodes.subtract(nodes));
-                findings.contested.unite(&passed.and(nodes));
-            }
-            findings.rejections.extend(promised);
-        }
-        let veto = |(reason, nodes): &(Sym, NodeSet)| Rejection {
+        let (kept_out, filters) = match findings.refusal {
+            None => self.explain_reserved(pod, &passed, &mut findings, cluster),
+            Some(_) => Default::default(),
+        };
+        let of_extenders = |(reason, nodes): &(Sym, NodeSet)| Rejection {
             filter: FilterSet::EXTENDERS,
             reason: reason.to_string(),
             nodes: nodes.clone(),
         };
-        findings.rejections.extend(vetoes.iter().map(veto));
-        Diagnosis::new(findings, nodes.len())
+        findings.rejections.extend(refusals.iter().map(of_extenders));
+        let mut diagnosis = Diagnosis::new(findings, cluster.nodes().existing().len());
+        diagnosis.rejected_by.unite(filters);
+        (diagnosis.retry_at, diagnosis.awaits_daemon_room) = (kept_out.lapses_at, kept_out.lapses_at.is_some());
+        if let Some(sentence) = kept_out.sentence() {
+            diagnosis.message = format!("{} {sentence}", diagnosis.message).into();
+        }
+        diagnosis
     }
 
     fn rejecters(&self, set: FilterSet) -> impl Iterator<Item = &dyn Filter> {
@@ -87,21 +75,17 @@ impl Profile {
         members.map(|(_, entry)| &*entry.filter)
     }
 
-    /// Whether the node, were it in this state, might take the pod once its nominees were there.
-    pub(super) fn admits_beside_nominees(
-        &self,
-        pod: &Pod,
-        id: NodeId,
-        mut node: Cow<NodeState>,
-        cache: &Cache,
-    ) -> bool {
-        // The pod stands for all those like it, so it counts too if it is one of them.
-        cache.nominees_not_behind(pod, id).for_each(|nominee| node.to_mut().charge(&nominee.shape, 1));
+    /// Whether the node, were it in this state, might take the pod beside its reservations.
+    pub fn admits(&self, pod: &Pod, id: NodeId, mut node: Cow<NodeState>, cluster: &ClusterState) -> bool {
+        // The pod stands for all those like it, so its own reservation counts too.
+        for reservation in respected(pod, id, self.daemon_hold, cluster).filter(Respected::counts_in_evictions) {
+            node.to_mut().charge(&reservation.pod.shape, 1);
+        }
         self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, &node))
     }
 
-    /// Whether these filters would say the same of every pod of the same likeness.
-    pub fn is_impersonal(&self, rejected_by: FilterSet) -> bool {
+    /// Whether these filters would say the same of every pod with the same equivalence key.
+    pub fn ignores_names(&self, rejected_by: FilterSet) -> bool {
         !self.rejecters(rejected_by).any(Filter::reads_names)
     }
 
@@ -110,19 +94,19 @@ impl Profile {
         rejected_by.contains(FilterSet::EXTENDERS) || self.rejecters(rejected_by).any(Filter::watches_arrivals)
     }
 
-    /// Whether `change` may let in a pod that these filters rejected, if need be by preemption.
-    pub fn wakes(&self, pod: &Pod, rejected_by: FilterSet, change: &Change, cache: &Cache) -> bool {
-        let admitted = |id| {
-            cache.nodes().get(id).is_some_and(|node| self.admits_beside_nominees(pod, id, Cow::Borrowed(node), cache))
-        };
+    /// Whether `change` may let in a pod that these filters rejected.
+    pub fn wakes(&self, pod: &Pod, rejected_by: FilterSet, change: &Change, cluster: &ClusterState) -> bool {
+        let admitted =
+            |id| cluster.nodes().get(id).is_some_and(|node| self.admits(pod, id, Cow::Borrowed(node), cluster));
         match change {
             Change::Reserved(_) | Change::Shares => false,
             Change::Queues => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),
+            // The pod may now be refused for another reason, and may preempt.
+            Change::Released(_) if rejected_by.contains(FilterSet::RESERVATIONS) => true,
             Change::Released(id) if admitted(*id) => true,
-            _ if !rejected_by.contains(FilterSet::NOMINATED) && self.may_open_preemption(pod, change, cache) => true,
-            _ => self.rejecters(rejected_by).any(|filter| match filter.wakes(pod, change, cache) {
+            _ => self.rejecters(rejected_by).any(|filter| match filter.wakes(pod, change, cluster) {
                 Wake::No => false,
                 Wake::Yes => true,
                 Wake::IfAdmitted(id) => admitted(id),

@@ -1,37 +1,87 @@
-//! What is known of some waiting pods, beyond the cluster, that sways the choice of their nodes.
+//! What is known of a waiting pod, beyond the cluster, that affects the choice of its node.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
+    framework::{POINT, Score},
     model::Sym,
-    plugins::Score,
 };
 
-#[derive(Default)]
-pub(crate) struct Hints {
+pub(crate) trait Hints {
     /// Decides between nodes with equal scores.
-    pub seed: u64,
-    /// The nodes where a pod's volumes or bind have failed.
-    pub let_down_by: HashMap<PodId, Vec<Sym>>,
-    /// What a pod's hook gave each node that it was asked about.
-    pub points: HashMap<PodId, Vec<(Sym, Score)>>,
-}
-
-impl Hints {
-    /// Takes out the nodes that have failed the pod. Returns false, and takes none, if they all have.
-    pub fn avoid_failures(&self, id: PodId, feasible: &mut NodeSet, cache: &Cache) -> bool {
-        let Some(failed) = self.let_down_by.get(&id) else { return true };
-        let untried = feasible.minus(&failed.iter().filter_map(|name| cache.nodes().id(name)).collect());
-        let has_untried = !untried.is_empty();
-        if has_untried {
-            *feasible = untried;
-        }
-        has_untried
+    fn seed(&self) -> u64 {
+        0
     }
 
-    pub fn bonus(&self, id: PodId, cache: &Cache) -> Vec<(NodeId, Score)> {
-        let points = self.points.get(&id).into_iter().flatten();
-        points.filter_map(|(name, points)| Some((cache.nodes().id(name)?, *points))).collect()
+    fn of(&self, id: PodId) -> Option<&PodHints>;
+}
+
+/// The same for every pod.
+impl Hints for PodHints {
+    fn of(&self, _: PodId) -> Option<&Self> {
+        Some(self)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct PodHints {
+    /// The nodes where its bind, or a step before that, has failed.
+    pub failed_nodes: Vec<Sym>,
+    /// What its profile's hook gave each node that it was asked about.
+    pub hook_points: Option<Vec<(Sym, Score)>>,
+    pub advice: Advice,
+}
+
+/// What the extenders said of the nodes that they were asked about.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Advice {
+    /// Each with the points that it gets.
+    pub passed: Vec<(Sym, i64)>,
+    /// Each with the reason.
+    pub failed: Vec<(Sym, Sym)>,
+}
+
+impl Advice {
+    /// The feasible nodes that the extenders have passed.
+    pub fn passed(&self, feasible: &NodeSet, cache: &Cache) -> NodeSet {
+        self.passed.iter().filter_map(|(name, _)| cache.nodes().id(name)).filter(|id| feasible.contains(*id)).collect()
+    }
+
+    /// The feasible nodes by the reason for which the extenders refused them. `None` unless they refused them all.
+    pub fn refusals(&self, feasible: &NodeSet, cache: &Cache) -> Option<Vec<(Sym, NodeSet)>> {
+        if self.failed.is_empty() {
+            return feasible.is_empty().then(Vec::new);
+        }
+        let (mut others, mut by_reason) = (feasible.clone(), BTreeMap::<Sym, NodeSet>::new());
+        for (name, reason) in &self.failed {
+            if let Some(node) = cache.nodes().id(name).filter(|id| feasible.contains(*id)) {
+                by_reason.entry(reason.clone()).or_default().set(node, true);
+                others.set(node, false);
+            }
+        }
+        others.is_empty().then(|| by_reason.into_iter().collect())
+    }
+}
+
+impl PodHints {
+    /// Takes out the nodes that have failed the pod, unless they all have.
+    pub(super) fn avoid_failures(&self, feasible: &mut NodeSet, cache: &Cache) {
+        let failed: NodeSet = self.failed_nodes.iter().filter_map(|name| cache.nodes().id(name)).collect();
+        if feasible.straddles(&failed) {
+            feasible.subtract(&failed);
+        }
+    }
+
+    /// The hook's weighted points.
+    pub fn hook_bonus(&self, cache: &Cache) -> impl Iterator<Item = (NodeId, Score)> {
+        self.hook_points.iter().flatten().filter_map(|(name, points)| Some((cache.nodes().id(name)?, *points)))
+    }
+
+    /// The weighted points of the hook and of the extenders.
+    pub fn bonus(&self, cache: &Cache) -> Vec<(NodeId, Score)> {
+        let scored = self.advice.passed.iter().filter(|(_, points)| *points != 0);
+        let of_extenders = scored.filter_map(|(name, points)| Some((cache.nodes().id(name)?, points * POINT)));
+        self.hook_bonus(cache).chain(of_extenders).collect()
     }
 }

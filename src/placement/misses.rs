@@ -2,7 +2,8 @@
 
 use super::Profile;
 use crate::{
-    cache::{Cache, NodeId, NodeSet},
+    cache::{NodeId, NodeSet},
+    framework::ClusterState,
     model::Pod,
 };
 
@@ -25,16 +26,18 @@ impl Miss {
 
 impl Profile {
     /// One for each node that is not `feasible`, the nearest first.
-    pub fn misses(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Vec<Miss> {
-        let (nodes, refusing) = (cache.nodes(), cache.nodes().existing().minus(feasible));
-        let mut simulation = self.simulation(pod, &refusing, cache);
+    pub fn misses(&mut self, pod: &Pod, feasible: &NodeSet, cluster: &ClusterState) -> Vec<Miss> {
+        let (nodes, refusing) = (cluster.nodes(), cluster.nodes().existing().minus(feasible));
+        let mut simulation = self.simulation(pod, &refusing, cluster);
         let miss = |node: NodeId| {
             simulation.visit(node);
             let mut objections = simulation.objections();
-            // These two are all that a trial's objections leave out.
+            // Reservations are all that a simulation's objections leave out.
             if objections.is_empty() {
-                let kept_for = if simulation.passes() { "DaemonSet pods" } else { "a nominated pod" };
-                objections.push((usize::MAX, format!("node(s) were keeping room for {kept_for}")));
+                let reserved = self.respected(pod, node, cluster).min_by_key(|it| it.kind);
+                let reason =
+                    reserved.and_then(|it| it.reason()).unwrap_or("node(s) were keeping room for a nominated pod");
+                objections.push((usize::MAX, reason.into()));
             }
             let distance = |(_, reason): &(usize, String)| {
                 let mut requests = pod.shape.demand.requests.iter();
@@ -51,14 +54,15 @@ impl Profile {
     }
 
     /// What would have to change, each as a phrase to follow the node's name.
-    pub fn gaps(&self, pod: &Pod, miss: &Miss, cache: &Cache) -> Vec<String> {
+    pub fn gaps(&self, pod: &Pod, miss: &Miss, cluster: &ClusterState) -> Vec<String> {
         let mut gaps = Vec::new();
         for objections in miss.objections.chunk_by(|a, b| a.0 == b.0) {
             let found = match self.filters.get(objections[0].0) {
-                Some(entry) => entry.filter.gaps(pod, miss.node, cache),
-                None => {
-                    cache.nominees_ahead_of(pod, miss.node).map(|nominee| format!("is promised to {nominee}")).collect()
-                }
+                Some(entry) => entry.filter.gaps(pod, miss.node, cluster),
+                None => self
+                    .respected(pod, miss.node, cluster)
+                    .map(|it| format!("is reserved for {}", it.owner()))
+                    .collect(),
             };
             let quote =
                 |(_, reason): &(usize, String)| format!("is refused: {}", reason.trim_start_matches("node(s) "));

@@ -1,36 +1,37 @@
-//! Chooses a node for a pod, or for each pod of a gang, or says why there is none and whom to evict.
+//! Chooses a node for a pod, or for each pod of a gang, or says why there is none. [`decide`] is the way in.
 
 mod auction;
-mod clearing;
+mod decide;
 mod diagnosis;
 mod filtering;
-mod gang;
+mod gang_placement;
 mod hints;
-mod judge;
 mod misses;
 mod node_simulation;
-mod preemption;
+mod pod_set;
 mod profile;
 mod ranking;
+mod reservations;
 mod scoring;
-mod seating;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod work;
 
 pub(crate) use self::{
     auction::Sale,
-    diagnosis::{Diagnosis, FilterSet},
-    gang::{muster, try_gang},
-    hints::Hints,
-    judge::{Unit, may_reclaim},
+    decide::{Decision, Placement, Placer, decide},
+    diagnosis::{Diagnosis, FilterSet, Histogram},
+    gang_placement::unmet_min_resources,
+    hints::{Advice, Hints, PodHints},
     misses::Miss,
-    preemption::Plan,
+    node_simulation::NodeSimulation,
+    pod_set::{MemberOrder, PodSet},
     profile::{Profile, Profiles},
-    seating::{Party, Planner, Seat, Seating},
+    work::Work,
 };
 use crate::{
     config::{self, Config},
-    plugin::Registry,
+    framework::Registry,
 };
 
 /// Reads a config and builds its profiles.

@@ -1,65 +1,84 @@
 //! All of a profile's filters on one node at a time, as pods are taken off it and put back.
 
-use super::Profile;
+use std::time::Duration;
+
+use super::{
+    Profile,
+    reservations::{Respected, respected},
+};
 use crate::{
-    cache::{Cache, NodeId, NodeSet},
+    cache::{NodeId, NodeSet},
+    framework::ClusterState,
+    framework::{FilterContext, Rejection, WhatIf},
     model::Pod,
-    plugins::{FilterContext, Rejection, WhatIf},
 };
 
-enum Stage<'a> {
-    /// The verdicts of filters that no other pod can sway.
+enum FilterStage<'a> {
+    /// The verdicts of filters that no other pod can change.
     Settled(Vec<Rejection>),
     Open(usize, Box<dyn WhatIf + 'a>),
 }
 
-pub(super) struct NodeSimulation<'a> {
+pub(crate) struct NodeSimulation<'a> {
     pod: &'a Pod,
-    cache: &'a Cache,
-    stages: Vec<Stage<'a>>,
+    cluster: &'a ClusterState,
+    stages: Vec<FilterStage<'a>>,
     node: NodeId,
-    nominees: Vec<&'a Pod>,
+    daemon_hold: Option<Duration>,
+    /// The pods that room is reserved for on the node.
+    expected: Vec<&'a Pod>,
 }
 
 impl Profile {
-    /// A trial that may visit any of `nodes`.
-    pub(super) fn simulation<'a>(&mut self, pod: &'a Pod, nodes: &NodeSet, cache: &'a Cache) -> NodeSimulation<'a> {
+    /// A simulation that may visit any of `nodes`.
+    pub fn simulation<'a>(&mut self, pod: &'a Pod, nodes: &NodeSet, cluster: &'a ClusterState) -> NodeSimulation<'a> {
         let mut stages = Vec::new();
         let settle = |stages: &mut Vec<_>, run: &mut dyn FnMut(&mut FilterContext)| {
             let mut context = FilterContext::new(nodes.clone(), true);
             run(&mut context);
             let mut findings = context.into_findings();
             findings.rejections.extend(findings.refusal);
-            stages.extend((!findings.rejections.is_empty()).then_some(Stage::Settled(findings.rejections)));
+            stages.extend((!findings.rejections.is_empty()).then_some(FilterStage::Settled(findings.rejections)));
         };
-        settle(&mut stages, &mut |context| self.pre_filter(pod, cache, context));
+        settle(&mut stages, &mut |context| self.pre_filter(pod, cluster, context));
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.filters) {
-            match entry.filter.what_if(pod, cache) {
-                Some(what_if) => stages.push(Stage::Open(index, what_if)),
+            match entry.filter.what_if(pod, cluster) {
+                Some(what_if) => stages.push(FilterStage::Open(index, what_if)),
                 None => settle(&mut stages, &mut |context| {
                     context.enter(index);
-                    entry.filter.filter(pod, cache, context);
+                    entry.filter.filter(pod, cluster, context);
                 }),
             }
         }
-        NodeSimulation { pod, cache, stages, node: NodeId(0), nominees: Vec::new() }
+        NodeSimulation { pod, cluster, stages, node: NodeId(0), daemon_hold: self.daemon_hold, expected: Vec::new() }
     }
 }
 
 impl NodeSimulation<'_> {
     fn each_open(&mut self, mut act: impl FnMut(&mut dyn WhatIf)) {
         for stage in &mut self.stages {
-            if let Stage::Open(_, what_if) = stage {
+            if let FilterStage::Open(_, what_if) = stage {
                 act(&mut **what_if);
             }
         }
     }
 
-    /// Starts over, from this node as it is.
+    /// Starts over, from this node as it is, with the reservations that evictions have to make room for.
     pub fn visit(&mut self, node: NodeId) {
+        self.visit_with(node, |reservation| reservation.counts_in_evictions());
+    }
+
+    /// The same, with the reservations of starving pods too.
+    pub fn visit_with_starving(&mut self, node: NodeId) {
+        self.visit_with(node, |reservation| reservation.lapses_at.is_none());
+    }
+
+    /// The same, with those of the reservations that the pod has to respect which `counts` picks.
+    pub(super) fn visit_with(&mut self, node: NodeId, counts: impl Fn(&Respected) -> bool) {
+        let (pod, all) = (self.pod, respected(self.pod, node, self.daemon_hold, self.cluster));
         self.node = node;
-        self.nominees.clear();
-        self.nominees.extend(self.cache.nominees_ahead_of(self.pod, node));
+        self.expected.clear();
+        self.expected.extend(all.filter(|it| it.pod.uid != pod.uid && counts(it)).map(|it| it.pod));
         self.each_open(|what_if| what_if.visit(node));
     }
 
@@ -74,17 +93,17 @@ impl NodeSimulation<'_> {
 
     /// Gives `say` the position and the reasons of the first filter that fails. Returns whether one did.
     ///
-    /// A nominee may never come, so the pod has to pass both with the node's nominees and without them.
+    /// A pod that room is reserved for may never come, so this one has to pass both with those pods and without them.
     pub fn object(&mut self, say: &mut dyn FnMut(usize, &str)) -> bool {
-        let nominees = std::mem::take(&mut self.nominees);
-        nominees.iter().for_each(|nominee| self.shift(nominee, 1));
-        let fails_beside_them = !nominees.is_empty() && self.object_as_is(say);
-        nominees.iter().for_each(|nominee| self.shift(nominee, -1));
-        self.nominees = nominees;
+        let expected = std::mem::take(&mut self.expected);
+        expected.iter().for_each(|pod| self.shift(pod, 1));
+        let fails_beside_them = !expected.is_empty() && self.object_as_is(say);
+        expected.iter().for_each(|pod| self.shift(pod, -1));
+        self.expected = expected;
         fails_beside_them || self.object_as_is(say)
     }
 
-    /// The position and the reasons of every filter that fails, with no nominee present.
+    /// The position and the reasons of every filter that fails, with no reservation counted.
     pub fn objections(&self) -> Vec<(usize, String)> {
         let mut all = Vec::new();
         self.stages
@@ -97,15 +116,15 @@ impl NodeSimulation<'_> {
         self.stages.iter().any(|stage| self.consult(stage, say))
     }
 
-    fn consult(&self, stage: &Stage, say: &mut dyn FnMut(usize, &str)) -> bool {
+    fn consult(&self, stage: &FilterStage, say: &mut dyn FnMut(usize, &str)) -> bool {
         let mut failed = false;
         let mut say = |filter, reason: &str| {
             failed = true;
             say(filter, reason);
         };
         match stage {
-            Stage::Open(filter, what_if) => what_if.object(&mut |reason| say(*filter, reason)),
-            Stage::Settled(rejections) => (rejections.iter())
+            FilterStage::Open(filter, what_if) => what_if.object(&mut |reason| say(*filter, reason)),
+            FilterStage::Settled(rejections) => (rejections.iter())
                 .filter(|rejection| rejection.nodes.contains(self.node))
                 .for_each(|rejection| say(rejection.filter, &rejection.reason)),
         }

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::{filtering::FilterEntry, ranking::Ranking};
 use crate::{
-    cache::{Cache, Memo, NodeId},
+    cache::{Memo, NodeId},
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
-    model::{Demand, Extras, Pod, Shared, Sym},
-    plugins::{
-        Descriptor, FormulaScore, GangRules, LocalScore, NodeReadable, Permit, Plugin, Preemption, QueueRules, Scorer,
-        SetScore, Verdict,
+    framework::{
+        Allocator, Assignment, ClusterState, Descriptor, FormulaScore, GangRules, LocalScore, Permit, PluginAllocation,
+        PluginParts, PreemptionRules, QueueRules, Scorer, SetScore, Verdict,
     },
+    model::{Demand, Extras, Pod, Shared, Sym},
+    plugins::{NodeReadable, SameRack},
 };
 
 #[derive(Default)]
@@ -25,9 +26,10 @@ pub(crate) struct Profile {
     pub formula_scores: Vec<(Enabled, FormulaScore)>,
     pub hook: Option<(Enabled, Arc<Hook>)>,
     pub permits: Vec<Box<dyn Permit>>,
-    pub(super) preemption: Option<Preemption>,
-    /// How long a pod's volumes may take to bind, if this profile binds them.
-    pub volume_timeout: Option<Duration>,
+    pub preemption: Option<PreemptionRules>,
+    allocators: Vec<Arc<dyn Allocator>>,
+    /// Set if the profile keeps room for daemon pods.
+    pub(super) daemon_hold: Option<Duration>,
     pub gangs: Option<GangRules>,
     pub queues: Option<QueueRules>,
     pub(super) rankings: Memo<Shared<Demand>, Ranking>,
@@ -35,7 +37,7 @@ pub(crate) struct Profile {
 
 impl Profile {
     pub(super) fn build(config: &ProfileConfig, settings: &Settings, registry: &[Descriptor]) -> config::Result<Self> {
-        let mut plugins = foldhash::HashMap::<&str, Plugin>::default();
+        let mut plugins = foldhash::HashMap::<&str, PluginParts>::default();
         for Descriptor { info, build } in registry {
             let is_enabled = |(point, _): &(Point, _)| config.at(*point).iter().any(|e| e.plugin.name == info.name);
             if config.args(info.name).is_set() || Point::ALL.iter().any(is_enabled) {
@@ -68,11 +70,12 @@ impl Profile {
                 let plugin = plugins.entry(info.name).or_default();
                 profile.gangs = plugin.gangs.filter(|_| point == Point::Permit).or(profile.gangs);
                 profile.queues = plugin.queues.take_if(|_| point == Point::PreFilter).or(profile.queues);
+                profile.daemon_hold = plugin.daemon_hold.or(profile.daemon_hold);
                 match point {
                     Point::PreEnqueue => profile.gates.extend(plugin.gate),
                     Point::Permit => profile.permits.extend(plugin.permit.take()),
                     Point::PostFilter => profile.preemption = plugin.preemption.take().or(profile.preemption),
-                    Point::PreBind => profile.volume_timeout = plugin.volume_timeout.or(profile.volume_timeout),
+                    Point::PreBind => profile.allocators.extend(plugin.allocator.take()),
                     Point::Score => match plugin.scorer.take() {
                         Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
                         Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
@@ -90,9 +93,8 @@ impl Profile {
                 }
             }
         }
-        profile.preemption.iter_mut().for_each(|rules| rules.within_queue = profile.queues.is_some());
         if let Some(rules) = profile.gang_auction().filter(|rules| !rules.spans_racks) {
-            profile.filters.push(FilterEntry { filter: Box::new(rules), pre_filters: false, filters: true });
+            profile.filters.push(FilterEntry { filter: Box::new(SameRack(rules)), pre_filters: false, filters: true });
         }
         Ok(profile)
     }
@@ -112,18 +114,28 @@ impl Profile {
     }
 
     /// Whether its pods are in queues, which takes both the plugin and a Queue object.
-    pub fn has_queues(&self, cache: &Cache) -> bool {
-        self.queues.is_some() && cache.ledger().is_some()
+    pub fn has_queues(&self, cluster: &ClusterState) -> bool {
+        self.queues.is_some() && cluster.ledger().is_some()
     }
 
-    /// Whether the pod is to be left alone for now, with no word.
+    /// Whether the pod is to be left alone for now, and is given no reason.
     pub fn gates(&self, pod: &Pod) -> bool {
         self.gates.iter().any(|gate| gate(pod))
     }
 
+    /// The node, and what each plugin would set aside for the pod there.
+    pub fn assignment(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Assignment {
+        let mut allocations = Vec::new();
+        for plugin in &self.allocators {
+            let reserved = plugin.reserve(pod, node, cluster).into_iter();
+            allocations.extend(reserved.map(|allocation| PluginAllocation { plugin: plugin.clone(), allocation }));
+        }
+        Assignment { node, allocations }
+    }
+
     /// The strictest of the permit plugins' verdicts.
-    pub fn permit(&mut self, pod: &Pod, node: NodeId, cache: &Cache) -> Verdict {
-        let verdicts = self.permits.iter_mut().map(|plugin| plugin.permit(pod, node, cache));
+    pub fn permit(&mut self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Verdict {
+        let verdicts = self.permits.iter_mut().map(|plugin| plugin.permit(pod, node, cluster));
         verdicts.fold(Verdict::Allow, |strictest, verdict| match (strictest, verdict) {
             (Verdict::Wait(a), Verdict::Wait(b)) => Verdict::Wait(a.min(b)),
             (denied @ Verdict::Deny(_), _) | (_, denied @ Verdict::Deny(_)) => denied,

@@ -5,7 +5,7 @@
 
 use crate::{
     cache::{Cursor, NodeId, NodeSet, Nodes},
-    plugins::{Reading, Score},
+    framework::{Reading, Score},
 };
 
 /// Readings that add to the local scores, each with its weight.
@@ -25,7 +25,7 @@ pub(super) struct Ranking {
     scores: Vec<Score>,
     scored: NodeSet,
     blocks: Vec<Block>,
-    /// The blocks that were last searched with tilts, and the scales of those.
+    /// The blocks that were last searched with formulas, and the scales of those.
     with_formulas: Vec<Block>,
     scales: Vec<[u64; 3]>,
 }

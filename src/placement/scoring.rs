@@ -6,14 +6,14 @@ use super::{Profile, ranking::Ranking};
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     config::Enabled,
+    framework::{Classes, Feasible, POINT, Score},
     model::{Pod, Sym},
-    plugins::{Classes, Feasible, POINT, Score},
 };
 
 /// Weighted points that some nodes get from outside the profile.
 pub(crate) type Bonus<'a> = &'a [(NodeId, Score)];
 
-enum Standings {
+enum Totals {
     /// No set score tells the nodes apart, and these are the best.
     Decided(NodeSet),
     /// The first few of `sample` stand for the nodes of `equals`, and the rest for themselves.
@@ -22,7 +22,7 @@ enum Standings {
 
 impl Profile {
     /// With `each`, every feasible node is in the sample.
-    fn stand(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus, each: bool) -> Standings {
+    fn totals_of(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus, each: bool) -> Totals {
         for (_, scorer) in &mut self.local_scores {
             if scorer.revise(cache) {
                 self.rankings.clear();
@@ -50,14 +50,14 @@ impl Profile {
         if each {
             classes.shatter();
         }
-        let Some((groups, loners)) = classes.finish() else {
-            return Standings::Decided(ranking.top(feasible, feasible, &formulas));
+        let Some((groups, singles)) = classes.finish() else {
+            return Totals::Decided(ranking.top(feasible, feasible, &formulas));
         };
 
         // The best of a group by the scores so far are its best in all, and the first of them stands for the rest.
         let equals: Vec<_> = groups.iter().map(|group| ranking.top(feasible, group, &formulas)).collect();
         let mut sample = Vec::from_iter(equals.iter().filter_map(|top| top.iter().next()));
-        sample.extend(loners.to_vec());
+        sample.extend(singles.to_vec());
         let mut totals: Vec<_> = sample.iter().map(|node| ranking.score(*node, &formulas)).collect();
         for (Enabled { weight, .. }, scorer) in &mut self.set_scores {
             if let Some(points) = scorer.score(pod, &Feasible { set: feasible, sample: &sample }, cache) {
@@ -70,14 +70,14 @@ impl Profile {
                 .into_iter()
                 .for_each(|index| totals[equals.len() + index] += points);
         }
-        Standings::Open { equals, sample, totals }
+        Totals::Open { equals, sample, totals }
     }
 
     /// The feasible nodes with the highest weighted sum of scores.
     pub fn top_scoring(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus) -> NodeSet {
-        let (equals, sample, totals) = match self.stand(pod, feasible, cache, bonus, false) {
-            Standings::Decided(top) => return top,
-            Standings::Open { equals, sample, totals } => (equals, sample, totals),
+        let (equals, sample, totals) = match self.totals_of(pod, feasible, cache, bonus, false) {
+            Totals::Decided(top) => return top,
+            Totals::Open { equals, sample, totals } => (equals, sample, totals),
         };
         let (best, mut top) = (totals.iter().max(), NodeSet::default());
         for (index, _) in totals.iter().enumerate().filter(|(_, total)| Some(*total) == best) {
@@ -91,12 +91,15 @@ impl Profile {
 
     /// The names of up to `count` feasible nodes, the best first.
     pub fn shortlist(&mut self, pod: &Pod, feasible: &NodeSet, count: usize, cache: &Cache, seed: u64) -> Vec<Sym> {
-        let Standings::Open { sample, totals, .. } = self.stand(pod, feasible, cache, &[], true) else {
+        let Totals::Open { sample, totals, .. } = self.totals_of(pod, feasible, cache, &[], true) else {
             return Vec::new();
         };
-        let (nodes, lot) = (cache.nodes(), lot(pod, seed));
-        let mut ranked: Vec<_> =
-            sample.iter().zip(totals).map(|(node, total)| (-total, nodes.distance(*node, lot), *node)).collect();
+        let (nodes, tie_breaker) = (cache.nodes(), tie_breaker(pod, seed));
+        let mut ranked: Vec<_> = sample
+            .iter()
+            .zip(totals)
+            .map(|(node, total)| (-total, nodes.distance(*node, tie_breaker), *node))
+            .collect();
         if count < ranked.len() {
             ranked.select_nth_unstable(count);
             ranked.truncate(count);
@@ -112,7 +115,7 @@ impl Profile {
     }
 
     /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out.
-    pub fn scorecard(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<(&'static str, Vec<f64>)> {
+    pub fn points_by_plugin(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<(&'static str, Vec<f64>)> {
         let (feasible, mut card) = (Feasible { set: nodes, sample: &nodes.to_vec() }, Vec::new());
         for (Enabled { plugin, weight }, scorer) in &mut self.local_scores {
             if scorer.revise(cache) {
@@ -137,12 +140,12 @@ impl Profile {
 
     /// One of the top-scoring nodes, or `None` if `feasible` is empty.
     pub fn choose(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache, bonus: Bonus, seed: u64) -> Option<NodeId> {
-        cache.nodes().draw(&self.top_scoring(pod, feasible, cache, bonus), lot(pod, seed))
+        cache.nodes().draw(&self.top_scoring(pod, feasible, cache, bonus), tie_breaker(pod, seed))
     }
 }
 
 /// Ties go by a hash of the pod's name: scattered like a random draw, yet the same whatever happened before.
-fn lot(pod: &Pod, seed: u64) -> u64 {
+fn tie_breaker(pod: &Pod, seed: u64) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
     hasher.write(pod.namespace().as_bytes());
     hasher.write(pod.name.as_bytes());

@@ -1,9 +1,10 @@
 //! NodeResourcesBalancedAllocation: prefers nodes that the pod would leave equally full in each resource.
 
-use super::{Descriptor, LocalScore, POINT, Plugin, Score, scored_resources::ScoredResources};
+use super::scored_resources::ScoredResources;
 use crate::{
     cache::{Cache, NodeId},
     config::Point,
+    framework::{Descriptor, LocalScore, POINT, PluginParts, Score},
     model::Demand,
 };
 
@@ -15,7 +16,7 @@ pub(super) const PLUGIN: Descriptor =
             name.require(!seen.contains(&name.text()?), "is listed twice")?;
             seen.push(name.text()?);
         }
-        Ok(Plugin::default().with_local_score(Balanced(ScoredResources::read(&resources, 1)?)))
+        Ok(PluginParts::default().with_local_score(Balanced(ScoredResources::read(&resources, 1)?)))
     });
 
 struct Balanced(ScoredResources);

@@ -1,21 +1,23 @@
 //! Plugins that are a line of logic, or whose work is part of the engine.
 
-use super::{Descriptor, Plugin};
-use crate::config::{Field, Point, Result, Settings};
+use crate::{
+    config::{Field, Point, Result, Settings},
+    framework::{Descriptor, PluginParts},
+};
 
 /// For a plugin that takes no arguments; kube-scheduler accepts any and ignores them.
 #[expect(clippy::unnecessary_wraps, reason = "it ends a plugin's `build`")]
-pub(super) fn no_args(args: &Field, plugin: Plugin) -> Result<Plugin> {
+pub(super) fn no_args(args: &Field, plugin: PluginParts) -> Result<PluginParts> {
     args.unused("this plugin takes no arguments");
     Ok(plugin)
 }
 
-fn nothing(args: &Field, _: &Settings) -> Result<Plugin> {
-    no_args(args, Plugin::default())
+fn nothing(args: &Field, _: &Settings) -> Result<PluginParts> {
+    no_args(args, PluginParts::default())
 }
 
 pub(super) const SCHEDULING_GATES: Descriptor = Descriptor::new("SchedulingGates", &[Point::PreEnqueue], |args, _| {
-    no_args(args, Plugin { gate: Some(|pod| pod.gated), ..Plugin::default() })
+    no_args(args, PluginParts { gate: Some(|pod| pod.gated), ..PluginParts::default() })
 });
 
 /// The order of the one queue.

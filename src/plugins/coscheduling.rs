@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Descriptor, Plugin};
-use crate::config::Point::{Permit, PostBind, PostFilter, PreFilter, QueueSort, Reserve};
+use crate::{
+    config::Point::{Permit, PostBind, PostFilter, PreFilter, QueueSort, Reserve},
+    framework::{Descriptor, GangRules, PluginParts},
+};
 
 /// It has the extension points and the arguments of its namesake in scheduler-plugins, so that configs carry over.
 pub(super) const PLUGIN: Descriptor =
@@ -18,13 +20,5 @@ pub(super) const PLUGIN: Descriptor =
             reserve_after: seconds(reserve_after.int(0..=i32::MAX.into())?, 300),
             repair_within: seconds(timeout.int(1..=i32::MAX.into())?, 60),
         };
-        Ok(Plugin { gangs: Some(rules), ..Plugin::default() })
+        Ok(PluginParts { gangs: Some(rules), ..PluginParts::default() })
     });
-
-#[derive(Clone, Copy)]
-pub(crate) struct GangRules {
-    /// How long a gang waits before room is kept for it.
-    pub reserve_after: Duration,
-    /// How long a gang may be partly bound, unless its PodGroup says.
-    pub repair_within: Duration,
-}

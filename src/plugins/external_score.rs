@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Descriptor, Plugin, Scorer};
-use crate::config::{Hook, Point};
+use crate::{
+    config::{Hook, Point},
+    framework::{Descriptor, PluginParts, Scorer},
+};
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("ExternalScore", &[Point::PreScore, Point::Score], |args, _| {
-    Ok(Plugin { scorer: Some(Scorer::Hook(Arc::new(Hook::read(args)?))), ..Plugin::default() })
+    Ok(PluginParts { scorer: Some(Scorer::Hook(Arc::new(Hook::read(args)?))), ..PluginParts::default() })
 })
 .off_by_default();

@@ -1,14 +1,15 @@
 //! ImageLocality: prefers nodes that already hold the pod's images.
 
-use super::{Classes, Descriptor, Feasible, Plugin, SetScore, built_in::no_args};
+use super::built_in::no_args;
 use crate::{
     cache::{Cache, NodeId, NodeSet},
     config::Point,
+    framework::{Classes, Descriptor, Feasible, PluginParts, SetScore},
     model::Pod,
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("ImageLocality", &[Point::Score], |args, _| {
-    no_args(args, Plugin::default().with_set_score(ImageLocality))
+    no_args(args, PluginParts::default().with_set_score(ImageLocality))
 });
 
 const MIN_BYTES: i64 = 23 << 20;

@@ -1,15 +1,11 @@
 //! The plugins, each under its kube-scheduler name, and the registry.
 
-mod api;
 mod balanced_allocation;
 mod built_in;
-mod classes;
 mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
 mod external_score;
-mod filter_context;
-mod formula_score;
 mod image_locality;
 mod inert;
 mod inter_pod_affinity;
@@ -30,19 +26,8 @@ mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
-pub use self::api::Verdict;
-pub(crate) use self::{
-    api::{Descriptor, Feasible, Filter, LocalScore, POINT, Permit, Plugin, Score, Scorer, SetScore, Wake, WhatIf},
-    classes::Classes,
-    coscheduling::GangRules,
-    default_preemption::Preemption,
-    filter_context::{FilterContext, Findings, Rejection},
-    formula_score::{FormulaScore, Reading},
-    node_auction::AuctionRules,
-    node_readable::NodeReadable,
-    queues::QueueRules,
-    volume_binding::{node_may_use, pledges_for},
-};
+pub(crate) use self::{node_auction::SameRack, node_readable::NodeReadable};
+use crate::framework::Descriptor;
 
 /// Every plugin that a config may name, in the order of the default `multiPoint` list.
 pub(crate) const BUILT_IN: &[Descriptor] = &[

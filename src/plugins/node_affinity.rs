@@ -1,9 +1,9 @@
 //! NodeAffinity: `nodeSelector`, node affinity, and the affinity that a profile adds to every pod.
 
-use super::{Classes, Descriptor, Feasible, Filter, FilterContext, Plugin, SetScore};
 use crate::{
     cache::{Cache, Column, Memo, NodeId, NodeState},
     config::{self, Point},
+    framework::{Classes, ClusterState, Descriptor, Feasible, Filter, FilterContext, PluginParts, SetScore},
     model::{Node, NodePreference, NodeRule, Pod, Shared},
 };
 
@@ -12,7 +12,7 @@ pub(super) const PLUGIN: Descriptor =
         let [added] = args.args(["addedAffinity"])?;
         let (rule, preferences) = config::node_affinity(&added)?;
         let required = Required { added: Shared::new(rule) };
-        Ok(Plugin::filter(required).with_set_score(Preferred { added: preferences, sums: Memo::default() }))
+        Ok(PluginParts::filter(required).with_set_score(Preferred { added: preferences, sums: Memo::default() }))
     })
     .weight(2);
 
@@ -21,19 +21,19 @@ struct Required {
 }
 
 impl Filter for Required {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+    fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         match pod.shape.node_rule.named_nodes() {
             None => {}
             Some(names) if names.is_empty() => context.refuse("pod affinity terms conflict"),
             Some(names) => {
-                let named = names.into_iter().filter_map(|name| cache.nodes().id(name)).collect();
+                let named = names.into_iter().filter_map(|name| cluster.nodes().id(name)).collect();
                 context.keep(&named, "node(s) didn't satisfy plugin(s) [NodeAffinity]");
             }
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        let nodes = cache.nodes();
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        let nodes = cluster.nodes();
         for (rule, reason) in [
             (&self.added, "node(s) didn't match scheduler-enforced node affinity"),
             (&pod.shape.node_rule, "node(s) didn't match Pod's node affinity/selector"),
@@ -51,8 +51,8 @@ impl Filter for Required {
         }
     }
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
-        let node = &cache.nodes()[node].node;
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
+        let node = &cluster.nodes()[node].node;
         let rules = [(&pod.shape.node_rule, "the pod"), (&self.added, "the profile")];
         let gaps = rules.map(|(rule, who)| {
             rule.unmet(node).into_iter().map(move |needs| format!("does not meet {needs}, which {who} requires"))

@@ -1,14 +1,15 @@
 //! NodePorts: one pod to a host port.
 
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, api::wakes_when_freed, built_in::no_args};
+use super::built_in::no_args;
 use crate::{
-    cache::{Cache, Change, NodeId, NodeState, SetMemo},
+    cache::{Change, NodeId, NodeState, SetMemo},
     config::Point,
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf, wakes_when_freed},
     model::{HostPort, Pod, Shared},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("NodePorts", &[Point::PreFilter, Point::Filter], |args, _| {
-    no_args(args, Plugin::filter(NodePorts::default()))
+    no_args(args, PluginParts::filter(NodePorts::default()))
 });
 
 #[derive(Default)]
@@ -28,13 +29,13 @@ fn are_free(ports: &[HostPort], node: &NodeState) -> bool {
 
 struct Clashes<'a> {
     wanted: &'a [HostPort],
-    cache: &'a Cache,
+    cluster: &'a ClusterState,
     count: i32,
 }
 
 impl WhatIf for Clashes<'_> {
     fn visit(&mut self, node: NodeId) {
-        self.count = clashes(self.wanted, &self.cache.nodes()[node].ports);
+        self.count = clashes(self.wanted, &self.cluster.nodes()[node].ports);
     }
 
     fn shift(&mut self, other: &Pod, sign: i32) {
@@ -49,8 +50,8 @@ impl WhatIf for Clashes<'_> {
 }
 
 impl Filter for NodePorts {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        let (ports, nodes) = (&pod.shape.ports, cache.nodes());
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        let (ports, nodes) = (&pod.shape.ports, cluster.nodes());
         if !ports.is_empty() {
             let test = |id| nodes.get(id).is_some_and(|node| are_free(ports, node));
             let free = self.free.get(ports, nodes.all_changes(), test);
@@ -58,24 +59,24 @@ impl Filter for NodePorts {
         }
     }
 
-    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+    fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
         let wanted = &pod.shape.ports;
-        (!wanted.is_empty()).then(|| Box::new(Clashes { wanted, cache, count: 0 }) as _)
+        (!wanted.is_empty()).then(|| Box::new(Clashes { wanted, cluster, count: 0 }) as _)
     }
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
         let gap = |other: &Pod| {
             let used = other.shape.ports.iter().find(|used| pod.shape.ports.iter().any(|port| used.clashes(port)))?;
             Some(format!("has given host port {} to {other}", used.port))
         };
-        cache.pods_on(node).filter_map(gap).collect()
+        cluster.pods_on(node).filter_map(gap).collect()
     }
 
     fn admits(&self, pod: &Pod, node: &NodeState) -> bool {
         are_free(&pod.shape.ports, node)
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
-        wakes_when_freed(self, pod, change, cache)
+    fn wakes(&self, pod: &Pod, change: &Change, cluster: &ClusterState) -> Wake {
+        wakes_when_freed(self, pod, change, cluster)
     }
 }

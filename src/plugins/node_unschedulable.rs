@@ -1,16 +1,17 @@
 //! NodeUnschedulable: keeps pods off cordoned nodes.
 
-use super::{Descriptor, Filter, FilterContext, Plugin, built_in::no_args};
+use super::built_in::no_args;
 use crate::{
-    cache::{Cache, NodeId, NodeState, SetMemo},
+    cache::{NodeId, NodeState, SetMemo},
     config::Point,
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts},
     model::{Pod, Sym, Taint, TaintEffect},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("NodeUnschedulable", &[Point::Filter], |args, _| {
     let key = "node.kubernetes.io/unschedulable".into();
     let cordon = Taint { key, value: Sym::default(), effect: TaintEffect::NoSchedule };
-    no_args(args, Plugin::filter(NodeUnschedulable { cordon, open: SetMemo::default() }))
+    no_args(args, PluginParts::filter(NodeUnschedulable { cordon, open: SetMemo::default() }))
 });
 
 struct NodeUnschedulable {
@@ -20,15 +21,15 @@ struct NodeUnschedulable {
 }
 
 impl Filter for NodeUnschedulable {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         if !pod.shape.tolerations.tolerate(&self.cordon) {
-            let nodes = cache.nodes();
+            let nodes = cluster.nodes();
             let open = |id| nodes.get(id).is_some_and(|state| !state.node.cordoned);
             context.keep(self.open.get(&(), nodes.spec_changes(), open), "node(s) were unschedulable");
         }
     }
 
-    fn gaps(&self, _: &Pod, _: NodeId, _: &Cache) -> Vec<String> {
+    fn gaps(&self, _: &Pod, _: NodeId, _: &ClusterState) -> Vec<String> {
         vec!["is cordoned".into()]
     }
 

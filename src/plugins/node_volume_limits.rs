@@ -2,16 +2,17 @@
 
 use foldhash::HashMap;
 
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, built_in::no_args};
+use super::built_in::no_args;
 use crate::{
-    cache::{Cache, Change, NodeId, NodeState, StorageObjects},
+    cache::{Change, NodeId, NodeState, StorageObjects},
     config::Point,
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf},
     model::{Mount, Name, Pod, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor =
     Descriptor::new("NodeVolumeLimits", &[Point::PreFilter, Point::Filter], |args, _| {
-        no_args(args, Plugin::filter(NodeVolumeLimits))
+        no_args(args, PluginParts::filter(NodeVolumeLimits))
     });
 
 struct NodeVolumeLimits;
@@ -47,7 +48,7 @@ fn attached<'a>(pod: &'a Pod, storage: &'a StorageObjects) -> impl Iterator<Item
 }
 
 struct Slots<'a> {
-    cache: &'a Cache,
+    cluster: &'a ClusterState,
     wanted: Vec<Attached>,
     limits: &'a [(Sym, usize)],
     /// For each volume on the node: its uses by pods, and whether a VolumeAttachment keeps it there.
@@ -55,24 +56,24 @@ struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    fn of(pod: &Pod, cache: &'a Cache) -> Option<Self> {
+    fn of(pod: &Pod, cluster: &'a ClusterState) -> Option<Self> {
         let mut wanted = Vec::new();
-        for volume in attached(pod, cache.storage()) {
+        for volume in attached(pod, cluster.storage()) {
             if !wanted.contains(&volume) {
                 wanted.push(volume);
             }
         }
-        (!wanted.is_empty()).then(|| Self { cache, wanted, limits: &[], on_node: HashMap::default() })
+        (!wanted.is_empty()).then(|| Self { cluster, wanted, limits: &[], on_node: HashMap::default() })
     }
 }
 
 impl WhatIf for Slots<'_> {
     fn visit(&mut self, node: NodeId) {
-        let (cache, storage) = (self.cache, self.cache.storage());
-        let name = cache.nodes().name(node);
+        let (cluster, storage) = (self.cluster, self.cluster.storage());
+        let name = cluster.nodes().name(node);
         self.limits = storage.csi_node(name).map_or(&[], |node| &node.limits);
         self.on_node.clear();
-        cache.pods_on(node).for_each(|other| self.shift(other, 1));
+        cluster.pods_on(node).for_each(|other| self.shift(other, 1));
         for (driver, volume) in storage.attachments(name) {
             if let Some(real) = storage.volume(volume).and_then(|volume| volume.attached_as.as_ref()) {
                 self.on_node.entry((driver.clone(), Handle::Real(real.handle.clone()))).or_default().1 = true;
@@ -81,7 +82,7 @@ impl WhatIf for Slots<'_> {
     }
 
     fn shift(&mut self, other: &Pod, sign: i32) {
-        for volume in attached(other, self.cache.storage()) {
+        for volume in attached(other, self.cluster.storage()) {
             self.on_node.entry(volume).or_default().0 += sign;
         }
     }
@@ -100,12 +101,12 @@ impl WhatIf for Slots<'_> {
 }
 
 impl Filter for NodeVolumeLimits {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        let Some(mut slots) = Slots::of(pod, cache) else { return };
-        let storage = cache.storage();
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        let Some(mut slots) = Slots::of(pod, cluster) else { return };
+        let storage = cluster.storage();
         // Most nodes are under every limit even if no volume is shared and all are of one driver.
         let is_near_limit = |id: &NodeId| {
-            let NodeState { node, mounts, .. } = &cache.nodes()[*id];
+            let NodeState { node, mounts, .. } = &cluster.nodes()[*id];
             let lowest = storage.csi_node(&node.name).and_then(|csi| csi.limits.iter().map(|(_, limit)| *limit).min());
             lowest.is_some_and(|limit| {
                 *mounts as usize + storage.attachments(&node.name).count() + slots.wanted.len() > limit
@@ -115,11 +116,11 @@ impl Filter for NodeVolumeLimits {
         context.remove_objected(near, &mut slots);
     }
 
-    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
-        Some(Box::new(Slots::of(pod, cache)?))
+    fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
+        Some(Box::new(Slots::of(pod, cluster)?))
     }
 
-    fn wakes(&self, _: &Pod, change: &Change, _: &Cache) -> Wake {
+    fn wakes(&self, _: &Pod, change: &Change, _: &ClusterState) -> Wake {
         match change {
             Change::PodLeft(other, _) | Change::PodArrived(other, _) => (!other.mounts.is_empty()).into(),
             Change::Node(_) | Change::Claim(_) | Change::Storage => Wake::Yes,

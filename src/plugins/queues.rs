@@ -1,10 +1,10 @@
 //! Queues: keeps a pod out of the pools where its queue is at a limit. `fairness/` has the rules.
 
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake};
 use crate::{
-    cache::{Cache, Change, NodeId},
+    cache::{Change, NodeId},
     config::Point,
     fairness::{Ledger, PoolId},
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, QueueRules, Wake},
     model::{Pod, Reason, Requirement, Sym},
 };
 
@@ -12,21 +12,17 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new("Queues", &[Point::PreFilt
     let [label] = args.args(["poolLabel"])?;
     let key = Some(label.text()?).filter(|key| !key.is_empty());
     label.require(key.is_none_or(Requirement::is_key), format_args!("{:?} is not a valid label key", label.text()?))?;
-    Ok(Plugin { queues: Some(QueueRules { pool_label: key.map(Sym::from) }), ..Plugin::filter(Limits) })
+    Ok(PluginParts { queues: Some(QueueRules { pool_label: key.map(Sym::from) }), ..PluginParts::filter(Limits) })
 });
-
-pub(crate) struct QueueRules {
-    pub pool_label: Option<Sym>,
-}
 
 struct Limits;
 
-fn obstacle(pod: &Pod, pool: PoolId, ledger: &Ledger, cache: &Cache) -> Option<String> {
-    ledger.obstacle(&[(cache.pod_id(&pod.uid), pod)], pool)
+fn exceeded_limit(pod: &Pod, pool: PoolId, ledger: &Ledger, cluster: &ClusterState) -> Option<String> {
+    ledger.exceeded_limit(&[(cluster.pod_id(&pod.uid), pod)], pool).map(|limit| limit.message)
 }
 
-fn refusal(pod: &Pod, cache: &Cache) -> Option<String> {
-    match (cache.ledger(), &pod.shape.membership.queue) {
+fn refusal(pod: &Pod, cluster: &ClusterState) -> Option<String> {
+    match (cluster.ledger(), &pod.shape.membership.queue) {
         (Some(ledger), _) => ledger.refusal(pod),
         (None, name) => {
             name.as_ref().filter(|name| &***name != "default").map(|name| format!("the queue {name:?} does not exist"))
@@ -36,18 +32,18 @@ fn refusal(pod: &Pod, cache: &Cache) -> Option<String> {
 
 impl Filter for Limits {
     /// This comes before the other filters, so that a pod that no new node would help is not called unschedulable.
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        if let Some(why) = refusal(pod, cache) {
+    fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        if let Some(why) = refusal(pod, cluster) {
             return context.hold(Reason::InvalidQueue, &why);
         }
-        let Some(ledger) = cache.ledger().filter(|ledger| ledger.is_limited(pod)) else { return };
+        let Some(ledger) = cluster.ledger().filter(|ledger| ledger.is_limited(pod)) else { return };
         let mut closed: Vec<_> =
-            ledger.pools.ids().filter_map(|pool| Some((pool, obstacle(pod, pool, ledger, cache)?))).collect();
+            ledger.pools.ids().filter_map(|pool| Some((pool, exceeded_limit(pod, pool, ledger, cluster)?))).collect();
         if closed.is_empty() {
             return;
         }
         let suitable =
-            cache.nodes().matching(&pod.shape.node_rule).and(&cache.nodes().tolerated(&pod.shape.tolerations));
+            cluster.nodes().matching(&pod.shape.node_rule).and(&cluster.nodes().tolerated(&pod.shape.tolerations));
         let mut usable: Vec<_> = ledger
             .pools
             .ids()
@@ -65,21 +61,21 @@ impl Filter for Limits {
         }
     }
 
-    fn filter(&mut self, _: &Pod, _: &Cache, _: &mut FilterContext) {}
+    fn filter(&mut self, _: &Pod, _: &ClusterState, _: &mut FilterContext) {}
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
-        let limit = || cache.ledger().and_then(|ledger| obstacle(pod, ledger.pools.of(node)?, ledger, cache));
-        Vec::from_iter(refusal(pod, cache).or_else(limit).map(|why| format!("is closed to it, since {why}")))
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
+        let limit = || cluster.ledger().and_then(|ledger| exceeded_limit(pod, ledger.pools.of(node)?, ledger, cluster));
+        Vec::from_iter(refusal(pod, cluster).or_else(limit).map(|why| format!("is closed to it, since {why}")))
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
-        let Some(ledger) = cache.ledger().filter(|ledger| ledger.is_limited(pod)) else { return Wake::No };
+    fn wakes(&self, pod: &Pod, change: &Change, cluster: &ClusterState) -> Wake {
+        let Some(ledger) = cluster.ledger().filter(|ledger| ledger.is_limited(pod)) else { return Wake::No };
         // The node's own pool is not enough to go by: its pods may have moved to another with it.
         let pool = match change {
             Change::Node(_) | Change::NodeRemoved(_) => return Wake::Yes,
             Change::PodLeft(_, node) | Change::Released(node) => ledger.pools.of(*node),
             _ => None,
         };
-        pool.is_some_and(|pool| obstacle(pod, pool, ledger, cache).is_none()).into()
+        pool.is_some_and(|pool| exceeded_limit(pod, pool, ledger, cluster).is_none()).into()
     }
 }

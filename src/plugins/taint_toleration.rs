@@ -1,27 +1,29 @@
 //! TaintToleration: keeps pods off nodes whose taints they don't tolerate, and away from soft taints.
 
-use super::{Classes, Descriptor, Feasible, Filter, FilterContext, Plugin, SetScore, built_in::no_args};
+use super::built_in::no_args;
 use crate::{
     cache::{Cache, Column, Memo, NodeId, NodeSet, NodeState},
     config::Point,
+    framework::{Classes, ClusterState, Descriptor, Feasible, Filter, FilterContext, PluginParts, SetScore},
     model::{Node, Pod, Shared, Taint, TaintEffect, Tolerations},
 };
 
 pub(super) const PLUGIN: Descriptor =
     Descriptor::new("TaintToleration", &[Point::Filter, Point::PreScore, Point::Score], |args, _| {
-        no_args(args, Plugin::filter(HardTaints).with_set_score(SoftTaints::default()))
+        no_args(args, PluginParts::filter(HardTaints).with_set_score(SoftTaints::default()))
     })
     .weight(3);
 
 struct HardTaints;
 
 impl Filter for HardTaints {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        context.keep(&cache.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        context.keep(&cluster.nodes().tolerated(&pod.shape.tolerations), "node(s) had untolerated taint(s)");
     }
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
-        let hard = cache.nodes()[node].node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
+        let hard =
+            cluster.nodes()[node].node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
         let gap = |Taint { key, value, effect }: &Taint| {
             format!(
                 "has the taint {key}{}{value}:{effect:?}, which the pod does not tolerate",

@@ -1,17 +1,16 @@
 //! VolumeRestrictions: in-tree disks that one node can't mount twice, and ReadWriteOncePod claims.
 
-use super::{
-    Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, built_in::no_args, volume_binding::wakes_for_claims,
-};
+use super::{built_in::no_args, volume_binding::wakes_for_claims};
 use crate::{
-    cache::{Cache, Change, NodeId},
+    cache::{Change, NodeId},
     config::Point,
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf},
     model::{DiskLock, Mount, Pod, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor =
     Descriptor::new("VolumeRestrictions", &[Point::PreFilter, Point::Filter], |args, _| {
-        no_args(args, Plugin::filter(VolumeRestrictions))
+        no_args(args, PluginParts::filter(VolumeRestrictions))
     });
 
 struct VolumeRestrictions;
@@ -29,7 +28,7 @@ fn locks(pod: &Pod) -> impl Iterator<Item = &DiskLock> {
 
 struct Rivals<'a> {
     pod: &'a Pod,
-    cache: &'a Cache,
+    cluster: &'a ClusterState,
     /// The pod's ReadWriteOncePod claims, and their uses by placed pods anywhere.
     exclusive: Vec<&'a Sym>,
     placed_uses: i32,
@@ -48,7 +47,7 @@ impl WhatIf for Rivals<'_> {
     fn visit(&mut self, node: NodeId) {
         (self.uses, self.clashes) = (self.placed_uses, 0);
         if locks(self.pod).next().is_some() {
-            self.clashes = self.cache.pods_on(node).map(|other| self.clashes_with(other)).sum();
+            self.clashes = self.cluster.pods_on(node).map(|other| self.clashes_with(other)).sum();
         }
     }
 
@@ -72,20 +71,20 @@ impl WhatIf for Rivals<'_> {
 }
 
 impl Filter for VolumeRestrictions {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        if let Some(name) = claims(pod).find(|name| cache.storage().claim_of(pod, name).is_none()) {
+    fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        if let Some(name) = claims(pod).find(|name| cluster.storage().claim_of(pod, name).is_none()) {
             context.refuse(&format!("persistentvolumeclaim {name:?} not found"));
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        if let Some(mut rivals) = self.what_if(pod, cache) {
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        if let Some(mut rivals) = self.what_if(pod, cluster) {
             context.remove_objected(context.remaining().clone().iter(), &mut *rivals);
         }
     }
 
-    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
-        let storage = cache.storage();
+    fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
+        let storage = cluster.storage();
         let found = claims(pod).filter_map(|name| storage.claim_of(pod, name));
         let mut exclusive: Vec<_> =
             found.filter(|claim| claim.terms.access_modes.iter().any(|mode| &**mode == "ReadWriteOncePod")).collect();
@@ -96,10 +95,10 @@ impl Filter for VolumeRestrictions {
         }
         let placed_uses = exclusive.iter().map(|claim| storage.users(&claim.name)).sum();
         let exclusive = exclusive.iter().map(|claim| &claim.name.1).collect();
-        Some(Box::new(Rivals { pod, cache, exclusive, placed_uses, uses: 0, clashes: 0 }))
+        Some(Box::new(Rivals { pod, cluster, exclusive, placed_uses, uses: 0, clashes: 0 }))
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {
+    fn wakes(&self, pod: &Pod, change: &Change, _: &ClusterState) -> Wake {
         match change {
             Change::PodLeft(other, _) => {
                 let shares_claim = claims(other).any(|name| claims(pod).any(|own| own == name));

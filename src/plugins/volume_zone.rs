@@ -1,9 +1,10 @@
 //! VolumeZone: the zone and region labels of bound volumes.
 
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake, built_in::no_args, volume_binding::wakes_for_claims};
+use super::{built_in::no_args, volume_binding::wakes_for_claims};
 use crate::{
-    cache::{Cache, Change},
+    cache::Change,
     config::Point,
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake},
     model::{Mount, Node, Pod, Sym, Volume},
 };
 
@@ -11,7 +12,7 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new("VolumeZone", &[Point::Pre
     let keys = ["zone", "region"].map(|level| {
         ["failure-domain.beta.kubernetes.io", "topology.kubernetes.io"].map(|prefix| format!("{prefix}/{level}"))
     });
-    no_args(args, Plugin::filter(VolumeZone { keys: keys.map(|pair| pair.map(|key| key.as_str().into())) }))
+    no_args(args, PluginParts::filter(VolumeZone { keys: keys.map(|pair| pair.map(|key| key.as_str().into())) }))
 });
 
 struct VolumeZone {
@@ -19,8 +20,8 @@ struct VolumeZone {
     keys: [[Sym; 2]; 2],
 }
 
-fn volumes<'a>(pod: &Pod, cache: &'a Cache) -> Result<Vec<&'a Volume>, String> {
-    let (storage, mut volumes) = (cache.storage(), Vec::new());
+fn volumes<'a>(pod: &Pod, cluster: &'a ClusterState) -> Result<Vec<&'a Volume>, String> {
+    let (storage, mut volumes) = (cluster.storage(), Vec::new());
     for mount in pod.mounts.iter() {
         let Mount::Claim(name) = mount else { continue };
         let claim = storage.claim_of(pod, name).ok_or_else(|| format!("persistentvolumeclaim {name:?} not found"))?;
@@ -36,16 +37,16 @@ fn volumes<'a>(pod: &Pod, cache: &'a Cache) -> Result<Vec<&'a Volume>, String> {
 }
 
 impl Filter for VolumeZone {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        if let Err(reason) = volumes(pod, cache) {
+    fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        if let Err(reason) = volumes(pod, cluster) {
             context.refuse(&reason);
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         // Each is the volume's key, the key that a node may have instead, and the values allowed.
         let mut demands = Vec::new();
-        for volume in volumes(pod, cache).unwrap_or_default() {
+        for volume in volumes(pod, cluster).unwrap_or_default() {
             for (key, current) in self.keys.iter().flat_map(|[old, current]| [(old, current), (current, current)]) {
                 let values = volume.labels.get(key).map(|list| Vec::from_iter(list.split("__").map(Sym::from)));
                 let values = values.filter(|values| values.iter().all(|value| !value.is_empty()));
@@ -61,11 +62,11 @@ impl Filter for VolumeZone {
                     labels.get(key).or_else(|| labels.get(current)).is_some_and(|value| values.contains(value))
                 })
         };
-        let passing = context.remaining().iter().filter(|id| passes(&cache.nodes()[*id].node)).collect();
+        let passing = context.remaining().iter().filter(|id| passes(&cluster.nodes()[*id].node)).collect();
         context.keep(&passing, "node(s) had no available volume zone");
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {
+    fn wakes(&self, pod: &Pod, change: &Change, _: &ClusterState) -> Wake {
         wakes_for_claims(pod, change)
     }
 }

@@ -9,6 +9,7 @@ use super::summary::Summary;
 use crate::{
     cache::{Cache, NodeId},
     fairness::{Ledger, QueueReport},
+    framework::ClusterState,
     model::{Key, Pod, Sym, ZONE},
 };
 
@@ -63,7 +64,7 @@ pub(super) struct GangRow {
 
 fn gangs(cache: &Cache) -> Vec<GangRow> {
     let row = |key: &Key| {
-        let ((namespace, name), roll) = (key.name(), cache.roll(key));
+        let ((namespace, name), roll) = (key.name(), cache.gang_members(key));
         GangRow {
             name: format!("{namespace}/{name}"),
             min_members: roll.min,
@@ -71,7 +72,7 @@ fn gangs(cache: &Cache) -> Vec<GangRow> {
             pending: roll.unplaced.len(),
         }
     };
-    let mut keys: Vec<_> = cache.gangs().collect();
+    let mut keys: Vec<_> = cache.gangs().keys().collect();
     keys.sort_unstable_by_key(|key| (key.name(), key.kind()));
     keys.into_iter().map(row).filter(|row| row.placed + row.pending > 0).collect()
 }
@@ -88,9 +89,9 @@ pub(crate) struct Picture {
 
 impl Picture {
     /// With no pod waiting.
-    pub fn of(cache: &Cache) -> Self {
+    pub fn of(cache: &ClusterState) -> Self {
         let (summary, zone) = (Summary::of(cache), Sym::from(ZONE));
-        let pools = Vec::from_iter([cache.pool_label()].into_iter().chain(POOL_LABELS.map(Sym::from)));
+        let pools = Vec::from_iter([cache.queues.pool_label()].into_iter().chain(POOL_LABELS.map(Sym::from)));
         let mut shares = HashMap::<&Sym, (usize, usize, Option<NodeId>)>::default();
         let tile = |id: NodeId| {
             for pod in cache.pods_on(id).filter(|pod| !pod.shape.is_daemon()) {
@@ -119,7 +120,7 @@ impl Picture {
     }
 
     /// With the pods that `is_ours` picks waiting, for the reasons in their status.
-    pub fn with_conditions(cache: &Cache, is_ours: impl Fn(&Pod) -> bool) -> Self {
+    pub fn with_conditions(cache: &ClusterState, is_ours: impl Fn(&Pod) -> bool) -> Self {
         let (mut picture, unknown) = (Self::of(cache), Sym::from("no reason has been given yet"));
         let unplaced = cache.pod_ids().filter(|id| cache.node_of(*id).is_none()).map(|id| &**cache.pod(id));
         picture.set_pending(unplaced.filter(|pod| !pod.terminating && is_ours(pod)).map(|pod| {
@@ -166,10 +167,10 @@ mod tests {
     fn a_tile_is_in_the_pool_that_the_queues_see() {
         let labels =
             [("team", "ads"), ("karpenter.sh/nodepool", "spot")].map(|(key, value)| (key.into(), value.into()));
-        let mut cache = Cache::default();
+        let mut cache = ClusterState::default();
         cache.upsert(Object::Node(Node { name: "a".into(), labels: labels.into_iter().collect(), ..Node::default() }));
         assert_eq!(Picture::of(&cache).nodes[0].pool.as_deref(), Some("spot"));
-        cache.set_pool_label(Some("team".into()));
+        cache.queues.set_pool_label(Some("team".into()));
         assert_eq!(Picture::of(&cache).nodes[0].pool.as_deref(), Some("ads"));
     }
 }

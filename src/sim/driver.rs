@@ -7,14 +7,12 @@ use indicatif::ProgressBar;
 
 use super::volumes;
 use crate::{
-    cache::Cache,
     config::Config,
-    engine::{
-        Call, Cause, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply, StatusUpdate,
-        StorageWrite,
-    },
+    engine::{Call, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply, StatusUpdate},
+    eviction::Cause,
     fairness::Ledger,
-    model::{Key, Kind, Load, Object, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
+    framework::ClusterState,
+    model::{Key, Kind, Load, Object, ObjectChange, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
     placement::{Profile, Sale},
 };
 
@@ -42,6 +40,8 @@ pub(super) struct Simulation {
     call_hook: Option<HookCaller>,
     bills: bool,
     version: u64,
+    /// Empty between steps. It is kept for its capacity.
+    effects: Vec<Effect>,
     progress: ProgressBar,
 }
 
@@ -65,11 +65,12 @@ impl Simulation {
             call_hook,
             bills: false,
             version: 0,
+            effects: Vec::new(),
             progress: progress.clone(),
         }
     }
 
-    pub fn cache(&self) -> &Cache {
+    pub fn cache(&self) -> &ClusterState {
         self.engine.cache()
     }
 
@@ -118,31 +119,34 @@ impl Simulation {
     }
 
     fn run(&mut self) {
-        let mut effects = Vec::new();
-        loop {
-            let tried = self.engine.step(self.now, &mut |_, _| {});
-            effects.extend(self.engine.effects());
-            if !tried && effects.is_empty() {
-                return;
-            }
-            for effect in effects.drain(..) {
-                match effect {
-                    Effect::Call(id, Call::Score(question)) => {
-                        // A hook that has tripped its breaker is not waited for again.
-                        let call_hook = self.call_hook.as_ref().filter(|_| !question.is_probe);
-                        let reply = call_hook
-                            .map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
-                        self.engine.handle(Input::Reply(id, reply), self.now);
-                    }
-                    Effect::Call(id, call) => {
-                        self.carry_out(call);
-                        self.engine.handle(Input::Reply(id, Reply::Done), self.now);
-                    }
-                    Effect::Note(Note::Attempted { pod, outcome, .. }) => self.record(pod, outcome),
-                    Effect::Note(_) => {}
+        while self.step() {}
+    }
+
+    /// Has the engine do one piece of work, and answers its calls. Returns false if there was nothing to do.
+    pub fn step(&mut self) -> bool {
+        let tried = self.engine.step(self.now, &mut |_, _| {});
+        let mut effects = std::mem::take(&mut self.effects);
+        effects.extend(self.engine.effects());
+        let has_worked = tried || !effects.is_empty();
+        for effect in effects.drain(..) {
+            match effect {
+                Effect::Call(id, Call::Score(question)) => {
+                    // A hook that has tripped its breaker is not waited for again.
+                    let call_hook = self.call_hook.as_ref().filter(|_| !question.is_probe);
+                    let reply =
+                        call_hook.map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
+                    self.engine.handle(Input::Reply(id, reply), self.now);
                 }
+                Effect::Call(id, call) => {
+                    self.carry_out(call);
+                    self.engine.handle(Input::Reply(id, Reply::Done), self.now);
+                }
+                Effect::Note(Note::Attempted { pod, outcome, .. }) => self.record(pod, outcome),
+                Effect::Note(_) => {}
             }
         }
+        self.effects = effects;
+        has_worked
     }
 
     fn record(&mut self, pod: Arc<Pod>, outcome: Outcome) {
@@ -180,25 +184,35 @@ impl Simulation {
                 self.evictions.push(Eviction { victim, node, by: preemptor, cause });
             }
             Call::Publish { key: Key::Named { name, .. }, update: StatusUpdate::Bill { billed, .. } } => {
-                let Some((spec, status)) = self.cache().queue_object(&name) else { return };
+                let Some((spec, status)) = self.cache().queues.object(&name) else { return };
                 let queue = Object::Queue(Box::new(spec.clone()), QueueStatus { billed, ..status.clone() });
                 self.engine.handle(Input::Apply(queue), self.now);
             }
-            Call::Storage { claim, write, .. } => {
-                let (storage, nodes) = (self.cache().storage(), self.cache().nodes());
-                let Some(claim) = storage.claim(&claim) else { return };
-                let volume = match write {
-                    StorageWrite::Reserve { volume, .. } => storage.volume(&volume).cloned(),
-                    StorageWrite::Select(node) => node
-                        .and_then(|name| nodes.get(nodes.id(&name)?))
-                        .map(|state| volumes::provision(claim, storage.class(&claim.terms.class), Some(&state.node))),
-                };
-                for object in volume.map(|volume| volumes::bind(claim, volume)).into_iter().flatten() {
-                    self.bound_storage.iter_mut().for_each(|bound| bound.push(object.clone()));
-                    self.apply(object);
-                }
-            }
+            Call::Write { pod, write } => self.write(&pod, write.change),
             _ => {}
+        }
+    }
+
+    /// Makes a plugin's write, and does what the controllers would do about it. Other objects than these are not simulated.
+    fn write(&mut self, pod: &Pod, change: ObjectChange) {
+        let (storage, nodes) = (self.cache().storage(), self.cache().nodes());
+        let bound = match change {
+            ObjectChange::ClaimRef { volume, claim, .. } => storage.claim(&claim).zip(storage.volume(&volume).cloned()),
+            ObjectChange::SelectedNode { claim, node } => storage.claim(&claim).and_then(|claim| {
+                let state = nodes.get(nodes.id(&node?)?)?;
+                Some((claim, volumes::provision(claim, storage.class(&claim.terms.class), Some(&state.node))))
+            }),
+            ObjectChange::PodLabel { key, value } => {
+                let Some(pod) = self.cache().pod_id(&pod.uid).map(|id| self.cache().pod(id)) else { return };
+                let others = pod.labels.iter().filter(|(own, _)| *own != key).cloned();
+                let labels = others.chain(value.map(|value| (key.clone(), value))).collect();
+                return self.apply(Object::Pod(Pod { labels, ..(**pod).clone() }));
+            }
+            ObjectChange::MergePatch { .. } => None,
+        };
+        for object in bound.map(|(claim, volume)| volumes::bind(claim, volume)).into_iter().flatten() {
+            self.bound_storage.iter_mut().for_each(|bound| bound.push(object.clone()));
+            self.apply(object);
         }
     }
 }

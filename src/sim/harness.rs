@@ -1,15 +1,16 @@
 //! The engine alone, for the benchmarks and the allocation budgets. It is no part of the library's API.
 
+use std::{sync::Arc, time::Duration};
+
 use indicatif::ProgressBar;
 use serde_json::Value;
 
 use super::driver::Simulation;
 use crate::{
     engine::Input,
-    model::{Object, Pod, Time},
-    placement,
-    plugin::Registry,
-    wire,
+    framework::Registry,
+    model::{Object, Pod, Sym, Time},
+    placement, wire,
 };
 
 /// Decoded objects.
@@ -41,13 +42,33 @@ impl Harness {
     /// Gives the engine the objects, answers all its calls, and shows it each pod that it bound, as a watch would.
     /// Returns how many it bound.
     pub fn feed(&mut self, records: Records) -> usize {
-        records.0.into_iter().for_each(|record| self.0.apply(record));
+        self.apply(records);
         self.0.settle(Time::MAX);
+        self.show_binds().len()
+    }
+
+    /// Gives the engine the objects, and no time to act on them.
+    pub fn apply(&mut self, records: Records) {
+        records.0.into_iter().for_each(|record| self.0.apply(record));
+    }
+
+    /// Lets time pass, and has the engine do one piece of work. Returns the names of the pods that it bound.
+    pub fn step(&mut self, elapsed: Duration) -> Vec<String> {
+        self.0.now += elapsed;
+        self.0.step();
+        self.show_binds().iter().map(|(pod, ..)| pod.name.to_string()).collect()
+    }
+
+    pub fn evictions(&self) -> usize {
+        self.0.evictions.len()
+    }
+
+    fn show_binds(&mut self) -> Vec<(Arc<Pod>, Sym, Time)> {
         let binds = std::mem::take(&mut self.0.binds);
         for (pod, node, _) in &binds {
             self.0.apply(Object::Pod(Pod { node: Some(node.clone()), status: None, ..(**pod).clone() }));
         }
-        binds.len()
+        binds
     }
 
     /// Deletes the objects.

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::{
-    cache::Cache,
     engine::HookCaller,
+    framework::ClusterState,
     model::{DEFAULT_SCHEDULER, Load, Node, Object, Pod, Sym},
     placement::Profile,
 };
@@ -64,17 +64,17 @@ impl World {
     }
 
     /// The cluster as it stands.
-    pub fn cache(&self, profiles: &[Profile]) -> Cache {
-        let mut cache = Cache::default();
-        cache.set_pool_label(Profile::pool_label(profiles));
+    pub fn cache(&self, profiles: &[Profile]) -> ClusterState {
+        let mut cache = ClusterState::default();
+        cache.queues.set_pool_label(Profile::pool_label(profiles));
         for object in
             self.objects.iter().cloned().chain(self.pods.iter().map(|resident| Object::Pod(resident.pod.clone())))
         {
             cache.restore(object);
             cache.take_changes();
         }
-        cache.measure(&self.loads);
-        cache.settle();
+        cache.edit(|cache| cache.measure(&self.loads));
+        cache.rebuild_ledger();
         cache
     }
 

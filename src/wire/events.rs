@@ -66,22 +66,19 @@ impl Requests {
                 let controller = &by.shape.scheduler;
                 Notice { controller, warning: false, reason: "Preempted", action: "Preempting", note: &text }
             }
-            EventKind::Reclaimed { by } => {
-                text = format!("Evicted for pod {}, whose queue is owed the room", by.uid.0);
-                Notice {
-                    controller: &by.shape.scheduler,
-                    warning: false,
-                    reason: "Reclaimed",
-                    action: "Preempting",
-                    note: &text,
-                }
-            }
+            EventKind::Reclaimed { by, why } => Notice {
+                controller: &by.shape.scheduler,
+                warning: false,
+                reason: "Reclaimed",
+                action: "Preempting",
+                note: why,
+            },
             EventKind::Released => {
                 let note = "Evicted because the rest of its gang could not be placed in time";
                 Notice { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
             }
         };
-        let related = if let EventKind::Preempted { by, .. } | EventKind::Reclaimed { by } = what {
+        let related = if let EventKind::Preempted { by, .. } | EventKind::Reclaimed { by, .. } = what {
             Some(reference(by))
         } else {
             None

@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 
 use super::{Collection, Slim, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
-    engine::{Call, Cause, EvictStep, Reply, StatusUpdate, StorageWrite},
-    model::{Condition, Key, Kind, Name, Pod, Sym, Time},
+    engine::{Call, EvictStep, Reply, StatusUpdate},
+    eviction::Cause,
+    model::{Condition, Key, Kind, ObjectChange, Pod, Sym, Time, Write},
 };
 
 pub(super) type Built = Result<http::Request<Vec<u8>>, Error>;
@@ -96,7 +97,7 @@ impl Requests {
             }
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
-            Call::Storage { claim, version, write, .. } => storage(claim, version, write),
+            Call::Write { pod, write } => plugin_write(pod, write),
             Call::Evict { victim, preemptor, step, cause: Cause::Priority } => preempt(victim, preemptor, *step, wall),
             Call::Evict { victim, step, .. } => evict(victim, *step),
             Call::Publish { key, update } => self.publish(key, update, wall),
@@ -152,23 +153,32 @@ fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timest
     pods_of(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch))
 }
 
-fn storage((namespace, claim): &Name, version: &str, write: &StorageWrite) -> Built {
-    let (path, name, patch) = match write {
-        StorageWrite::Select(node) => {
-            let metadata = json!({"resourceVersion": version, "annotations": {SELECTED_NODE: node}});
-            (format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"), claim, json!({"metadata": metadata}))
-        }
-        StorageWrite::Reserve { volume, uid, by_controller } => {
+fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> Built {
+    let (path, mut patch) = match change {
+        ObjectChange::SelectedNode { claim: (namespace, name), node } => (
+            format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"),
+            json!({"metadata": {"annotations": {SELECTED_NODE: node}}}),
+        ),
+        ObjectChange::ClaimRef { volume, claim: (namespace, name), claim_uid, by_controller } => {
             let kind = "PersistentVolumeClaim";
-            let claim = Reference { api_version: "v1", kind, namespace: &**namespace, name: claim, uid: Some(&uid.0) };
-            let mut patch = json!({"metadata": {"resourceVersion": version}, "spec": {"claimRef": claim}});
+            let claim = Reference { api_version: "v1", kind, namespace: &**namespace, name, uid: Some(&claim_uid.0) };
+            let mut patch = json!({"spec": {"claimRef": claim}});
             if *by_controller {
                 patch["metadata"]["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
             }
-            ("/api/v1/persistentvolumes".into(), volume, patch)
+            (format!("/api/v1/persistentvolumes/{volume}"), patch)
         }
+        ObjectChange::PodLabel { key, value } => (
+            format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name),
+            json!({"metadata": {"uid": &*pod.uid.0, "labels": {&**key: value}}}),
+        ),
+        ObjectChange::MergePatch { path, patch } => (path.clone(), patch.clone()),
     };
-    Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch))
+    if let Some(version) = version {
+        patch["metadata"]["resourceVersion"] = json!(version);
+    }
+    let request = http::Request::patch(path).header(http::header::CONTENT_TYPE, "application/merge-patch+json");
+    request.body(encode(&patch)?).map_err(Error::BuildRequest)
 }
 
 fn evict(victim: &Pod, step: EvictStep) -> Built {

@@ -63,3 +63,24 @@ fn a_plugin_filters_permits_and_sways_preemption_in_a_real_cluster() {
     cluster.place(app("urgent", "web").priority(9));
     assert_eq!(cluster.pod_names(), ["api", "urgent", "w0", "w1", "w3"]);
 }
+
+#[test]
+fn a_plugin_allocates_a_slot_and_writes_it_before_the_bind() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let needy = |name| pod(name).label("example.com/needs-slot", "").scheduler("slots");
+    ["p0", "p1"].into_iter().for_each(|name| drop(cluster.create(needy(name))));
+    let mut command = example("slots");
+    command
+        .args(["run", "--config", "examples/slots.yaml", "--listen", "127.0.0.1:0", "--kubeconfig"])
+        .arg(cluster.kubeconfig());
+    let _berth = Process::spawn_client("slots", &mut command, &cluster);
+    let slot_of = |name| {
+        let bound = cluster.await_object(pod(name), |pod| pod["spec"]["nodeName"].is_string());
+        text(&bound["metadata"]["labels"]["example.com/slot"]).to_owned()
+    };
+    assert_eq!(["p0", "p1"].map(slot_of), ["0", "1"]);
+    cluster.park(needy("p2"), "1 node(s) had no free slot");
+    cluster.delete(pod("p0"));
+    assert_eq!(slot_of("p2"), "0");
+}

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::rig::{Rig, built_in, failure, is_bind};
 use crate::{
-    engine::{Call, Input, Reply, calls::BINDS_IN_FLIGHT},
+    engine::{Call, Input, Reply, outbox::BINDS_IN_FLIGHT},
     fixtures,
 };
 

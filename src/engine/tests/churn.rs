@@ -6,7 +6,11 @@ use berth_e2e::{
 };
 
 use super::rig::Rig;
-use crate::{fixtures, queue::QueueState};
+use crate::{
+    engine::{QueueState, context::Context},
+    eviction::tests::plans_for,
+    fixtures,
+};
 
 /// The clock stands still, so no retry on a timer can make up for a wake-up that was missed.
 fn churn(seed: u64, mut check: impl FnMut(&mut Rig)) -> Rig {
@@ -32,31 +36,29 @@ fn no_pod_waits_that_could_be_placed_and_each_says_why() {
     let mut waits = 0;
     for seed in 0..12 {
         let rig = churn(seed, |rig| {
-            let engine = &mut rig.engine;
-            let mut waiting = 0;
-            for id in engine.cache.pod_ids().filter(|id| engine.cache.node_of(*id).is_none()) {
-                let pod = engine.cache.pod(id);
-                if let Some(profile) = engine.profiles.get_mut(&pod.shape.scheduler).filter(|_| !pod.terminating) {
-                    let condition = pod.status.as_ref().and_then(|status| status.condition.as_ref());
-                    if &*condition.expect("a reason").reason == "SchedulerError" {
-                        continue;
-                    }
-                    assert!(profile.feasible(pod, &engine.cache).is_empty(), "seed {seed}: {pod} fits");
-                    let nominated = engine.cache.nomination(id);
-                    assert_eq!(nominated, pod.nominated(), "seed {seed}: {pod}");
-                    // These two wait for a timer.
-                    let defers = condition.is_some_and(|shown| shown.message.contains("may come free"));
-                    if nominated.is_none() && !defers && !engine.rounds.contains_key(&id) {
-                        let mut diagnosis = profile.diagnose(pod, &engine.cache, &[]);
-                        // A plan that counts on a pod that is leaving is found when that pod has left, at the latest.
-                        let plans = profile.preempt(pod, None, 1, &mut diagnosis, &engine.cache);
-                        assert!(
-                            plans.iter().all(|plan| plan.clear_by.is_some()),
-                            "seed {seed}: {pod} could preempt, but says {condition:?}"
-                        );
-                    }
-                    waiting += 1;
+            let (engine, mut waiting) = (&mut rig.engine, 0);
+            let Context { cluster, profiles, queue, .. } = &mut engine.ctx;
+            for id in Vec::from_iter(cluster.pod_ids().filter(|id| cluster.node_of(*id).is_none())) {
+                let pod = cluster.pod(id).clone();
+                let Some(profile) = profiles.get_mut(&pod.shape.scheduler).filter(|_| !pod.terminating) else {
+                    continue;
+                };
+                let condition = pod.status.as_ref().and_then(|status| status.condition.as_ref()).expect("a reason");
+                if &*condition.reason == "SchedulerError" {
+                    continue;
                 }
+                assert!(profile.feasible(&pod, cluster).is_empty(), "seed {seed}: {pod} fits");
+                assert_eq!(cluster.reservations().nomination(id), pod.nominated(), "seed {seed}: {pod}");
+                let is_backing_off = queue.record(id).is_some_and(|record| record.preemption.is_paused(cluster.now));
+                if pod.nominated().is_none() && !condition.message.contains("may come free") && !is_backing_off {
+                    // A plan that counts on a pod that is leaving is found when that pod has left, at the latest.
+                    let plans = plans_for(id, None, profile, cluster);
+                    assert!(
+                        plans.iter().all(|plan| plan.clear_by().is_some()),
+                        "seed {seed}: {pod} could preempt, but says {condition:?}"
+                    );
+                }
+                waiting += 1;
             }
             assert_eq!(engine.waiting(QueueState::Unschedulable), waiting, "seed {seed}");
             waits += waiting;

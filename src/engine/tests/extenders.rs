@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::rig::{Rig, built_in, failure, is_bind};
 use crate::{
-    engine::{Advice, Call, Reply},
+    engine::{Call, Reply},
     fixtures,
+    placement::Advice,
 };
 
 /// An extender with these verbs, for the pods that ask for a GPU. Its calls are held.

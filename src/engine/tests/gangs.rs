@@ -16,9 +16,9 @@ use crate::{
     cache::{Cache, NodeId},
     engine::{Call, FeedEvent, GroupPhase, Input, StatusUpdate},
     fixtures,
+    framework::Permit,
     model::{self, Kind},
     plugin::Verdict,
-    plugins::Permit,
 };
 
 fn nodes(count: usize, cpus: usize) -> Rig {
@@ -342,7 +342,7 @@ fn room_that_is_only_being_waited_for_counts_against_no_limit_and_in_no_share() 
     rig.wait(310.0);
     assert_eq!(rig.report("a")["pools"]["default"]["reserved"]["cpu"], "4");
     rig.create(pod("b").queue("b").cpu(1));
-    assert_eq!((rig.bound("b"), rig.victims()), (1, vec!["c0"]));
+    assert_eq!((rig.bound("b"), rig.victims()), (1, vec!["c3"]));
     rig.delete(pod("c1"));
     rig.create(pod("urgent").queue("a").cpu(1).priority(9));
     assert_eq!((rig.bound("urgent"), rig.victims().len()), (1, 1));

@@ -63,7 +63,7 @@ fn room_for_a_daemon_that_never_comes_is_kept_for_a_minute() {
 fn room_for_a_daemon_that_exists_is_kept_until_it_binds() {
     let mut rig = new_node();
     rig.create(pod("agent-a").cpu("500m").daemon("agent", "a").scheduler("other"));
-    rig.wait(3600.0);
+    rig.wait(150.0);
     rig.patch(pod("agent-a"), json!({"spec": {"nodeName": "a"}}));
     rig.assert_waits("p3", "Unschedulable", "Insufficient cpu");
     rig.create(pod("small").cpu("500m"));

@@ -9,9 +9,9 @@ use crate::{
     cache::{Cache, NodeId},
     engine::Input,
     fixtures,
+    framework::Permit,
     model::Pod,
     plugin::Verdict,
-    plugins::Permit,
 };
 
 /// Holds a pod named `held` until its node has three workloads, and denies one named `denied`.

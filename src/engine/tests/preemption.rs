@@ -141,10 +141,14 @@ fn nobody_goes_unless_all_can_and_the_next_plan_spares_the_one_that_cannot() {
     rig.holds = |call| matches!(call, Call::Evict { victim, .. } if &*victim.name == "z");
     rig.create(boss(2));
     assert!(is_step(&rig.answer(failure(403)), EvictStep::DryRun));
+    assert_eq!((rig.victims(), rig.nomination("boss")), (vec!["x"], Some("a")));
+
+    let mut rig = full();
+    rig.holds = |call| matches!(call, Call::Evict { victim, .. } if &*victim.name == "z");
+    rig.create(boss(4));
+    rig.answer(failure(403));
     assert_eq!((rig.victims(), rig.nomination("boss")), (vec![], None));
     rig.assert_waits("boss", "Unschedulable", "default/z could not be evicted");
-    rig.wait(10.0);
-    assert_eq!(rig.victims(), ["x"]);
 }
 
 #[test]

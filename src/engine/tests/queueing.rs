@@ -8,7 +8,7 @@ use berth_e2e::{
 use serde_json::json;
 
 use super::rig::{Rig, failure, is_bind};
-use crate::{engine::Input, fixtures, queue::QueueState};
+use crate::{engine::Input, engine::QueueState, fixtures};
 
 fn ranked(name: &str, priority: i32) -> Pod {
     pod(name).cpu(1).spec(json!({"priority": priority, "preemptionPolicy": "Never"}))

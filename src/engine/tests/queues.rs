@@ -198,11 +198,11 @@ fn a_bad_queue_is_marked_and_harms_no_other() {
         ("c-below", "form a cycle"),
         ("d-orphan", r#""gone" above it does not exist"#),
         ("e-negative", r#"spec.pools.default.max.cpu: "-1" is negative"#),
-        ("greedy", r#"is more than the 1 that "top" has left"#),
         ("odd", r#"is more than the limit of "odd", 1"#),
     ] {
         assert!(rig.report(name)["problem"].as_str().unwrap().contains(problem), "{}", rig.report(name));
     }
+    assert!(rig.report("greedy")["warning"].as_str().unwrap().contains(r#""top" above them is guaranteed only 4"#));
     rig.create_all([
         pod("plain").cpu(1),
         pod("unsure").queue("greedy"),

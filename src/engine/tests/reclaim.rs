@@ -8,7 +8,10 @@ use berth_e2e::{
 use serde_json::json;
 
 use super::rig::{Rig, copies, failure};
-use crate::engine::{Call, Cause, EvictStep};
+use crate::{
+    engine::{Call, EvictStep},
+    eviction::Cause,
+};
 
 /// One full node, with these queues.
 fn full(cpus: usize, queues: impl IntoIterator<Item = Queue>, residents: Vec<Pod>) -> Rig {
@@ -106,7 +109,7 @@ fn priority_still_preempts_within_a_queue() {
 #[test]
 fn a_gang_gives_up_its_surplus_or_goes_whole() {
     let gang = |name: &str, count, min| copies(count, name, |pod| pod.queue("b").cpu(1).gang(name, min));
-    let mut rig = full(8, [queue("a"), queue("b")], gang("elastic", 8, 6));
+    let mut rig = full(8, [queue("a"), queue("b").guaranteed("cpu", 6)], gang("elastic", 8, 6));
     rig.create_all(units(4, "a"));
     rig.wait(60.0);
     assert_eq!((rig.bound("a"), rig.bound("elastic")), (2, 6));
@@ -141,11 +144,9 @@ fn a_budget_is_never_broken_and_a_refusal_costs_no_other_pod() {
     let mut rig = full(4, [queue("a"), queue("b")], units(4, "b"));
     rig.holds = |call| matches!(call, Call::Evict { .. });
     rig.create(pod("two").queue("a").cpu(2));
-    rig.answer(failure(429));
+    let Call::Evict { victim: refused, .. } = rig.answer(failure(429)) else { unreachable!() };
     rig.release();
-    rig.assert_waits("two", "Unschedulable", "backing off");
-    assert!(rig.victims().is_empty());
-    rig.wait(15.0);
+    assert_eq!(rig.bound(&refused.name), 1);
     assert_eq!((rig.victims().len(), rig.bound("two")), (2, 1));
 }
 
@@ -161,15 +162,14 @@ fn a_plan_is_dropped_when_the_claim_no_longer_holds() {
 }
 
 #[test]
-fn a_parked_pod_reclaims_once_the_other_queue_has_pulled_ahead() {
-    let mut rig = full(1, [queue("a"), queue("b")], units(1, "b"));
-    rig.create(pod("a").queue("a").cpu(1));
-    rig.create(node("other").cpu(4).taint("other", "NoSchedule"));
+fn a_parked_pod_reclaims_once_its_queues_entitlement_has_grown() {
+    let mut rig = full(2, [queue("a"), queue("b"), queue("c")], units(2, "b"));
+    rig.create_all([units(1, "a"), units(1, "c")].concat());
     rig.wait(30.0);
     assert!(rig.victims().is_empty());
-    rig.create(pod("more").queue("b").cpu(2).on("other"));
+    rig.delete(pod("c0"));
     rig.wait(2.0);
-    assert_eq!((rig.victims(), rig.bound("a")), (vec!["b0"], 1));
+    assert_eq!((rig.victims(), rig.bound("a")), (vec!["b1"], 1));
 }
 
 #[test]
@@ -182,4 +182,26 @@ fn priority_does_not_turn_a_guarantee_of_gpus_into_a_claim_on_cpus() {
     assert_eq!((rig.bound("plain"), rig.victims().len()), (0, 0));
     rig.create(pod("with-gpu").queue("a").cpu(1).gpus(1).priority(9));
     assert_eq!(rig.bound("with-gpu"), 1);
+}
+
+#[test]
+fn an_eviction_that_is_refused_or_throttled_holds_up_no_bind_and_another_victim_is_tried() {
+    for reply in [failure(429), crate::engine::Reply::Throttled(std::time::Duration::from_secs(1))] {
+        let mut rig = full(4, [queue("a"), queue("b")], units(4, "b"));
+        rig.holds = |call| matches!(call, Call::Evict { .. });
+        rig.create(pod("a").queue("a").cpu(1));
+        let victim_of =
+            |call: &Call| if let Call::Evict { victim, .. } = call { victim.name.to_string() } else { unreachable!() };
+        let first = victim_of(&rig.held[0].1);
+        for round in 0..5 {
+            if rig.held.first().is_some_and(|(_, call)| victim_of(call) == first) {
+                rig.answer(reply.clone());
+            }
+            rig.create(pod(&format!("weightless{round}")).queue("a"));
+            assert_eq!(rig.bound("weightless"), round + 1);
+            rig.wait(1.0);
+        }
+        rig.release();
+        assert_eq!([rig.bound("a"), rig.bound(&first), rig.bound("b")], [1, 1, 3]);
+    }
 }

@@ -6,15 +6,14 @@ use berth_e2e::{
     Outcome, Pod, Waiting,
     config::{PACK, SPREAD, packing, spreading, steering, unthrottled, with_profiles},
     pod,
-    random::Edit,
-    text,
+    random::Edit, storage::with, text,
 };
 use serde_json::{Value, json};
 
 use super::server;
 use crate::{
     config::Config,
-    engine::{Call, CallId, Effect, Engine, EventKind, EvictStep, FeedEvent, Input, Note, Reply},
+    engine::{Call, CallId, Effect, Engine, Event, EventKind, EvictStep, FeedEvent, Input, Note, Reply},
     fixtures::{self, Store},
     model::{Kind, Time},
     placement::Profile,
@@ -33,6 +32,14 @@ pub fn copies(count: usize, prefix: &str, make: impl Fn(Pod) -> Pod) -> Vec<Pod>
     (0..count).map(|index| make(pod(&format!("{prefix}{index}")))).collect()
 }
 
+fn describe(edit: &Edit) -> String {
+    match edit {
+        Edit::Put(object) => object.to_string(),
+        Edit::Patch(object, patch) => format!("{} gets {patch}", object["metadata"]["name"]),
+        Edit::Delete(object) => format!("{} is deleted", object["metadata"]["name"]),
+    }
+}
+
 pub fn is_bind(call: &Call) -> bool {
     matches!(call, Call::Bind { .. })
 }
@@ -48,6 +55,12 @@ pub struct Rig {
     /// The calls that get no answer until the test gives one.
     pub holds: fn(&Call) -> bool,
     pub held: Vec<(CallId, Call)>,
+    /// Is shown each effect, with the engine as it was when it made that.
+    pub inspect: fn(&Engine, &Effect),
+    /// A victim that has gone is created again at once, as its controller would do.
+pub replaces_victims: bool,
+/// Prints each change to an object.
+    pub is_traced: bool,
     /// What the watches owe the engine, while they are stalled.
     stalled: Option<Vec<Input>>,
 }
@@ -88,6 +101,8 @@ impl Rig {
             notes: Vec::new(),
             holds: |_| false,
             held: Vec::new(),
+            inspect: |_, _| {},
+            replaces_victims: false, is_traced: false,
             stalled: None,
         }
     }
@@ -130,6 +145,9 @@ impl Rig {
     }
 
     fn write(&mut self, edit: Edit) {
+        if self.is_traced {
+            println!("{:9.3} {}", self.now.as_secs_f64(), describe(&edit));
+        }
         match (self.store.edit(edit), &mut self.stalled) {
             (Some(input), Some(owed)) => owed.push(input),
             (Some(input), None) => self.engine.handle(input, self.now),
@@ -137,16 +155,32 @@ impl Rig {
         }
     }
 
+    /// Returns how many effects the engine has.
+    fn inspect_effects(&self, first: usize) -> usize {
+        let effects = &self.engine.ctx.outbox.effects;
+        effects[first..].iter().for_each(|effect| (self.inspect)(&self.engine, effect));
+        effects.len()
+    }
+
     fn run(&mut self) {
         for _ in 0..20_000 {
+            self.engine.catch_up(self.now);
+            let inspected = self.inspect_effects(0);
             let tried = self.engine.step(self.now, &mut |_, _| {});
+            self.inspect_effects(inspected);
             let effects: Vec<_> = self.engine.effects().collect();
             if !tried && effects.is_empty() {
                 return;
             }
+
             for effect in effects {
                 match effect {
                     Effect::Call(id, call) => {
+                        if let Call::Event(Event { pod, what: EventKind::Reclaimed { why, .. }, .. }) = &call
+                            && self.is_traced
+                        {
+                            println!("{pod}: {why}");
+                        }
                         self.calls.push((self.now, call.clone()));
                         if (self.holds)(&call) {
                             self.held.push((id, call));
@@ -176,8 +210,13 @@ impl Rig {
     /// Does what the API server would, and returns its answer.
     pub fn carry_out(&mut self, call: &Call) -> Reply {
         let (reply, edit) = server::serve(call, &self.store);
-        edit.into_iter().for_each(|edit| self.write(edit));
-        reply
+        let replacement = match &edit {
+Some(Edit::Delete(victim)) if self.replaces_victims => self.store.get(victim.clone()).cloned(),
+_ => None,
+};
+edit.into_iter().for_each(|edit| self.write(edit));
+if let Some(pod) = replacement { self.write(Edit::Put(with(pod, json!({"spec": {"nodeName": null}, "status": null})))); }
+reply
     }
 
     /// Answers the oldest held call, which the server never saw.
@@ -262,6 +301,16 @@ impl Rig {
             _ => None,
         };
         self.calls.iter().filter_map(event).collect()
+    }
+
+    /// The text of each of a pod's events, as the API server would get it.
+    pub fn event_notes(&self, name: &str) -> Vec<String> {
+        let events = self.calls.iter().filter(|(_, call)| matches!(call, Call::Event(it) if *it.pod.name == *name));
+        let note = |(at, call): &(Time, Call)| {
+            let request = crate::wire::Requests::default().build(call, *at, jiff::Timestamp::UNIX_EPOCH).unwrap();
+            text(&serde_json::from_slice::<Value>(request.body()).unwrap()["note"]).to_owned()
+        };
+        events.map(note).collect()
     }
 
     /// When each of the calls that `wanted` picks was made, in seconds.

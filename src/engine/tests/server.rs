@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::rig::failure;
 use crate::{
-    engine::{Advice, Call, EvictStep, Reply, StatusUpdate, StorageWrite},
+    engine::{Call, EvictStep, Reply, StatusUpdate},
     fixtures::Store,
-    model::{Pod, Uid},
+    model::{ObjectChange, Pod, Uid},
+    placement::Advice,
 };
 
 fn identity(pod: &Pod) -> Value {
@@ -29,10 +30,12 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
         Call::Bind { pod, .. } | Call::Read { pod } | Call::Status { pod, .. } | Call::Evict { victim: pod, .. } => {
             identity(pod)
         }
-        Call::Storage { write: StorageWrite::Reserve { volume, .. }, .. } => {
-            object("v1", "PersistentVolume", "", volume)
-        }
-        Call::Storage { claim: (namespace, name), .. } => object("v1", "PersistentVolumeClaim", namespace, name),
+        Call::Write { pod, write } => match &write.change {
+            ObjectChange::ClaimRef { volume, .. } => object("v1", "PersistentVolume", "", volume),
+            ObjectChange::SelectedNode { claim, .. } => object("v1", "PersistentVolumeClaim", &claim.0, &claim.1),
+            ObjectChange::PodLabel { .. } => identity(pod),
+            ObjectChange::MergePatch { .. } => return (Reply::Done, None),
+        },
     };
     let Some(stored) = store.get(target.clone()) else { return (failure(404), None) };
     let (metadata, bound) = (&stored["metadata"], stored["spec"]["nodeName"].as_str());
@@ -51,11 +54,13 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
             json!({"status": {"conditions": [condition], "nominatedNodeName": nominated}})
         }
-        Call::Storage { claim: (namespace, name), version, write, .. } if **version == *current => match write {
-            StorageWrite::Select(node) => json!({"metadata": {"annotations": {SELECTED_NODE: node}}}),
-            StorageWrite::Reserve { uid, .. } => {
-                json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*uid.0}}})
+        Call::Write { write, .. } if write.version.as_deref() == Some(current) => match &write.change {
+            ObjectChange::SelectedNode { node, .. } => json!({"metadata": {"annotations": {SELECTED_NODE: node}}}),
+            ObjectChange::ClaimRef { claim: (namespace, name), claim_uid, .. } => {
+                json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*claim_uid.0}}})
             }
+            ObjectChange::PodLabel { key, value } => json!({"metadata": {"labels": {&**key: value}}}),
+            ObjectChange::MergePatch { patch, .. } => patch.clone(),
         },
         Call::Publish { update: StatusUpdate::Bill { version, billed }, .. } if **version == *current => {
             let until = jiff::Timestamp::UNIX_EPOCH + billed.until;

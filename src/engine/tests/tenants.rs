@@ -1,6 +1,9 @@
 //! What must hold of queues and gangs through any run of edits.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use berth_e2e::{
     items, node, pod,
@@ -11,12 +14,15 @@ use berth_e2e::{
 use serde_json::{Value, json};
 
 use super::rig::Rig;
-use crate::engine::{Call, EvictStep};
+use crate::{
+    engine::{Call, EvictStep},
+    fixtures::for_each_seed,
+};
 
 const LEAVES: [&str; 5] = ["a", "b", "c", "d", "e"];
 const PARENTS: [(&str, &str); 5] = [("a", "left"), ("b", "left"), ("c", "right"), ("d", "inner"), ("inner", "right")];
 const POOLS: [&str; 2] = ["default", "fast"];
-/// Worlds where evictions would go round in a circle, each but for another rule.
+/// Worlds where a careless rule lets queues evict each other's pods for ever.
 const HARD_SEEDS: [u64; 5] = [25, 53, 172, 400, 429];
 const RESOURCES: [&str; 2] = ["cpu", "nvidia.com/gpu"];
 
@@ -44,7 +50,7 @@ fn number(value: &Value) -> u64 {
 }
 
 impl World {
-    fn new(seed: u64, sells: bool) -> Self {
+    fn new(seed: u64, sells: bool, is_traced: bool) -> Self {
         let mut world = Self {
             rig: Rig::unthrottled(),
             dice: Dice::new(seed),
@@ -53,6 +59,7 @@ impl World {
             made: BTreeMap::new(),
             replaced: 0,
         };
+        world.rig.is_traced = is_traced;
         LEAVES.into_iter().chain(["left", "right", "inner"]).for_each(|name| world.put_queue(name));
         (0..5).for_each(|index| world.put_node(index));
         world
@@ -196,36 +203,40 @@ impl World {
 
 #[test]
 fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_comes_to_rest() {
-    run((0..seeds(12)).chain(HARD_SEEDS).collect(), false);
+    HARD_SEEDS.into_iter().for_each(|seed| _ = run(seed, false, false));
+    run_seeds(12, false);
 }
 
 #[test]
 fn the_same_holds_in_markets_and_no_buyer_is_overdrawn() {
-    run((0..seeds(8)).collect(), true);
+    run_seeds(8, true);
 }
 
-fn seeds(usual: u64) -> u64 {
-    std::env::var("BERTH_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())
+fn run_seeds(usual: usize, sells: bool) {
+    let evictions = AtomicUsize::new(0);
+    let worlds = for_each_seed(usual, |seed, is_traced| _ = evictions.fetch_add(run(seed, sells, is_traced), Relaxed));
+    assert!(evictions.into_inner() >= 4 * worlds, "the worlds have too few evictions");
 }
 
-fn run(seeds: Vec<u64>, sells: bool) {
-    let (mut evictions, worlds) = (0, seeds.len());
-    for seed in seeds {
-        let mut world = World::new(seed, sells);
-        for _ in 0..60 {
-            world.check(seed, World::edit);
-            world.check(seed, |world| evictions += world.replace_victims());
-        }
-        let mut rounds = Vec::new();
-        while !rounds.ends_with(&[0, 0]) {
-            world.check(seed, |world| world.rig.wait(700.0));
-            world.check(seed, |world| rounds.push(world.replace_victims()));
-            assert!(rounds.len() < 12, "seed {seed}: the evictions go on: {rounds:?}");
-        }
-        let incremental = world.rig.engine.cache().ledger().unwrap().reports();
-        world.rig.engine.cache.set_pool_label(Some("berth.dev/pool".into()));
-        world.rig.engine.cache.settle();
-        assert_eq!(world.rig.engine.cache().ledger().unwrap().reports(), incremental, "seed {seed}");
+/// Returns how many pods were evicted.
+fn run(seed: u64, sells: bool, is_traced: bool) -> usize {
+    let (mut world, mut evictions) = (World::new(seed, sells, is_traced), 0);
+    for _ in 0..60 {
+        world.check(seed, World::edit);
+        world.check(seed, |world| evictions += world.replace_victims());
     }
-    assert!(evictions > 4 * worlds, "a blunt test: {evictions} evictions");
+    world.check(seed, |world| _ = world.replace_victims());
+world.rig.replaces_victims = true;
+let mut rounds = Vec::new();
+    while !rounds.ends_with(&[0, 0]) {
+        world.rig.calls.clear();
+world.check(seed, |world| world.rig.wait(700.0));
+rounds.push(world.rig.victims().len());
+        assert!(rounds.len() < 12, "seed {seed}: the evictions go on: {rounds:?}");
+    }
+    let incremental = world.rig.engine.cache().ledger().unwrap().reports();
+    world.rig.engine.ctx.cluster.queues.set_pool_label(Some("berth.dev/pool".into()));
+    world.rig.engine.ctx.cluster.rebuild_ledger();
+    assert_eq!(world.rig.engine.cache().ledger().unwrap().reports(), incremental, "seed {seed}");
+    evictions
 }

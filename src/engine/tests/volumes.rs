@@ -8,7 +8,7 @@ use berth_e2e::{
 use serde_json::{Value, json};
 
 use super::rig::{Rig, failure, is_bind};
-use crate::engine::{Call, calls::BINDS_IN_FLIGHT};
+use crate::engine::{Call, outbox::BINDS_IN_FLIGHT};
 
 fn data() -> Value {
     claim("data", "dynamic", 1)
@@ -57,7 +57,7 @@ fn a_refusal_frees_the_room_and_tries_another_node() {
 #[test]
 fn a_refusal_that_the_watch_shows_before_the_write_is_answered_is_not_missed() {
     let mut rig = provisioning();
-    rig.holds = |call| matches!(call, Call::Storage { .. });
+    rig.holds = |call| matches!(call, Call::Write { .. });
     rig.patch(data(), json!({"metadata": {"annotations": null}}));
     rig.wait(1.0);
     rig.stall_watches();
@@ -120,7 +120,7 @@ fn no_volume_is_promised_twice_and_each_claim_gets_the_smallest() {
         volume("small", "local", 2, "a"),
     ]);
     rig.create_all(["x", "y", "z"].map(|name| claim(name, "local", 1)));
-    rig.holds = |call| matches!(call, Call::Storage { .. });
+    rig.holds = |call| matches!(call, Call::Write { .. });
     rig.create_all(["x", "y", "z"].map(|name| pod(name).claim(name)));
     rig.assert_waits("z", "Unschedulable", "didn't find available persistent volumes");
     rig.answer(failure(403));
@@ -133,7 +133,7 @@ fn a_volume_that_someone_else_takes_first_is_left_to_them() {
     let mut rig = Rig::new();
     rig.create(node("a"));
     rig.create_all([class("local", NO_PROVISIONER), volume("only", "local", 1, "a"), claim("data", "local", 1)]);
-    rig.holds = |call| matches!(call, Call::Storage { .. });
+    rig.holds = |call| matches!(call, Call::Write { .. });
     rig.create(pod("db").claim("data"));
     rig.stall_watches();
     rig.patch(volume("only", "", 0, ""), json!({"spec": {"claimRef": {"namespace": "default", "name": "theirs"}}}));
@@ -148,7 +148,7 @@ fn pods_that_share_a_claim_go_to_one_node() {
     let mut rig = Rig::new();
     rig.create_all([node("a"), node("b")]);
     rig.create_all([class("dynamic", "csi.example"), data()]);
-    rig.holds = |call| matches!(call, Call::Storage { .. });
+    rig.holds = |call| matches!(call, Call::Write { .. });
     rig.create_all(["x", "y"].map(|name| pod(name).cpu(2).claim("data")));
     rig.release();
     let node = selected(&rig).to_owned();
@@ -169,4 +169,17 @@ fn a_pod_that_loses_its_node_is_not_left_pinned_to_it() {
         rig.wait(2.0);
         assert_eq!(selected(&rig), "b");
     }
+}
+
+#[test]
+fn a_pod_may_be_deleted_while_its_write_waits_out_a_429() {
+    let mut rig = Rig::new();
+    rig.create_all([node("a").into(), class("dynamic", "csi.example"), data()]);
+    rig.holds = |call| matches!(call, Call::Write { .. });
+    rig.create(pod("db").claim("data"));
+    rig.answer(crate::engine::Reply::Throttled(std::time::Duration::from_secs(1)));
+    rig.delete(pod("db"));
+    rig.wait(2.0);
+    rig.create(pod("web"));
+    assert_eq!((rig.binds(), rig.held.len()), (vec!["web a".into()], 0));
 }

@@ -7,18 +7,19 @@ use berth_e2e::{
 };
 use serde_json::json;
 
-use super::Placer;
+use super::TestCluster;
 use crate::{
-    cache::{Cache, NodeId},
+    cache::NodeId,
     fixtures::{self, Store},
+    framework::ClusterState,
     model::Pod,
     placement::Profile,
 };
 
 /// Each feasible node's total.
-fn plain_totals(profile: &mut Profile, pod: &Pod, cache: &Cache) -> Vec<(NodeId, f64)> {
+fn plain_totals(profile: &mut Profile, pod: &Pod, cache: &ClusterState) -> Vec<(NodeId, f64)> {
     let (feasible, formula_scores) = (profile.feasible(pod, cache), std::mem::take(&mut profile.formula_scores));
-    let (card, nodes) = (profile.scorecard(pod, &feasible, cache), feasible.to_vec());
+    let (card, nodes) = (profile.points_by_plugin(pod, &feasible, cache), feasible.to_vec());
     let mut totals =
         Vec::from_iter((0..nodes.len()).map(|index| card.iter().map(|(_, points)| points[index]).sum::<f64>()));
     for (entry, formula_score) in &formula_scores {
@@ -54,23 +55,25 @@ fn the_top_nodes_and_the_shortlist_are_those_of_the_plain_sums() {
             .as_array_mut()
             .unwrap()
             .push(json!({"name": "NodeAuction", "args": {"expression": ask}}));
-        let mut placer =
-            Placer { cache: Cache::default(), profiles: fixtures::config(&with_profiles(&[profile])).profiles };
+        let mut cluster = TestCluster {
+            cache: ClusterState::default(),
+            profiles: fixtures::config(&with_profiles(&[profile])).profiles,
+        };
         let mut store = Store::default();
         let any_node = |index: usize| {
             let it = node(&format!("n{index}")).cpu(dice.pick(&[2, 4, 8])).label("zone", dice.pick(&["x", "y", "z"]));
             it.label("price", dice.pick(&["1", "2", "3", "7.5", "free"])).into()
         };
-        (0..200).for_each(|index| placer.take(store.edit(Edit::Put(any_node(index))).unwrap()));
+        (0..200).for_each(|index| cluster.take(store.edit(Edit::Put(any_node(index))).unwrap()));
         for index in 0..150 {
             let (app, edit) = (dice.pick(&["a", "b"]), dice.pick(&[Edit::Put, Edit::Delete]));
-            store.edit(edit(any_node(dice.int(0..=199)))).into_iter().for_each(|input| placer.take(input));
+            store.edit(edit(any_node(dice.int(0..=199)))).into_iter().for_each(|input| cluster.take(input));
             let mut next = serde_json::Value::from(
                 pod(&format!("p{index}")).cpu(dice.int(1..=3)).label("app", app).spread(app, "zone"),
             );
             next["spec"]["topologySpreadConstraints"][0]["whenUnsatisfiable"] =
                 dice.pick(&["ScheduleAnyway", "DoNotSchedule"]).into();
-            let (record, cache, profile) = (fixtures::record(next.clone()), &placer.cache, &mut placer.profiles[0]);
+            let (record, cache, profile) = (fixtures::record(next.clone()), &cluster.cache, &mut cluster.profiles[0]);
 
             let (mut totals, feasible) = (plain_totals(profile, &record, cache), profile.feasible(&record, cache));
             let best = totals.iter().map(|(_, total)| *total).fold(0.0, f64::max);
@@ -86,7 +89,7 @@ fn the_top_nodes_and_the_shortlist_are_those_of_the_plain_sums() {
             );
 
             next["spec"]["nodeName"] = json!(shortlist[0]);
-            placer.take(store.edit(Edit::Put(next)).unwrap());
+            cluster.take(store.edit(Edit::Put(next)).unwrap());
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The placer, with all its memos and counts, against placers that remember nothing.
 
 mod formula_scores;
-mod preemption;
 mod reference;
 
 use std::collections::BTreeSet;
@@ -15,9 +14,9 @@ use serde_json::Value;
 use self::reference::Reference;
 use super::Profile;
 use crate::{
-    cache::Cache,
     engine::Input,
     fixtures::{self, Store},
+    framework::ClusterState,
     model::Pod,
 };
 
@@ -25,24 +24,25 @@ use crate::{
 const NODES: usize = 90;
 
 #[derive(Debug, PartialEq)]
-enum Decision {
+enum NodeChoice {
     Place { feasible: BTreeSet<String>, top: BTreeSet<String> },
     Refuse(String),
 }
 
-struct Placer {
-    cache: Cache,
-    profiles: Vec<Profile>,
+pub(crate) struct TestCluster {
+    pub cache: ClusterState,
+    pub profiles: Vec<Profile>,
 }
 
-impl Placer {
-    fn of(store: &Store) -> Self {
-        let mut placer = Self { cache: Cache::default(), profiles: fixtures::config(&profiles::config()).profiles };
-        store.all().for_each(|object| placer.take(fixtures::input(object, false)));
-        placer
+impl TestCluster {
+    pub fn of(store: &Store) -> Self {
+        let mut cluster =
+            Self { cache: ClusterState::default(), profiles: fixtures::config(&profiles::config()).profiles };
+        store.all().for_each(|object| cluster.take(fixtures::input(object, false)));
+        cluster
     }
 
-    fn take(&mut self, input: Input) {
+    pub fn take(&mut self, input: Input) {
         match input {
             Input::Apply(object) => self.cache.restore(object),
             Input::Delete(key) => self.cache.remove(&key),
@@ -50,25 +50,25 @@ impl Placer {
         }
     }
 
-    fn decide(&mut self, pod: &Pod) -> Decision {
+    fn decide(&mut self, pod: &Pod) -> NodeChoice {
         let profile = self.profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler).unwrap();
         let feasible = profile.feasible(pod, &self.cache);
         if feasible.is_empty() {
-            return Decision::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
+            return NodeChoice::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
         }
         let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, &[]), feasible]
             .map(|set| set.iter().map(|id| self.cache.nodes().name(id).to_string()).collect());
-        Decision::Place { feasible, top }
+        NodeChoice::Place { feasible, top }
     }
 }
 
 /// Edits a cluster at random, and now and then asks for a pod's place, has `expect` say the same, and binds it.
-fn compare(seed: u64, rich: bool, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Pod) -> Decision) {
+fn compare(seed: u64, rich: bool, pods: usize, adapt: fn(&mut Value), expect: fn(&Store, &Pod) -> NodeChoice) {
     let mut churn = Churn::new(seed, NODES, 150);
     churn.rich = rich;
     let mut store = Store::default();
     churn.start().into_iter().for_each(|edit| drop(store.edit(edit)));
-    let mut veteran = Placer::of(&store);
+    let mut veteran = TestCluster::of(&store);
     let mut refusals = 0;
     for _ in 0..pods {
         // A long run of edits leaves a memo further behind than the journal reaches.
@@ -85,11 +85,11 @@ fn compare(seed: u64, rich: bool, pods: usize, adapt: fn(&mut Value), expect: fn
         let decision = veteran.decide(&record);
         assert_eq!(decision, expect(&store, &record), "seed {seed}, {}: {pod}", text(&pod["metadata"]["name"]));
         match decision {
-            Decision::Place { top, .. } => {
+            NodeChoice::Place { top, .. } => {
                 pod["spec"]["nodeName"] = top.first().cloned().into();
                 store.edit(Edit::Put(pod)).into_iter().for_each(|input| veteran.take(input));
             }
-            Decision::Refuse(_) => refusals += 1,
+            NodeChoice::Refuse(_) => refusals += 1,
         }
     }
     assert!((1..pods * 3 / 4).contains(&refusals), "seed {seed} is a blunt test: {refusals} refusals");
@@ -111,6 +111,6 @@ fn the_default_profile_equals_the_plain_reference() {
 #[test]
 fn every_profile_decides_as_it_would_after_a_restart() {
     for seed in 4..6 {
-        compare(seed, seed == 5, 150, |_| {}, |store, pod| Placer::of(store).decide(pod));
+        compare(seed, seed == 5, 150, |_| {}, |store, pod| TestCluster::of(store).decide(pod));
     }
 }

@@ -1,8 +1,8 @@
-//! kube-scheduler's default profile as loops over nodes and pods. It shares only the records with the real placer.
+//! kube-scheduler's default profile as loops over nodes and pods. It shares only the records with the real cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Decision;
+use super::NodeChoice;
 use crate::{
     engine::Input,
     fixtures::{self, Store},
@@ -81,8 +81,8 @@ impl Reference {
         cluster
     }
 
-    pub fn decide(&self, pod: &Pod) -> Decision {
-        let refuse = |body: &str| Decision::Refuse(format!("0/{} nodes are available: {body}.", self.hosts.len()));
+    pub fn decide(&self, pod: &Pod) -> NodeChoice {
+        let refuse = |body: &str| NodeChoice::Refuse(format!("0/{} nodes are available: {body}.", self.hosts.len()));
         let named = named_nodes(pod);
         if named.as_ref().is_some_and(BTreeSet::is_empty) {
             return refuse("pod affinity terms conflict");
@@ -106,7 +106,7 @@ impl Reference {
         }
         let totals = self.totals(pod, &feasible);
         let top = feasible.iter().zip(&totals).filter(|(_, total)| Some(*total) == totals.iter().max());
-        Decision::Place {
+        NodeChoice::Place {
             top: top.map(|(host, _)| host.node.name.to_string()).collect(),
             feasible: feasible.iter().map(|host| host.node.name.to_string()).collect(),
         }

@@ -5,9 +5,9 @@ mod score;
 mod what_if;
 
 use self::{filter::RequiredTerms, score::PreferredTerms};
-use super::{Descriptor, Plugin};
 use crate::{
     config::Point,
+    framework::{Descriptor, PluginParts},
     model::{AffinityKind, AffinityTerm, Pod, PodMatch, PodQuery, Selector, Shared},
 };
 
@@ -16,7 +16,7 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new(
     &[Point::PreFilter, Point::Filter, Point::PreScore, Point::Score],
     |args, _| {
         let [hard_weight, ignore] = args.args(["hardPodAffinityWeight", "ignorePreferredTermsOfExistingPods"])?;
-        Ok(Plugin::filter(RequiredTerms).with_set_score(PreferredTerms {
+        Ok(PluginParts::filter(RequiredTerms).with_set_score(PreferredTerms {
             hard_weight: hard_weight.int(0..=100)?.unwrap_or(1),
             needs_own_terms: ignore.flag()?.unwrap_or(false),
         }))

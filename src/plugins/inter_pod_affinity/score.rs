@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::query;
 use crate::{
     cache::{Cache, Domain, LabelDomains, NodeCounts},
+    framework::{Classes, Feasible, SetScore},
     model::{AffinityKind, AffinityTerm, Pod, Sym},
-    plugins::{Classes, Feasible, SetScore},
 };
 
 pub(super) struct PreferredTerms {

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::{AWAY, NEAR, REPELLED, query, terms};
 use crate::{
     cache::{Cache, Domain, LabelDomains, NodeCounts, NodeId},
+    framework::WhatIf,
     model::{AffinityKind, AffinityTerm, Pod, PodQuery, Shared},
-    plugins::WhatIf,
 };
 
 /// Some pods, counted by the domains of one term.

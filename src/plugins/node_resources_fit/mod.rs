@@ -3,17 +3,17 @@
 mod score;
 
 use self::score::AllocationScore;
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake, WhatIf, api::wakes_when_freed};
 use crate::{
-    cache::{Cache, Change, NodeId, NodeState, SetMemo},
+    cache::{Change, NodeId, NodeState, SetMemo},
     config::{Field, Point, Result, Settings},
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf, wakes_when_freed},
     model::{Demand, Pod, Requirement, ResourceName, Shared},
 };
 
 pub(super) const PLUGIN: Descriptor =
     Descriptor::new("NodeResourcesFit", &[Point::PreFilter, Point::Filter, Point::PreScore, Point::Score], build);
 
-fn build(args: &Field, settings: &Settings) -> Result<Plugin> {
+fn build(args: &Field, settings: &Settings) -> Result<PluginParts> {
     let [names, groups, strategy] = args.args(["ignoredResources", "ignoredResourceGroups", "scoringStrategy"])?;
     let name = |field: &Field| {
         let name = field.text()?;
@@ -33,7 +33,7 @@ fn build(args: &Field, settings: &Settings) -> Result<Plugin> {
         ignored.names = left_to_extenders.iter().map(ToString::to_string).collect();
     }
     let fit = Fit { ignored, fitting: SetMemo::default() };
-    Ok(Plugin::filter(fit).with_local_score(AllocationScore::read(&strategy)?))
+    Ok(PluginParts::filter(fit).with_local_score(AllocationScore::read(&strategy)?))
 }
 
 /// Extended resources that the filter leaves to someone else.
@@ -77,7 +77,7 @@ struct Need<'a> {
     spare: i128,
 }
 
-struct Needs<'a>(Vec<Need<'a>>, &'a Cache);
+struct Needs<'a>(Vec<Need<'a>>, &'a ClusterState);
 
 impl WhatIf for Needs<'_> {
     fn visit(&mut self, node: NodeId) {
@@ -99,8 +99,8 @@ impl WhatIf for Needs<'_> {
 }
 
 impl Filter for Fit {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        let (demand, nodes) = (&pod.shape.demand, cache.nodes());
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        let (demand, nodes) = (&pod.shape.demand, cluster.nodes());
         let test = |id| nodes.get(id).is_some_and(|node| self.ignored.fits(demand, node));
         let fitting = self.fitting.get(demand, nodes.all_changes(), test);
         if context.explains() {
@@ -118,14 +118,14 @@ impl Filter for Fit {
         context.keep_noted(fitting);
     }
 
-    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
+    fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
         let need = |(name, amount)| Need { name, amount, shortage: shortage(name), spare: 0 };
-        Some(Box::new(Needs(self.ignored.needs(&pod.shape.demand).map(need).collect(), cache)))
+        Some(Box::new(Needs(self.ignored.needs(&pod.shape.demand).map(need).collect(), cluster)))
     }
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
         let gap = |(name, amount): (&ResourceName, i64)| {
-            let level = cache.nodes()[node].room.level(name);
+            let level = cluster.nodes()[node].room.level(name);
             let short = (level.requested + i128::from(amount - level.allocatable)).min(i64::MAX.into()) as i64;
             (short > 0).then(|| match name {
                 ResourceName::Pods => format!("is at its limit of {} pods", level.allocatable),
@@ -139,7 +139,7 @@ impl Filter for Fit {
         self.ignored.fits(&pod.shape.demand, node)
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
-        wakes_when_freed(self, pod, change, cache)
+    fn wakes(&self, pod: &Pod, change: &Change, cluster: &ClusterState) -> Wake {
+        wakes_when_freed(self, pod, change, cluster)
     }
 }

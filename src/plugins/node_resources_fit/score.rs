@@ -3,8 +3,9 @@
 use crate::{
     cache::{Cache, Level, NodeId},
     config::{Field, Result},
+    framework::{LocalScore, POINT, Score},
     model::{Demand, ResourceName},
-    plugins::{LocalScore, POINT, Score, scored_resources::ScoredResources},
+    plugins::scored_resources::ScoredResources,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::{Defaults, counted_nodes, label_domains};
 use crate::{
-    cache::{Cache, Change, Domain, LabelDomains, NodeId, NodeSet},
+    cache::{Change, Domain, LabelDomains, NodeId, NodeSet},
+    framework::{ClusterState, Filter, FilterContext, Wake, WhatIf},
     model::{Pod, SpreadConstraint},
-    plugins::{Filter, FilterContext, Wake, WhatIf},
 };
 
 const UNLABELLED: &str = "node(s) didn't match pod topology spread constraints (missing required label)";
@@ -35,10 +35,10 @@ impl Skew {
         topology: Arc<LabelDomains>,
         labelled: &NodeSet,
         pod: &Pod,
-        cache: &Cache,
+        cluster: &ClusterState,
     ) -> Self {
-        let counted = counted_nodes(&constraint, pod, labelled, cache);
-        let counts = cache
+        let counted = counted_nodes(&constraint, pod, labelled, cluster);
+        let counts = cluster
             .count(&constraint.pods, |nodes| topology.sum(nodes.iter().filter(|(node, _)| counted.contains(**node))));
         // Counting can stop once it has found two empty domains, and `minDomains`.
         let enough = (counts.len() + 2).max(constraint.min_domains.max(0) as usize);
@@ -95,31 +95,31 @@ impl WhatIf for Skews {
 }
 
 impl HardSpread {
-    fn skews(&self, pod: &Pod, cache: &Cache) -> Vec<Skew> {
-        let constraints = self.0.of(pod, true, cache);
+    fn skews(&self, pod: &Pod, cluster: &ClusterState) -> Vec<Skew> {
+        let constraints = self.0.of(pod, true, cluster);
         if constraints.is_empty() {
             return Vec::new();
         }
-        let (label_domains, labelled) = label_domains(&constraints, cache);
-        let skew = |(constraint, topology)| Skew::new(constraint, topology, &labelled, pod, cache);
+        let (label_domains, labelled) = label_domains(&constraints, cluster);
+        let skew = |(constraint, topology)| Skew::new(constraint, topology, &labelled, pod, cluster);
         constraints.into_iter().zip(label_domains).map(skew).collect()
     }
 }
 
 impl Filter for HardSpread {
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        for skew in self.skews(pod, cache) {
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        for skew in self.skews(pod, cluster) {
             context.keep(skew.topology.labelled(), UNLABELLED);
             context.remove_contested(&skew.crowded(), SKEWED);
         }
     }
 
-    fn what_if<'a>(&self, pod: &'a Pod, cache: &'a Cache) -> Option<Box<dyn WhatIf + 'a>> {
-        let skews: Vec<_> = self.skews(pod, cache).into_iter().map(|skew| (skew, 0)).collect();
+    fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
+        let skews: Vec<_> = self.skews(pod, cluster).into_iter().map(|skew| (skew, 0)).collect();
         (!skews.is_empty()).then(|| Box::new(Skews { skews, node: NodeId(0) }) as _)
     }
 
-    fn gaps(&self, pod: &Pod, node: NodeId, cache: &Cache) -> Vec<String> {
+    fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
         let gap = |skew: &Skew| {
             let (key, max_skew) = (&skew.constraint.topology_key, skew.constraint.max_skew);
             skew.objection(node, 0)?;
@@ -132,15 +132,15 @@ impl Filter for HardSpread {
                 "is in a {key} with {count} such pods against a minimum of {lowest}, which needs a maxSkew of {needed}, not {max_skew}"
             ))
         };
-        self.skews(pod, cache).iter().filter_map(gap).collect()
+        self.skews(pod, cluster).iter().filter_map(gap).collect()
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, cache: &Cache) -> Wake {
+    fn wakes(&self, pod: &Pod, change: &Change, cluster: &ClusterState) -> Wake {
         Wake::from(match change {
             Change::Node(_) | Change::NodeRemoved(_) => true,
             Change::PodArrived(other, _) | Change::PodLeft(other, _) => {
                 other.namespace() == pod.namespace()
-                    && self.0.of(pod, true, cache).iter().any(|constraint| constraint.pods.matches(other, None))
+                    && self.0.of(pod, true, cluster).iter().any(|constraint| constraint.pods.matches(other, None))
             }
             Change::Groups(namespace) => namespace == pod.namespace() && pod.shape.spread.is_empty(),
             _ => false,

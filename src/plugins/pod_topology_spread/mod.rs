@@ -7,10 +7,10 @@ mod score;
 use std::sync::Arc;
 
 use self::{constraints::Defaults, filter::HardSpread, score::SoftSpread};
-use super::{Descriptor, Plugin};
 use crate::{
     cache::{Cache, LabelDomains, NodeSet},
     config::Point,
+    framework::{Descriptor, PluginParts},
     model::{Pod, SpreadConstraint},
 };
 
@@ -19,7 +19,7 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new(
     &[Point::PreFilter, Point::Filter, Point::PreScore, Point::Score],
     |args, _| {
         let defaults = Defaults::read(args)?;
-        Ok(Plugin::filter(HardSpread(defaults.clone())).with_set_score(SoftSpread::new(defaults)))
+        Ok(PluginParts::filter(HardSpread(defaults.clone())).with_set_score(SoftSpread::new(defaults)))
     },
 )
 .weight(2);

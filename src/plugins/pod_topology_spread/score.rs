@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::{Defaults, counted_nodes, label_domains};
 use crate::{
     cache::{Cache, Domain, LabelDomains, NodeCounts, NodeId, NodeSet},
+    framework::{Classes, Feasible, SetScore},
     model::{HOSTNAME, Pod, Sym},
-    plugins::{Classes, Feasible, SetScore},
 };
 
 pub(super) struct SoftSpread {

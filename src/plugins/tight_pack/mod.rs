@@ -5,17 +5,17 @@ mod prices;
 mod scarcity;
 
 use self::{mix::Mix, prices::Prices, scarcity::Scarcity};
-use super::{Descriptor, LocalScore, POINT, Plugin, Score};
 use crate::{
     cache::{Cache, NodeId, NodeState},
     config::Point,
+    framework::{Descriptor, LocalScore, POINT, PluginParts, Score},
     model::{Demand, ResourceName, Resources},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("TightPack", &[Point::PreScore, Point::Score], |args, _| {
     let [resources] = args.args(["resources"])?;
     let plugin = TightPack { prices: Prices::read(&resources)?, ..TightPack::default() };
-    Ok(Plugin::default().with_local_score(plugin))
+    Ok(PluginParts::default().with_local_score(plugin))
 })
 .off_by_default();
 

@@ -1,15 +1,16 @@
 //! VolumeBinding: a node must reach the pod's bound volumes, and be able to get one for each unbound claim.
 
+mod allocator;
 mod supply;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use self::supply::Supply;
-use super::{Descriptor, Filter, FilterContext, Plugin, Wake};
+use self::{allocator::VolumeAllocator, supply::Supply};
 use crate::{
-    cache::{Cache, Change, NodeId, NodeSet, VolumeReservation},
+    cache::{Change, NodeSet},
     config::Point::{self, PreBind, PreFilter, PreScore, Reserve, Score},
-    model::{Claim, Mount, Name, Node, Pod, Volume},
+    framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake},
+    model::{Claim, Mount, Node, Pod, Volume},
 };
 
 pub(super) const PLUGIN: Descriptor =
@@ -18,8 +19,8 @@ pub(super) const PLUGIN: Descriptor =
         shape.require(!shape.is_set(), "needs the StorageCapacityScoring feature, which berth lacks")?;
         // As in kube-scheduler, 0 is no limit.
         let seconds = timeout.int(0..=i64::MAX)?.map_or(600, |given| if given == 0 { i64::MAX } else { given });
-        let volume_timeout = Some(Duration::from_secs(seconds.min(u32::MAX.into()) as u64));
-        Ok(Plugin { volume_timeout, ..Plugin::filter(VolumeBinding) })
+        let timeout = Duration::from_secs(seconds.min(u32::MAX.into()) as u64);
+        Ok(PluginParts { allocator: Some(Arc::new(VolumeAllocator { timeout })), ..PluginParts::filter(VolumeBinding) })
     });
 
 struct VolumeBinding;
@@ -33,8 +34,8 @@ struct Claims<'a> {
 }
 
 /// The claims, or why the pod can go nowhere.
-fn claims<'a>(pod: &Pod, cache: &'a Cache) -> Result<Claims<'a>, String> {
-    let (storage, mut claims, mut immediate) = (cache.storage(), Claims::default(), false);
+fn claims<'a>(pod: &Pod, cluster: &'a ClusterState) -> Result<Claims<'a>, String> {
+    let (storage, mut claims, mut immediate) = (cluster.storage(), Claims::default(), false);
     for mount in pod.mounts.iter() {
         let Some(name) = mount.claim() else { continue };
         let claim = match (storage.claim_of(pod, name), mount) {
@@ -63,22 +64,11 @@ fn claims<'a>(pod: &Pod, cache: &'a Cache) -> Result<Claims<'a>, String> {
 }
 
 /// Whether a node meets a bound volume's affinity.
-pub(crate) fn node_may_use(node: &Node, volume: &Volume, cache: &Cache) -> bool {
+fn node_may_use(node: &Node, volume: &Volume, cluster: &ClusterState) -> bool {
     let is_migrated =
-        |plugin| cache.storage().csi_node(&node.name).is_some_and(|csi| csi.migrated_plugins.contains(plugin));
+        |plugin| cluster.storage().csi_node(&node.name).is_some_and(|csi| csi.migrated_plugins.contains(plugin));
     let migrated = volume.migrated.as_ref().filter(|(plugin, _)| is_migrated(plugin));
     migrated.map_or(&volume.affinity, |(_, affinity)| affinity).matches(node)
-}
-
-/// How each of a pod's unbound claims is to be satisfied on a node that passed the filter.
-pub(crate) fn pledges_for(pod: &Pod, node: NodeId, cache: &Cache) -> Vec<(Name, VolumeReservation)> {
-    let delayed = claims(pod, cache).unwrap_or_default().delayed;
-    let supply = Supply::find(&delayed, &NodeSet::from_iter([node]), cache);
-    let pledge = |claim: &Claim| match supply.volume_for(claim, node) {
-        Some(volume) => VolumeReservation::Volume(volume.name.clone()),
-        None => VolumeReservation::Node(cache.nodes().name(node).clone()),
-    };
-    delayed.iter().map(|claim| (claim.name.clone(), pledge(claim))).collect()
 }
 
 /// `wakes` for a filter that reads the pod's own claims, and the nodes.
@@ -93,40 +83,40 @@ pub(super) fn wakes_for_claims(pod: &Pod, change: &Change) -> Wake {
 }
 
 impl Filter for VolumeBinding {
-    fn pre_filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        if let Err(reason) = claims(pod, cache) {
+    fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        if let Err(reason) = claims(pod, cluster) {
             context.refuse(&reason);
         }
     }
 
-    fn filter(&mut self, pod: &Pod, cache: &Cache, context: &mut FilterContext) {
-        let Claims { bound, delayed } = match claims(pod, cache) {
+    fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
+        let Claims { bound, delayed } = match claims(pod, cluster) {
             Ok(claims) if claims.bound.is_empty() && claims.delayed.is_empty() => return,
             Ok(claims) => claims,
             Err(reason) => return context.refuse(&reason),
         };
-        let (nodes, mut passing) = (cache.nodes(), context.remaining().clone());
+        let (nodes, mut passing) = (cluster.nodes(), context.remaining().clone());
         for claim in bound {
-            let Some(volume) = claim.volume.as_ref().and_then(|name| cache.storage().volume(name)) else {
+            let Some(volume) = claim.volume.as_ref().and_then(|name| cluster.storage().volume(name)) else {
                 context.note(&passing, "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)");
                 passing = NodeSet::default();
                 break;
             };
             let reaching: NodeSet = match volume.migrated {
-                Some(_) => passing.iter().filter(|id| node_may_use(&nodes[*id].node, volume, cache)).collect(),
+                Some(_) => passing.iter().filter(|id| node_may_use(&nodes[*id].node, volume, cluster)).collect(),
                 None if volume.affinity.is_empty() => continue,
                 None => nodes.select(&volume.affinity, &passing).into_iter().collect(),
             };
             context.note(&passing.minus(&reaching), "node(s) didn't match PersistentVolume's node affinity");
             passing = reaching;
         }
-        let Supply { unserved, short, .. } = Supply::find(&delayed, context.remaining(), cache);
+        let Supply { unserved, short, .. } = Supply::find(&delayed, context.remaining(), cluster);
         context.note(&unserved, "node(s) didn't find available persistent volumes to bind");
         context.note(&short, "node(s) did not have enough free storage");
         context.keep_noted(&passing.minus(&unserved).minus(&short));
     }
 
-    fn wakes(&self, pod: &Pod, change: &Change, _: &Cache) -> Wake {
+    fn wakes(&self, pod: &Pod, change: &Change, _: &ClusterState) -> Wake {
         wakes_for_claims(pod, change)
     }
 }

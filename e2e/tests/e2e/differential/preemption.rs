@@ -6,6 +6,7 @@
 use berth_e2e::random::pods::{self, APPS, NAMESPACES, TEAMS};
 use berth_e2e::random::{Dice, nodes, pruned, storage};
 use berth_e2e::storage::with;
+use berth_e2e::tenancy::{crd, queue};
 use berth_e2e::{Cluster, budget, namespace};
 use serde_json::{Value, json};
 
@@ -51,9 +52,14 @@ fn populate(cluster: &Cluster, dice: &Dice) {
 fn both_evict_the_same_pods_or_say_the_same_of_why_none_would_help() {
     let (seed, mut mismatches) = (setting("BERTH_E2E_SEED", 1), Vec::new());
     let (mut preemptions, mut several, mut refusals) = (0, 0, 0);
-    for round in 0..3 {
+    for round in 0..4 {
         let (cluster, dice) = (Cluster::start(), Dice::new(100 * seed + round));
         populate(&cluster, &dice);
+        // A Queue that none of these pods is in must change nothing.
+        if round % 2 == 1 {
+            cluster.install(crd("queues"));
+            cluster.create(queue("unrelated").namespaces(&["elsewhere"]).guaranteed("cpu", 1));
+        }
         let mut still = Still::start(&cluster);
         for _ in 0..setting("BERTH_E2E_PODS", 1000) / 10 {
             let mut pod = ranked(&dice, &PRIORITIES[1..]);

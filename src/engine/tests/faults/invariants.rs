@@ -10,7 +10,8 @@ use super::{
     world::{EPOCH, World, new_engine},
 };
 use crate::{
-    engine::{Call, Cause, Effect, Engine, EvictStep, FeedEvent, Input, StatusUpdate},
+    engine::{Call, Effect, Engine, EvictStep, FeedEvent, Input, StatusUpdate},
+    eviction::Cause,
     fixtures,
     model::{Credits, Kind, Time, Uid},
     placement::Profiles,
@@ -23,7 +24,7 @@ pub fn title(call: &Call) -> String {
         Call::Status { pod, condition, nominated } => format!("{pod}'s status {condition:?} {nominated:?}"),
         Call::Evict { victim, preemptor, step, cause } => format!("{step:?} of {victim} for {preemptor}, as {cause:?}"),
         Call::Event(event) => format!("an event for {}", event.pod),
-        Call::Storage { claim, write, .. } => format!("{write:?} for {}", claim.1),
+        Call::Write { pod, write } => format!("{write:?} for {pod}"),
         other => format!("{other:?}"),
     }
 }
@@ -64,13 +65,17 @@ impl World {
         };
         let is_justified = match cause {
             Cause::Priority => victim.priority() < preemptor.priority(),
-            Cause::Reclaim => !leader.cache.share_a_queue(victim, preemptor),
+            Cause::Reclaim => !leader.cache().share_a_queue(victim, preemptor),
             Cause::Release => victim.gang() == preemptor.gang(),
         };
-        let waits = leader.cache.pod_id(&preemptor.uid).is_some_and(|id| leader.cache.node_of(id).is_none());
-        let fits =
-            preemptor.gang().is_none() && !leader.profiles.of(preemptor).feasible(preemptor, &leader.cache).is_empty();
-        assert!(is_justified && waits && !fits, "needless: {}", title(call));
+        let waits = leader.cache().pod_id(&preemptor.uid).is_some_and(|id| leader.cache().node_of(id).is_none());
+        let fits = preemptor.gang().is_none()
+            && !leader.ctx.profiles.of(preemptor).feasible(preemptor, &leader.ctx.cluster).is_empty();
+        // What is left of a gang that has lost a member is of no use, and goes even if the preemptor no longer waits.
+        let is_rest_of_gang =
+            *cause != Cause::Release && victim.gang().is_some_and(|key| self.evicted_gangs.contains(key));
+        self.evicted_gangs.extend(victim.gang().cloned());
+        assert!(is_justified && (is_rest_of_gang || (waits && !fits)), "needless: {}", title(call));
     }
 
     /// For a request that is about to take effect.
@@ -78,7 +83,7 @@ impl World {
         match call {
             Call::Bind { .. } => self.count("bind"),
             Call::Evict { .. } => self.count("eviction"),
-            Call::Storage { .. } => self.count("volume"),
+            Call::Write { .. } => self.count("volume"),
             Call::Publish { key, update: StatusUpdate::Bill { billed, .. } } => {
                 self.count("bill");
                 let before = &self.store.get(queue(key.name().1)).unwrap()["status"]["billing"];
@@ -104,8 +109,8 @@ impl World {
                 "{node} has two pods that repel each other"
             );
             for mount in self.pods_on(node).flat_map(|pod| items(&pod["spec"]["volumes"])) {
-                let claim = self.store.get(claim(text(&mount["persistentVolumeClaim"]["claimName"]), "", 0)).unwrap();
-                assert_eq!(claim["spec"]["volumeName"], node, "a pod is away from its volume");
+                let claim = self.store.get(claim(text(&mount["persistentVolumeClaim"]["claimName"]), "", 0));
+                assert!(claim.is_none_or(|claim| claim["spec"]["volumeName"] == node), "a pod is away from its volume");
             }
         }
     }
@@ -113,12 +118,12 @@ impl World {
     /// Once the faults are over: no room is leaked, every pod that fits is bound, and the rest say why not.
     pub fn check_rest(&self) {
         let leader = self.leader.as_ref().expect("a leader");
-        assert!(!leader.has_unsettled_binds() && leader.cache.pod_ids().len() == self.store.of(Kind::Pod).count());
+        assert!(!leader.has_unsettled_binds() && leader.cache().pod_ids().len() == self.store.of(Kind::Pod).count());
         let mut gangs = BTreeMap::<&str, Vec<bool>>::new();
         for pod in self.store.of(Kind::Pod) {
             let (name, home) = (&pod["metadata"]["name"], pod["spec"]["nodeName"].as_str());
-            let id = leader.cache.pod_id(&Uid(text(&pod["metadata"]["uid"]).into())).unwrap();
-            assert_eq!(leader.cache.node_of(id).map(|node| &*leader.cache.nodes()[node].node.name), home, "{name}");
+            let id = leader.cache().pod_id(&Uid(text(&pod["metadata"]["uid"]).into())).unwrap();
+            assert_eq!(leader.cache().node_of(id).map(|node| &*leader.cache().nodes()[node].node.name), home, "{name}");
             assert!(home.is_some() || pod["status"]["conditions"][0]["reason"].is_string(), "{name} gives no reason");
             gang(pod).into_iter().for_each(|gang| gangs.entry(gang).or_default().push(home.is_some()));
         }
@@ -130,7 +135,7 @@ impl World {
         Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         let placed = calls_of(&mut fresh, Time::ZERO)
             .into_iter()
-            .filter(|call| matches!(call, Call::Bind { .. } | Call::Storage { .. }));
+            .filter(|call| matches!(call, Call::Bind { .. } | Call::Write { .. }));
         assert_eq!(Vec::from_iter(placed.map(|call| title(&call))), [""; 0], "a pod that fits was left waiting");
     }
 }

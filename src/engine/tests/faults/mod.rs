@@ -8,9 +8,8 @@ mod world;
 
 use std::{sync::Mutex, time::Duration};
 
-use berth_e2e::in_parallel;
-
 use self::world::{Tally, World};
+use crate::fixtures::for_each_seed;
 
 const SCHEDULES: usize = 2000;
 
@@ -35,23 +34,27 @@ fn run(seed: u64, is_traced: bool) -> Tally {
 
 #[test]
 fn every_promise_holds_through_any_schedule_of_faults() {
-    let number = |name| std::env::var(name).ok().map(|number| number.parse::<usize>().unwrap());
-    if let Some(seed) = number("BERTH_TEST_SEED") {
-        return drop(run(seed as u64, true));
-    }
-    let (count, outcomes) = (number("BERTH_TEST_SEEDS").unwrap_or(SCHEDULES), Mutex::new((Tally::new(), Vec::new())));
-    in_parallel(2, count, |seed| {
-        let tally = std::panic::catch_unwind(|| run(seed as u64, false));
-        let (total, failed) = &mut *outcomes.lock().unwrap();
-        failed.extend(tally.is_err().then_some(seed));
-        tally.into_iter().flatten().for_each(|(what, count)| *total.entry(what).or_default() += count);
+    let total = Mutex::new(Tally::new());
+    let count = for_each_seed(SCHEDULES, |seed, is_traced| {
+        let tally = run(seed, is_traced);
+        tally.into_iter().for_each(|(what, count)| *total.lock().unwrap().entry(what).or_default() += count);
     });
-    let (total, failed) = outcomes.into_inner().unwrap();
-    assert!(failed.is_empty(), "{failed:?} fail: BERTH_TEST_SEED={} cargo test --lib faults -- --nocapture", failed[0]);
+    let total = total.into_inner().unwrap();
     println!("{total:?}");
-    for what in
-        ["bind", "eviction", "volume", "bill", "late landing", "kill", "freeze", "outage", "cut", "stall", "garble"]
-    {
-        assert!(total.get(what).is_some_and(|seen| *seen >= count / 10), "a blunt test, as to {what}: {total:?}");
+    for what in [
+        "bind",
+        "eviction",
+        "volume",
+        "bill",
+        "late landing",
+        "kill",
+        "freeze",
+        "outage",
+        "cut",
+        "stall",
+        "garble",
+        "deletion in mid-write",
+    ] {
+        assert!(total.get(what).copied().unwrap_or(0) >= count / 10, "a blunt test, as to {what}: {total:?}");
     }
 }

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::world::World;
 use crate::{
-    engine::{Call, StorageWrite},
-    model::Kind,
+    engine::Call,
+    model::{Kind, ObjectChange, Write},
 };
 
 pub const NODES: [&str; 3] = ["n0", "n1", "n2"];
@@ -54,6 +54,30 @@ impl World {
         }
     }
 
+    fn remove_node(&mut self, name: &str) {
+        self.trace(format_args!("{name} is deleted"));
+        self.write(Edit::Delete(node(name).into()));
+        self.remove_pods(|pod| pod["spec"]["nodeName"] == name);
+    }
+
+    /// Deletes the pod that a request is for, with its gang, or its node or its claim.
+    pub fn delete_subject(&mut self, call: &Call) {
+        let (pod, node) = match call {
+            Call::Bind { pod, node, .. } => (pod, Some(node)),
+            Call::Status { pod, nominated, .. } => (pod, nominated.as_ref()),
+            Call::Write { pod, .. } | Call::Read { pod } => (pod, None),
+            Call::Evict { victim, preemptor, .. } => (self.dice.pick(&[victim, preemptor]), victim.node.as_ref()),
+            _ => return,
+        };
+        self.count("deletion in mid-write");
+        match self.dice.int(1..=3) {
+            1 => self.remove_node(node.map_or(self.dice.pick(&NODES), |name| name)),
+            2 if !pod.mounts.is_empty() => self.write(Edit::Delete(claim(&pod.name, "", 0))),
+            _ => self
+                .remove_pods(|other| text(&other["metadata"]["name"]).split('-').next() == pod.name.split('-').next()),
+        }
+    }
+
     pub fn act(&mut self) {
         let (it, earlier) = (self.any_pod(), format!("p{}", self.dice.int(1..=self.serial)));
         let (name, place) = (format!("p{}", self.serial), self.dice.pick(&NODES));
@@ -74,9 +98,7 @@ impl World {
                 made.push(it.with(json!({"metadata": {"name": earlier}})).into());
             }
             12 => {
-                self.trace(format_args!("{place} is deleted"));
-                self.write(Edit::Delete(node(place).into()));
-                self.remove_pods(|pod| pod["spec"]["nodeName"] == place);
+                self.remove_node(place);
             }
             13 => made.push(node(place).cpu(CPUS).into()),
             _ if self.store.get(pod(&earlier)).is_some() => {
@@ -99,7 +121,9 @@ impl World {
 
     /// What the volume controller does: it binds a claim to the first volume that is reserved for it, and frees any other.
     pub fn follow_up(&mut self, call: &Call) {
-        if let Call::Storage { claim: (_, name), write: StorageWrite::Reserve { volume: reserved, .. }, .. } = call {
+        if let Call::Write { write: Write { change, .. }, .. } = call
+            && let ObjectChange::ClaimRef { claim: (_, name), volume: reserved, .. } = change
+        {
             let is_bound =
                 self.store.get(claim(name, "", 0)).is_some_and(|claim| claim["spec"]["volumeName"].is_string());
             if is_bound {

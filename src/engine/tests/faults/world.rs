@@ -14,7 +14,7 @@ use super::super::{
 use crate::{
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
     fixtures::{self, Store},
-    model::{Kind, Time},
+    model::{Key, Kind, Time},
 };
 
 const LEASE: Duration = Duration::from_secs(15);
@@ -51,6 +51,8 @@ pub struct World {
     pub tally: Tally,
     pub leader: Option<Engine>,
     pub serial: usize,
+    /// The gangs that a leader has asked to evict a member of.
+    pub evicted_gangs: Vec<Key>,
     /// Counts the leaders. What was on its way to an earlier one is dropped.
     life: usize,
     watches: BTreeMap<Kind, Watch>,
@@ -80,6 +82,7 @@ impl World {
             tally: Tally::new(),
             leader: None,
             serial: 0,
+            evicted_gangs: Vec::new(),
             life: 0,
             watches: BTreeMap::new(),
             events: BTreeMap::new(),
@@ -207,6 +210,9 @@ impl World {
 
     fn send(&mut self, id: CallId, call: Call) {
         self.check_request(&call);
+        if self.dice.percent(self.unrest / 10) {
+            self.delete_subject(&call);
+        }
         let (call, soon) = (Box::new(call), self.within(20));
         let refusal = match if self.dice.percent(self.unrest) { self.dice.int(1..=7) } else { 0 } {
             _ if self.now < self.down_until => failure(None),
@@ -235,6 +241,9 @@ impl World {
                     self.write(edit);
                     self.follow_up(&call);
                     self.check_cluster();
+                }
+                if self.dice.percent(self.unrest / 10) {
+                    self.delete_subject(&call);
                 }
                 answer.into_iter().filter(|_| life == self.life).for_each(|(id, delay)| {
                     self.planned += 1;

@@ -1,0 +1,106 @@
+//! The one table of room that is kept for pods which are not on their nodes yet.
+//!
+//! `placement/reservations.rs` says who has to respect each kind, and `fairness/queues.rs` books them in the ledger.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::PodId;
+use crate::model::{Pod, Sym, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ReservationKind {
+    /// The pod is in the node's `nominatedNodeName`, mostly because pods are being evicted there for it.
+    /// It ends when the pod is bound or goes, or when its scheduler withdraws it.
+    Nomination,
+    /// The pod or its gang has waited long, and gets the room as other pods end. It ends at this time at the latest.
+    Starvation { expires: Time },
+    /// The node lacks the pod of a DaemonSet. It ends when that pod is bound or goes. If there is no such pod, it
+    /// ends after the `holdSeconds` of the profile that asks.
+    Daemon,
+}
+
+/// The room that a reservation keeps is what this pod would take.
+#[derive(Clone, Debug)]
+pub(crate) enum ReservationOwner {
+    Pod(PodId),
+    /// The pod that a DaemonSet has yet to create.
+    Template(Arc<Pod>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reservation {
+    pub owner: ReservationOwner,
+    pub kind: ReservationKind,
+    pub node: Sym,
+    pub since: Time,
+}
+
+impl Reservation {
+    pub fn pod_id(&self) -> Option<PodId> {
+        match self.owner {
+            ReservationOwner::Pod(id) => Some(id),
+            ReservationOwner::Template(_) => None,
+        }
+    }
+}
+
+/// Nodes are known by name here, since a reservation can come before its node or outlive it.
+#[derive(Default)]
+pub(crate) struct Reservations {
+    by_node: HashMap<Sym, Vec<Reservation>>,
+    /// A pod has at most one reservation beside that of a daemon. This is its node.
+    node_of: HashMap<PodId, Sym>,
+}
+
+impl Reservations {
+    pub fn is_empty(&self) -> bool {
+        self.by_node.is_empty()
+    }
+
+    /// The nodes that have a reservation, in no particular order.
+    pub fn nodes(&self) -> impl Iterator<Item = &Sym> {
+        self.by_node.keys()
+    }
+
+    pub fn on(&self, node: &Sym) -> &[Reservation] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The reservation that a scheduler has made for the pod.
+    pub fn of(&self, id: PodId) -> Option<&Reservation> {
+        let on_node = self.on(self.node_of.get(&id)?);
+        on_node.iter().find(|it| it.pod_id() == Some(id) && it.kind != ReservationKind::Daemon)
+    }
+
+    /// The node that the pod's status should show as nominated.
+    pub fn nomination(&self, id: PodId) -> Option<&Sym> {
+        self.of(id).filter(|it| it.kind == ReservationKind::Nomination).map(|it| &it.node)
+    }
+
+    pub(super) fn insert(&mut self, reservation: Reservation) {
+        if let Some(id) = reservation.pod_id().filter(|_| reservation.kind != ReservationKind::Daemon) {
+            self.node_of.insert(id, reservation.node.clone());
+        }
+        self.by_node.entry(reservation.node.clone()).or_default().push(reservation);
+    }
+
+    /// Removes the first reservation on the node that `is_meant` picks.
+    pub(super) fn remove(&mut self, node: &Sym, is_meant: impl Fn(&Reservation) -> bool) -> Option<Reservation> {
+        let on_node = self.by_node.get_mut(node)?;
+        let removed = on_node.remove(on_node.iter().position(is_meant)?);
+        if on_node.is_empty() {
+            self.by_node.remove(node);
+        }
+        if let Some(id) = removed.pod_id().filter(|_| removed.kind != ReservationKind::Daemon) {
+            self.node_of.remove(&id);
+        }
+        Some(removed)
+    }
+
+    pub(super) fn remove_of(&mut self, id: PodId) -> Option<Reservation> {
+        let node = self.node_of.get(&id)?.clone();
+        self.remove(&node, |it| it.pod_id() == Some(id) && it.kind != ReservationKind::Daemon)
+    }
+}

@@ -1,0 +1,261 @@
+//! Every way in which the cache changes. Each keeps all the parts in step, and records what it changed.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Cache, Change, EvictionState, NodeId, PodId, Reservation, ReservationKind, ReservationOwner, Touched};
+use crate::model::{Allocation, DisruptionBudget, Key, Kind, Labels, Load, Name, Node, Object, Pod, Sym};
+
+impl Cache {
+    /// Queues and Bids are not for the cache; `ClusterState` gives them to `fairness`.
+    pub fn upsert(&mut self, object: Object) {
+        let key = object.key();
+        match object {
+            Object::Pod(pod) => _ = self.upsert_pod(pod),
+            Object::Node(node) => self.upsert_node(node),
+            Object::Namespace { name, labels } => self.replace_namespace(&name, Some(labels)),
+            Object::Group { namespace, selector, .. } => {
+                if self.groups.upsert(key, &namespace, selector) {
+                    self.changes.push(Change::Groups(namespace));
+                }
+            }
+            Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
+            Object::DisruptionBudget(name, budget) => self.replace_budget(&name, Some(budget)),
+            Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
+            Object::PodGroup(_, group) => self.gangs.replace_group(&key, Some(group)),
+            Object::Queue(..) | Object::Bid(..) => {}
+        }
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        let Key::Named { kind, namespace, name } = key else { return self.remove_pod(key) };
+        match kind {
+            Kind::Node => {
+                if let Some(id) = self.nodes.remove(name) {
+                    self.follow_node(id, name);
+                    self.changes.push(Change::NodeRemoved(name.clone()));
+                }
+            }
+            Kind::DaemonSet => self.replace_daemon_set((namespace.clone(), name.clone()), None),
+            Kind::PodDisruptionBudget => self.replace_budget(&(namespace.clone(), name.clone()), None),
+            Kind::Namespace => self.replace_namespace(name, None),
+            _ if kind.is_pod_group() => self.gangs.replace_group(key, None),
+            _ => {
+                self.storage.replace(key, None, &mut self.changes);
+                if self.groups.remove(key) {
+                    self.changes.push(Change::Groups(namespace.clone()));
+                }
+            }
+        }
+    }
+
+    /// Replaces every node's measurement. It is no change, since it lets no pod in.
+    pub fn measure(&mut self, loads: &HashMap<Sym, Load>) {
+        self.nodes.measure(loads);
+    }
+
+    fn upsert_node(&mut self, node: Node) {
+        if let Some(id) = self.nodes.upsert(node, self.now) {
+            self.follow_node(id, &self.nodes.name(id).clone());
+            self.changes.push(Change::Node(id));
+        }
+    }
+
+    /// Follows a change to a node, whose slot may be free by now.
+    fn follow_node(&mut self, id: NodeId, name: &Sym) {
+        self.review_daemons(name);
+        if let Some(touched) = &mut self.touched {
+            let residents = self.nodes.id(name).into_iter().flat_map(|id| self.nodes[id].pods.iter().copied());
+            let expected = self.reservations.on(name).iter().filter_map(Reservation::pod_id);
+            touched.push(Touched::Node(id));
+            touched.extend(residents.chain(expected).map(Touched::Pod));
+        }
+    }
+
+    fn replace_namespace(&mut self, name: &Sym, labels: Option<Labels>) {
+        if self.selectors.replace_namespace(name, labels) {
+            self.changes.push(Change::NamespaceLabels);
+        }
+    }
+
+    fn replace_budget(&mut self, name: &Name, budget: Option<DisruptionBudget>) {
+        let pods = &self.pods;
+        self.disruptions.replace_budget(name, budget, |uid| {
+            pods.id(uid).and_then(|id| pods.get(id)).is_some_and(|pod| !pod.terminating)
+        });
+    }
+
+    /// Stores a pod and charges it to its node. A record with no node leaves an assumed pod where it is.
+    pub fn upsert_pod(&mut self, pod: Pod) -> PodId {
+        let pod = Arc::new(pod);
+        let Some(id) = self.pod_id(&pod.uid) else {
+            let id = self.pods.insert(pod.clone());
+            self.follow_record(id, None, &pod);
+            if let Some(name) = &pod.node {
+                self.place(id, name);
+            }
+            return id;
+        };
+        let old = self.pod(id).clone();
+        let old_node = self.node_of(id).map(|node| self.nodes.name(node).clone());
+        let node = pod.node.as_ref().or(old_node.as_ref());
+        let must_recharge = node != old_node.as_ref() || !counts_alike(&old, &pod);
+        if must_recharge {
+            self.unplace(id);
+        }
+        self.follow_record(id, Some(&old), &pod);
+        self.pods.replace(id, pod.clone());
+        if let Some(name) = node.filter(|_| must_recharge) {
+            self.place(id, name);
+        }
+        id
+    }
+
+    /// Updates what depends on a pod's record, wherever the pod is.
+    fn follow_record(&mut self, id: PodId, old: Option<&Pod>, new: &Pod) {
+        self.demands.replace(old.map(|old| &*old.shape), Some(&new.shape));
+        self.follow_waiting_daemon(id, old, Some(new));
+        self.gangs.replace_member(id, old, Some(new));
+        if new.terminating && !old.is_some_and(|old| old.terminating) {
+            self.disruptions.mark_terminating(id, new, self.now);
+        }
+        // From the bind on, the API objects are the record of what the pod has.
+        if new.node.is_some() {
+            self.unreserve(id);
+            self.deallocate(id);
+        }
+        self.touch(id);
+    }
+
+    fn remove_pod(&mut self, key: &Key) {
+        let Key::Pod(uid) = key else { return };
+        let Some(id) = self.pod_id(uid) else { return };
+        self.unplace(id);
+        self.unreserve(id);
+        self.deallocate(id);
+        self.disruptions.forget(id);
+        if let Some(old) = self.pods.remove(id) {
+            self.demands.replace(Some(&old.shape), None);
+            self.follow_waiting_daemon(id, Some(&old), None);
+            self.gangs.replace_member(id, Some(&old), None);
+        }
+        self.touch(id);
+    }
+
+    /// Charges a pod to a node, and to no other.
+    pub fn place(&mut self, id: PodId, node: &Sym) {
+        let Some(pod) = self.get(id).cloned() else { return };
+        self.unplace(id);
+        let node = self.nodes.slot(node);
+        self.charge(id, &pod, node, 1);
+        self.changes.push(Change::PodArrived(pod, node));
+        self.changes.extend(self.reserved_node(id).map(Change::Released));
+    }
+
+    /// Frees the room that a pod is charged.
+    pub fn unplace(&mut self, id: PodId) {
+        if let Some(node) = self.node_of(id) {
+            let pod = self.pod(id).clone();
+            self.charge(id, &pod, node, -1);
+            self.changes.push(Change::PodLeft(pod, node));
+        }
+    }
+
+    fn charge(&mut self, id: PodId, pod: &Pod, node: NodeId, sign: i32) {
+        // The last pod of a deleted node frees its slot, and the name goes with that.
+        let node_of_daemon = pod.shape.is_daemon().then(|| self.nodes.name(node).clone());
+        self.pods.set_node(id, (sign > 0).then_some(node));
+        self.nodes.charge(node, id, pod, sign);
+        self.storage.charge(pod, sign);
+        self.demands.charge(&pod.shape, sign);
+        self.selectors.charge(id, pod, node, sign);
+        if let Some(name) = node_of_daemon {
+            self.review_daemon(&name, pod);
+        }
+        self.touch(id);
+    }
+
+    /// Sets things aside for an assumed pod, until it is seen bound or `deallocate` is called.
+    pub fn allocate(&mut self, id: PodId, allocation: &Allocation) {
+        if let Allocation::Volume { claim, source } = allocation {
+            self.storage.reserve(claim, source);
+        }
+        self.allocations.entry(id).or_default().push(allocation.clone());
+    }
+
+    pub fn deallocate(&mut self, id: PodId) {
+        for allocation in self.allocations.remove(&id).unwrap_or_default() {
+            if let Allocation::Volume { claim, .. } = allocation {
+                self.changes.extend(self.storage.release(&claim));
+            }
+        }
+    }
+
+    /// Keeps room for a pod on a node, in place of any that was kept for it before.
+    pub fn reserve(&mut self, id: PodId, node: &Sym, kind: ReservationKind) {
+        if self.get(id).is_some() && self.reservations.of(id).is_none_or(|old| (&old.node, old.kind) != (node, kind)) {
+            self.unreserve(id);
+            self.restore_reservation(Reservation {
+                owner: ReservationOwner::Pod(id),
+                kind,
+                node: node.clone(),
+                since: self.now,
+            });
+        }
+    }
+
+    /// Gives a pod the nomination that its status shows, or none.
+    pub fn nominate(&mut self, id: PodId, node: Option<&Sym>) {
+        match node {
+            Some(node) => self.reserve(id, node, ReservationKind::Nomination),
+            None => _ = self.unreserve(id),
+        }
+    }
+
+    pub fn unreserve(&mut self, id: PodId) -> Option<Reservation> {
+        let old = self.reservations.remove_of(id)?;
+        self.changes.extend(self.nodes.id(&old.node).map(Change::Released));
+        self.touch(id);
+        Some(old)
+    }
+
+    /// Puts back what `unreserve` returned.
+    pub fn restore_reservation(&mut self, reservation: Reservation) {
+        self.changes.extend(self.nodes.id(&reservation.node).map(Change::Reserved));
+        reservation.pod_id().into_iter().for_each(|id| self.touch(id));
+        self.reservations.insert(reservation);
+    }
+
+    /// Counts a pod as leaving, from before the API server says so.
+    pub fn mark_evicting(&mut self, id: PodId) {
+        let Some(pod) = self.pods.get(id).filter(|pod| !pod.terminating) else { return };
+        if !matches!(self.disruptions.state(id, pod, self.now), EvictionState::Leaving(_)) {
+            self.disruptions.mark_evicting(id, pod, self.now);
+            self.changes.extend(self.node_of(id).map(Change::Released));
+            self.touch(id);
+        }
+    }
+
+    /// Undoes `mark_evicting`. With the API server's `refusal`, the pod is left out of plans for a while.
+    pub fn unmark_evicting(&mut self, id: PodId, refusal: Option<Sym>) {
+        let Some(pod) = self.pods.get(id).filter(|pod| !pod.terminating) else { return };
+        self.disruptions.unmark_evicting(id, pod, refusal, self.now);
+        self.changes.extend(self.node_of(id).map(Change::Released));
+        self.touch(id);
+    }
+
+    fn touch(&mut self, id: PodId) {
+        if let Some(touched) = self.touched.as_mut().filter(|touched| touched.last() != Some(&Touched::Pod(id))) {
+            touched.push(Touched::Pod(id));
+        }
+    }
+}
+
+/// Whether two records of one pod add the same to every sum and count.
+fn counts_alike(old: &Pod, new: &Pod) -> bool {
+    let (a, b) = (&*old.shape, &*new.shape);
+    (&old.labels, &old.mounts, old.terminating) == (&new.labels, &new.mounts, new.terminating)
+        && (&a.demand, &a.ports, &a.affinity, &a.membership) == (&b.demand, &b.ports, &b.affinity, &b.membership)
+        && (&a.namespace, &a.owner, a.priority, a.unreadable) == (&b.namespace, &b.owner, b.priority, b.unreadable)
+}

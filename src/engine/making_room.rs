@@ -1,0 +1,219 @@
+//! What is done for a pod or a gang that does not fit.
+//!
+//! First comes a plan that is under way, then a search for victims, and if that finds none, a reservation for pods
+//! that have waited long. Each way ends in `reject`, which parks the pods and says why they wait.
+
+use std::{task::Poll, time::Duration};
+
+use super::{Engine, Note, Proposal, searches::FinishedSearch, starvation::Waiter};
+use crate::{
+    cache::{PodId, ReservationKind},
+    eviction::{EvictionPlan, Recheck, Search, check},
+    framework::UnreserveCause,
+    model::{Condition, Reason, Sym},
+    placement::{Diagnosis, FilterSet, PodSet, Profiles},
+};
+
+/// How many plans the extenders get to choose from.
+const PLANS_TO_VET: usize = 100;
+
+impl Engine {
+    /// `is_ordinary` says that the diagnosis holds for every pod like this one.
+    pub(super) fn make_room(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_ordinary: bool) {
+        let (ctx, leader) = (&mut self.ctx, pods.leader());
+        if diagnosis.is_final {
+            pods.members.iter().for_each(|id| self.evictor.cancel_preemption_for(*id, ctx));
+        } else if self.evictor.keeps_plan(&pods, &mut diagnosis, ctx) {
+            return self.reject(&pods, &diagnosis);
+        } else if self.searches.keeps_search(&pods, &diagnosis, ctx) {
+            return;
+        }
+        let record = ctx.queue.existing_record(leader).filter(|_| !diagnosis.is_final);
+        let (finished, vetted) =
+            record.map_or((None, None), |it| (it.search.take(), it.extenders.as_mut().and_then(|it| it.vetted.take())));
+        if let Some(proposals) = vetted {
+            return self.adopt_vetted(pods, diagnosis, &proposals);
+        }
+        if let Some(finished) = finished.filter(|it| it.search.pods == pods) {
+            return self.conclude(*finished);
+        }
+
+        let must_vet = pods.members.iter().any(|id| self.extenders.vet_for(ctx.cluster.pod(*id)));
+        let preempts = ctx.profiles.of(ctx.cluster.pod(leader)).preemption.is_some() && diagnosis.evictions_may_help();
+        if preempts && diagnosis.held_as.is_none() {
+            ctx.outbox.note(Note::PreemptionTried);
+        }
+        if must_vet && pods.gang.is_some() {
+            if preempts && diagnosis.held_as.is_none() {
+                diagnosis.add_preemption("an extender vets it, and cannot be asked about a gang");
+            }
+            return self.reserve_or_reject(pods, diagnosis);
+        }
+        let alternatives = must_vet.then_some(PLANS_TO_VET);
+        match Search::for_victims(pods.clone(), diagnosis, alternatives, &mut ctx.profiles, &ctx.cluster) {
+            Ok(search) => self.start_search(search, is_ordinary),
+            Err(diagnosis) => self.found_no_victims(pods, diagnosis, is_ordinary),
+        }
+    }
+
+    fn start_search(&mut self, search: Search, is_ordinary: bool) {
+        if let Poll::Ready(search) = self.searches.start(search, &mut self.ctx) {
+            self.conclude(FinishedSearch { search, revision: self.ctx.revisions.all, was_woken: false, is_ordinary });
+        }
+    }
+
+    fn conclude(&mut self, FinishedSearch { search, revision, was_woken, is_ordinary }: FinishedSearch) {
+        let (ctx, is_for_victims, work) = (&mut self.ctx, search.is_for_victims(), search.work);
+        let (pods, mut diagnosis, mut plans) = search.finish(&mut ctx.profiles, &ctx.cluster);
+        diagnosis.work += work;
+        let must_vet = self.extenders.vet_for(ctx.cluster.pod(pods.leader()));
+        if is_for_victims && !must_vet && revision != ctx.revisions.all && !plans.is_empty() {
+            let (mut placer, cluster) = ctx.placer();
+            plans = Vec::from_iter(check(&plans[0], Recheck::default(), &mut placer, cluster));
+            if plans.is_empty() {
+                return pods.members.iter().for_each(|id| ctx.queue.resume(*id));
+            }
+        }
+        // The search may have looked at a node before the change that woke the pods.
+        if was_woken && plans.is_empty() {
+            diagnosis.retry_by(ctx.now() + diagnosis.work.pause().max(Duration::from_secs(1)));
+        }
+        match plans.first() {
+            None if is_for_victims => self.found_no_victims(pods, diagnosis, is_ordinary),
+            None => {
+                self.starvation.found_no_nodes(&pods, &self.ctx);
+                self.reject_with_no_room(&pods, &diagnosis);
+            }
+            Some(plan) if !is_for_victims => {
+                let kind = self.starvation.hold(&pods, &plan.reservations, ctx);
+                self.reserve(&pods, &plan.reservations, kind);
+                self.reject(&pods, &diagnosis);
+            }
+            Some(_) if must_vet => self.have_vetted(pods, diagnosis, plans),
+            Some(_) => self.carry_out(pods, diagnosis, plans.swap_remove(0), false),
+        }
+    }
+
+    /// A pod that only waits for its nominated node to clear needs no leave from the extenders.
+    fn have_vetted(&mut self, pods: PodSet, diagnosis: Diagnosis, mut plans: Vec<EvictionPlan>) {
+        let (ctx, id) = (&mut self.ctx, pods.leader());
+        let is_paused = ctx.queue.record(id).is_some_and(|it| it.preemption.is_paused(ctx.now()));
+        let is_nominated = ctx.cluster.reservations().nomination(id) == Some(&plans[0].reservations[0].1);
+        if if plans[0].victims.is_empty() { is_nominated } else { is_paused } {
+            return self.carry_out(pods, diagnosis, plans.swap_remove(0), false);
+        }
+        plans.retain(|plan| !is_paused || plan.victims.is_empty());
+        self.extenders.vet(id, &plans, ctx);
+    }
+
+    /// Takes the cheapest of the plans, as the extenders left them, that still works and evicts nobody that berth would not.
+    fn adopt_vetted(&mut self, pods: PodSet, mut diagnosis: Diagnosis, proposals: &[Proposal]) {
+        let (mut placer, cluster) = self.ctx.placer();
+        let mut plans = Vec::new();
+        for proposal in proposals {
+            let Some(node) = cluster.nodes().find(&proposal.node.0) else { continue };
+            let victims = Vec::from_iter(proposal.victims.iter().filter_map(|victim| cluster.pod_id(&victim.uid)));
+            if let Some(mut plan) = EvictionPlan::of_extenders(pods.leader(), node, &victims, &mut placer, cluster) {
+                plan.cost.over_budget = proposal.violations;
+                plans.push(plan);
+            }
+        }
+        if let Some(plan) = plans.into_iter().min_by_key(|plan| (plan.cost, plan.reservations[0].1.clone())) {
+            return self.carry_out(pods, diagnosis, plan, true);
+        }
+        diagnosis.add_preemption("the extenders accepted no plan that would let the pod in");
+        diagnosis.rejected_by.insert(FilterSet::EXTENDERS);
+        self.reject_with_no_room(&pods, &diagnosis);
+    }
+
+    fn carry_out(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: EvictionPlan, is_vetted: bool) {
+        if !self.evictor.may_start(&pods, &plan, &mut diagnosis, &mut self.ctx) {
+            return self.reserve_or_reject(pods, diagnosis);
+        }
+        self.starvation.release(&Waiter::of(&pods), &mut self.ctx);
+        self.reserve(&pods, &plan.reservations, ReservationKind::Nomination);
+        // A victim whose bind has not gone out has only to give its place back. The rest are then chosen again.
+        let mut has_recalled = false;
+        for victim in plan.victim_ids() {
+            has_recalled |= self.binder.recall(victim, UnreserveCause::Rejected, &mut self.ctx);
+        }
+        if has_recalled {
+            return pods.members.iter().for_each(|id| self.ctx.queue.resume(*id));
+        }
+        plan.clear_by().into_iter().for_each(|by| diagnosis.retry_by(by));
+        self.evictor.start(plan, is_vetted, &mut self.ctx);
+        self.reject(&pods, &diagnosis);
+    }
+
+    fn found_no_victims(&mut self, pods: PodSet, diagnosis: Diagnosis, is_ordinary: bool) {
+        let (ctx, pod) = (&mut self.ctx, pods.leader());
+        let pod = ctx.cluster.pod(pod);
+        if is_ordinary && ctx.profiles.of(pod).ignores_names(diagnosis.rejected_by) {
+            ctx.diagnoses.insert(pod.equivalence_key(), diagnosis.clone());
+        }
+        self.reserve_or_reject(pods, diagnosis);
+    }
+
+    /// For pods that evict nobody: looks for nodes to reserve if they have waited long enough, and else parks them.
+    pub(super) fn reserve_or_reject(&mut self, pods: PodSet, mut diagnosis: Diagnosis) {
+        let ctx = &mut self.ctx;
+        match self.starvation.nodes_to_search(&pods, &mut diagnosis, ctx) {
+            Some(nodes) => {
+                let search = Search::for_reservation(pods, diagnosis, nodes, &mut ctx.profiles, &ctx.cluster);
+                self.start_search(search, false);
+            }
+            None => self.reject_with_no_room(&pods, &diagnosis),
+        }
+    }
+
+    /// Gives these members these nodes, and the other members none.
+    fn reserve(&mut self, pods: &PodSet, nodes: &[(PodId, Sym)], kind: ReservationKind) {
+        let nodes = foldhash::HashMap::from_iter(nodes.iter().map(|(id, node)| (id, node)));
+        self.ctx.cluster.edit(|cache| {
+            for id in &pods.members {
+                match nodes.get(id) {
+                    Some(node) => cache.reserve(*id, node, kind),
+                    None => _ = cache.unreserve(*id),
+                }
+            }
+        });
+    }
+
+    pub(super) fn reject_with_no_room(&mut self, pods: &PodSet, diagnosis: &Diagnosis) {
+        self.starvation.release(&Waiter::of(pods), &mut self.ctx);
+        self.reserve(pods, &[], ReservationKind::Nomination);
+        self.reject(pods, diagnosis);
+    }
+
+    /// Parks the pods with the reservations that they have, and has their statuses say why they wait.
+    fn reject(&mut self, pods: &PodSet, diagnosis: &Diagnosis) {
+        let ctx = &mut self.ctx;
+        let pause = pods.gang.as_ref().map_or(Duration::ZERO, |_| diagnosis.work.pause());
+        for &id in &pods.members {
+            self.searches.cancel_for(id, ctx);
+            match ctx.cluster.reservations().of(id).filter(|it| it.kind != ReservationKind::Nomination) {
+                Some(reservation) if diagnosis.reason() == Reason::Unschedulable => {
+                    let notice = Condition::reservation_notice(
+                        &reservation.node,
+                        if pods.gang.is_some() { "gang" } else { "pod" },
+                    );
+                    let message = format!("{}{notice}", diagnosis.message).into();
+                    ctx.reject(id, &Diagnosis { message, ..diagnosis.clone() }, pause);
+                }
+                _ => ctx.reject(id, diagnosis, pause),
+            }
+            self.evictor.begin_if_nominated(id, ctx);
+        }
+        if let Some(key) = &pods.gang {
+            self.gangs.record_failure(key, diagnosis);
+            self.statuses.touch(key);
+        }
+    }
+
+    /// The pod has a node, or no longer waits for one.
+    pub(super) fn stop_making_room(&mut self, id: PodId) {
+        self.evictor.cancel_for(id, &mut self.ctx);
+        self.searches.cancel_for(id, &mut self.ctx);
+        self.starvation.forget(&Waiter::Pod(id), &mut self.ctx);
+    }
+}

@@ -1,0 +1,28 @@
+//! Plans evictions: whom to evict so that some pods fit, and where those pods then go.
+//!
+//! There is one planner, [`Search`], for a lone pod or a gang, with queues or without. A `VictimPolicy` says who may
+//! go, and a `Cost` says who should. The same search finds the nodes to reserve for pods that starve, under a policy
+//! that evicts nobody and waits for pods to end.
+
+mod budgets;
+mod check;
+mod cost;
+mod node_ranking;
+mod obstacles;
+mod partial_plan;
+mod plan;
+mod policy;
+mod precheck;
+mod scope;
+mod search;
+#[cfg(test)]
+pub(crate) mod tests;
+mod victim_selection;
+mod wakeups;
+
+pub(crate) use self::{
+    check::{Recheck, check},
+    plan::{Cause, EvictionPlan, VictimGroup},
+    search::Search,
+    wakeups::{may_open_preemption, may_reclaim},
+};

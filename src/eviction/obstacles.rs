@@ -1,0 +1,91 @@
+//! Says why a search found no victims.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::{policy::claimant, victim_selection::Refusals};
+use crate::{
+    cache::{NodeSet, PodId},
+    fairness::{Claimant, PoolId},
+    framework::ClusterState,
+    model::counted,
+    placement::{Diagnosis, PodSet},
+};
+
+/// A message names this many obstacles, from a look at this many nodes.
+const NAMED: usize = 3;
+const NODES_LOOKED_AT: usize = 200;
+
+/// The budgets that keep borrowed pods on the nodes.
+fn budgets(claimant: &Claimant, nodes: &NodeSet, cluster: &ClusterState) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for node in nodes.iter().take(NODES_LOOKED_AT) {
+        let mut covered = HashMap::<_, i32>::default();
+        for pod in cluster.pods_on(node) {
+            let budgets = Vec::from_iter(cluster.disruptions().budgets_of(pod));
+            let name = |index: usize| format!("{}/{}", budgets[index].name.0, budgets[index].name.1);
+            match budgets[..] {
+                [] => {}
+                _ if pod.terminating || !claimant.is_of_borrower(pod) => {}
+                [only] => {
+                    let count = covered.entry(&only.name).or_default();
+                    *count += 1;
+                    if *count > only.left() {
+                        let allowed = counted(only.left().max(0) as usize, "eviction");
+                        found.insert(format!("the PodDisruptionBudget {} allows {allowed}", name(0)));
+                    }
+                }
+                _ => {
+                    _ = found.insert(format!(
+                        "no pod can be evicted that is under both the PodDisruptionBudget {} and {}",
+                        name(0),
+                        name(1)
+                    ))
+                }
+            }
+        }
+    }
+    found
+}
+
+/// The pods on the nodes whose eviction the API server has refused.
+fn refused_pods(nodes: &NodeSet, cluster: &ClusterState) -> BTreeSet<String> {
+    let refused = cluster.disruptions().refusals(cluster.now);
+    let on_nodes = refused.filter(|(id, _)| cluster.node_of(*id).is_some_and(|node| nodes.contains(node)));
+    on_nodes.map(|(id, why)| format!("{} could not be evicted: {why}", cluster.pod(id))).collect()
+}
+
+/// Words to follow "preemption:". `claim` has the pods with their pools, where there are queues.
+pub(super) fn explain(
+    pods: &PodSet,
+    claim: &[(PodId, PoolId)],
+    diagnosis: &Diagnosis,
+    refusals: Refusals,
+    cluster: &ClusterState,
+) -> String {
+    if pods.gang.is_none() && diagnosis.awaits_daemon_room {
+        return "not eligible while room that is kept for DaemonSet pods may come free".into();
+    }
+    let nodes = &diagnosis.contested;
+    let mut obstacles = Vec::from_iter(refused_pods(nodes, cluster));
+    let summary = match claimant(claim, cluster).filter(|claimant| claimant.has_rivals() && !nodes.is_empty()) {
+        Some(claimant) => {
+            match claimant.explain_overrun() {
+                Some(overrun) => obstacles.push(overrun),
+                None => obstacles.extend(budgets(&claimant, nodes, cluster)),
+            }
+            obstacles.extend(claimant.explain_guarantees());
+            "neither pods of lower priority in its queue, nor pods of queues over their share, can make room".into()
+        }
+        None if pods.gang.is_some() => "no pods of lower priority can make room for all of it".into(),
+        None => {
+            let (all, Refusals { mut reasons, nodes: refused, .. }) = (cluster.nodes().existing().len(), refusals);
+            reasons.add("Preemption is not helpful for scheduling", all.saturating_sub(nodes.len()));
+            reasons.add("No preemption victims found for incoming pod", nodes.len().saturating_sub(refused));
+            format!("0/{all} nodes are available: {reasons}")
+        }
+    };
+    obstacles.truncate(NAMED);
+    [summary].into_iter().chain(obstacles).collect::<Vec<String>>().join("; ")
+}

@@ -1,0 +1,144 @@
+//! Who may go.
+//!
+//! - In the claimant's own queue, and where there are no queues: pods of lower priority.
+//! - In other queues: borrowed work, if the claimant stays within its own entitlement.
+//! - A gang goes whole, or gives up only the members above its minimum.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::Cause;
+use crate::{
+    cache::{EvictionState, PodId},
+    fairness::{Claimant, PoolId, QueueId},
+    framework::{ClusterState, PreemptionRules},
+    model::{CRITICAL_PRIORITY, Key, Pod, Time},
+    placement::{Profile, Work},
+};
+
+/// A terminating pod that the claimant does not outrank is counted on only if it is due to be gone this soon.
+const WORTH_THE_WAIT: Duration = Duration::from_mins(5);
+
+/// `None` if there are no queues.
+pub(super) fn claimant<'a>(pods: &[(PodId, PoolId)], cluster: &'a ClusterState) -> Option<Claimant<'a>> {
+    let placings = Vec::from_iter(pods.iter().map(|(id, pool)| (Some(*id), &**cluster.pod(*id), *pool)));
+    Claimant::new(&placings, cluster.ledger()?)
+}
+
+/// It is made before any pod is moved in a draft, and holds for that draft.
+pub(super) struct VictimPolicy {
+    /// `None` if nobody is evicted, and the pods in the way are waited for.
+    rules: Option<PreemptionRules>,
+    /// The lowest among the waiting pods.
+    priority: i32,
+    gang: Option<Key>,
+    /// Set if priority counts only within this queue.
+    queue: Option<QueueId>,
+    reclaimable: HashSet<PodId>,
+    shielded: HashSet<PodId>,
+}
+
+/// What a gang can give up.
+pub(super) struct GangVictims {
+    /// How many members can go one by one.
+    pub surplus: usize,
+    /// All its placed members, if they may all go.
+    pub whole: Option<Vec<PodId>>,
+}
+
+impl VictimPolicy {
+    /// Any pod may be waited for, but for a service's, which is not meant to end.
+    pub fn waiting(pod: &Pod) -> Self {
+        let (reclaimable, shielded) = Default::default();
+        Self { rules: None, priority: pod.priority(), gang: pod.gang().cloned(), queue: None, reclaimable, shielded }
+    }
+
+    /// Takes only pods of lower priority. `None` if the pod may evict nobody.
+    pub fn by_priority(pod: &Pod, profile: &Profile, cluster: &ClusterState) -> Option<Self> {
+        let rules = Some(profile.preemption.clone().filter(|_| !pod.shape.never_preempts)?);
+        let queue = cluster.ledger().filter(|_| profile.queues.is_some()).map(|ledger| ledger.queue_of(pod));
+        Some(Self { rules, queue, ..Self::waiting(pod) })
+    }
+
+    /// Adds what the queues allow the claimant.
+    pub fn with_queues(
+        mut self,
+        claimant: Option<Claimant>,
+        may_reclaim: bool,
+        work: &mut Work,
+        cluster: &ClusterState,
+    ) -> Self {
+        let Some(claimant) = claimant.filter(|_| self.queue.is_some()) else { return self };
+        let is_critical = self.priority >= CRITICAL_PRIORITY;
+        if may_reclaim && (is_critical || claimant.has_prospects()) {
+            self.reclaimable = claimant.reclaimable(is_critical, cluster);
+            *work += Work::scan(2 * cluster.pod_ids().len());
+        }
+        if !is_critical && cluster.has_pods_below(self.priority) {
+            self.shielded = claimant.shielded(cluster);
+        }
+        self
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.rules.is_some()
+    }
+
+    /// False if it allows no eviction anywhere.
+    pub fn has_prospects(&self, cluster: &ClusterState) -> bool {
+        !self.evicts() || cluster.has_pods_below(self.priority) || !self.reclaimable.is_empty()
+    }
+
+    fn is_of_other_queue(&self, pod: &Pod, cluster: &ClusterState) -> bool {
+        self.queue.zip(cluster.ledger()).is_some_and(|(own, ledger)| ledger.queue_of(pod) != own)
+    }
+
+    /// When a pod that is on its way out should be gone, if its room is worth waiting for.
+    pub fn leaves_by(&self, id: PodId, cluster: &ClusterState) -> Option<Time> {
+        let EvictionState::Leaving(by) = cluster.eviction_state(id) else { return None };
+        let pod = cluster.pod(id);
+        let is_worth_it = !self.evicts()
+            || pod.priority() < self.priority
+            || by <= cluster.now + WORTH_THE_WAIT
+            || self.is_of_other_queue(pod, cluster);
+        is_worth_it.then_some(by)
+    }
+
+    /// Why a pod that runs on may be evicted. `None` if it may not. Its gang and its budgets have a say too.
+    pub fn cause(&self, id: PodId, cluster: &ClusterState) -> Option<Cause> {
+        self.cause_if_running(id, cluster).filter(|_| cluster.eviction_state(id) == EvictionState::Evictable)
+    }
+
+    /// The same for a pod that may be marked for eviction already.
+    pub fn cause_if_running(&self, id: PodId, cluster: &ClusterState) -> Option<Cause> {
+        let pod = cluster.pod(id);
+        let is_lower = pod.priority() < self.priority;
+        let cause = match &self.rules {
+            None => (!pod.shape.is_service()).then_some(Cause::Priority),
+            Some(rules) if self.reclaimable.contains(&id) => {
+                // The Eviction API always refuses a pod that is under two budgets.
+                let is_refused = cluster.disruptions().budgets_of(pod).nth(1).is_some();
+                let is_exempt = pod.shape.is_daemon() || (pod.is_critical() && !is_lower);
+                (rules.may_evict(pod) && !is_refused && !is_exempt).then_some(Cause::Reclaim)
+            }
+            Some(rules) => {
+                let is_allowed = is_lower && rules.may_evict(pod) && !self.shielded.contains(&id);
+                (is_allowed && !self.is_of_other_queue(pod, cluster)).then_some(Cause::Priority)
+            }
+        };
+        cause.filter(|_| self.gang.is_none() || pod.gang() != self.gang.as_ref())
+    }
+
+    pub fn gang_victims(&self, key: &Key, cluster: &ClusterState) -> GangVictims {
+        if !self.evicts() {
+            return GangVictims { surplus: usize::MAX, whole: None };
+        }
+        let gang = cluster.gang_members(key);
+        let surplus =
+            gang.min.map_or(0, |min| if min <= 1 { usize::MAX } else { gang.placed.len().saturating_sub(min) });
+        let causes = || gang.placed.iter().map(|id| self.cause(*id, cluster));
+        let may_all_go = causes().next().flatten().is_some_and(|first| causes().all(|cause| cause == Some(first)));
+        GangVictims { surplus, whole: may_all_go.then_some(gang.placed) }
+    }
+}

@@ -1,0 +1,261 @@
+//! The search for a plan, which does a bounded amount of work at a time so that other pods need not wait for it.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    task::{Poll, ready},
+};
+
+use super::{
+    EvictionPlan, Recheck, check,
+    check::exceeded_limit,
+    may_reclaim, obstacles,
+    partial_plan::{PartialPlan, Step},
+    policy::{VictimPolicy, claimant},
+    precheck::Precheck,
+    scope::Scope,
+    victim_selection::Refusals,
+};
+use crate::{
+    cache::NodeSet,
+    fairness::ExceededLimit,
+    framework::ClusterState,
+    model::Reason,
+    placement::{Diagnosis, FilterSet, Placer, PodSet, Profiles, Work},
+};
+
+/// How much one run may do. Tests use little, so that searches stop and go on all the time.
+const BUDGET: Work = Work(if cfg!(test) { 1_500 } else { 100_000 });
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    /// The cheapest victims.
+    Evict,
+    /// Up to this many plans for a lone pod, each on another node, for extenders to choose from. None reclaims.
+    Alternatives(usize),
+    /// The nodes where the fewest pods have to end by themselves.
+    Wait,
+}
+
+pub(crate) struct Search {
+    pub pods: PodSet,
+    /// Why the pods do not fit as things stand. A search that finds nothing adds why.
+    pub diagnosis: Diagnosis,
+    /// All that it has done so far.
+    pub work: Work,
+    goal: Goal,
+    precheck: Precheck,
+    scopes: VecDeque<Scope>,
+    current: Option<PartialPlan>,
+    /// The cheapest first.
+    found: Vec<EvictionPlan>,
+    refusals: Refusals,
+    /// The first scope, which a failure is explained for.
+    first_scope: Scope,
+}
+
+impl Search {
+    fn new(
+        goal: Goal,
+        pods: PodSet,
+        diagnosis: Diagnosis,
+        scopes: Vec<Scope>,
+        profiles: &mut dyn Profiles,
+        cluster: &ClusterState,
+    ) -> Self {
+        let profile = profiles.of(cluster.pod(pods.leader()));
+        let first_scope = scopes.first().cloned().unwrap_or_default();
+        let scopes = scopes.into_iter().flat_map(|scope| scope.by_rack(&pods, profile, cluster)).collect();
+        let (work, current, found, refusals) = Default::default();
+        Self {
+            precheck: Precheck::new(&pods),
+            pods,
+            diagnosis,
+            work,
+            goal,
+            scopes,
+            current,
+            found,
+            refusals,
+            first_scope,
+        }
+    }
+
+    /// A search for victims. With `alternatives`, it finds that many plans for extenders to choose from.
+    ///
+    /// If the pods may evict nobody, the diagnosis comes back instead.
+    pub fn for_victims(
+        pods: PodSet,
+        mut diagnosis: Diagnosis,
+        alternatives: Option<usize>,
+        profiles: &mut dyn Profiles,
+        cluster: &ClusterState,
+    ) -> Result<Self, Diagnosis> {
+        let profile = profiles.of(cluster.pod(pods.leader()));
+        let is_at_limit = diagnosis.held_as == Some(Reason::QueueLimit);
+        if profile.preemption.is_none() || !diagnosis.evictions_may_help() || (is_at_limit && alternatives.is_some()) {
+            return Err(diagnosis);
+        }
+        if pods.members.iter().any(|id| cluster.pod(*id).shape.never_preempts) {
+            if !is_at_limit {
+                diagnosis.add_preemption("not eligible due to preemptionPolicy=Never");
+            }
+            return Err(diagnosis);
+        }
+        let ledger = cluster.ledger().filter(|_| profile.queues.is_some() && alternatives.is_none());
+        let scopes = ledger.map_or_else(|| vec![Scope::default()], |ledger| Scope::by_pool(&pods, ledger, cluster));
+        Ok(Self::new(alternatives.map_or(Goal::Evict, Goal::Alternatives), pods, diagnosis, scopes, profiles, cluster))
+    }
+
+    /// A search for the nodes, among `nodes`, where the pods could start once the pods in their way have ended.
+    pub fn for_reservation(
+        pods: PodSet,
+        diagnosis: Diagnosis,
+        nodes: NodeSet,
+        profiles: &mut dyn Profiles,
+        cluster: &ClusterState,
+    ) -> Self {
+        Self::new(Goal::Wait, pods, diagnosis, vec![Scope { pools: None, nodes: Some(nodes) }], profiles, cluster)
+    }
+
+    pub fn is_for_victims(&self) -> bool {
+        self.goal != Goal::Wait
+    }
+
+    /// False if it will be over after a few quick tests.
+    pub fn may_take_long(&self, cluster: &ClusterState) -> bool {
+        let pod = cluster.pod(self.pods.leader());
+        self.goal == Goal::Wait || cluster.has_pods_below(pod.priority()) || may_reclaim(pod, cluster)
+    }
+
+    /// Searches for a while. The cluster may change between runs, but the pods must still be waiting.
+    pub fn run(&mut self, placer: &mut Placer, cluster: &mut ClusterState) -> Poll<()> {
+        placer.work = Work::default();
+        let progress = self.run_scopes(placer, cluster);
+        self.work += placer.work;
+        progress
+    }
+
+    fn run_scopes(&mut self, placer: &mut Placer, cluster: &mut ClusterState) -> Poll<()> {
+        let mut known: Option<(Scope, VictimPolicy)> = None;
+        let mut until = BUDGET;
+        loop {
+            let Some(scope) = self.current.as_ref().map(|plan| &plan.scope).or(self.scopes.front()).cloned() else {
+                return Poll::Ready(());
+            };
+            // The racks of one pool share a policy, which is costly to make. That is not held against the budget,
+            // or a large cluster would leave none for the search.
+            let same_pools =
+                |other: &Scope| other.pools.as_ref().map(Arc::as_ptr) == scope.pools.as_ref().map(Arc::as_ptr);
+            if !known.as_ref().is_some_and(|(other, _)| same_pools(other)) {
+                let before = placer.work;
+                known = self.policy(&scope, placer, cluster).map(|policy| (scope.clone(), policy));
+                until += Work(placer.work.0 - before.0);
+            }
+            let has_reservation = self.pods.members.iter().any(|id| cluster.reserved_node(*id).is_some());
+            let may_choose_victims = |policy: &VictimPolicy| {
+                let may_wait = self.pods.gang.is_some() && cluster.disruptions().leaving().next().is_some();
+                (policy.has_prospects(cluster) || may_wait)
+                    && !(self.pods.gang.is_none() && self.diagnosis.awaits_daemon_room)
+            };
+            let usable = known.as_ref().map(|(_, policy)| (policy, may_choose_victims(policy)));
+            let Some((policy, may_choose_victims)) = usable.filter(|(_, may_choose)| *may_choose || has_reservation)
+            else {
+                self.skip_scope();
+                continue;
+            };
+            if !ready!(self.precheck.run(&self.pods, placer, until, cluster)) {
+                self.scopes.clear();
+                return Poll::Ready(());
+            }
+
+            let mut partial = self.current.take().unwrap_or_else(|| {
+                self.scopes.pop_front();
+                PartialPlan::new(scope, &self.pods)
+            });
+            let contested = self.pods.gang.is_none().then_some(&self.diagnosis.contested);
+            let (pods, refusals) = (&self.pods, &mut self.refusals);
+            let mut step = Step { pods, policy, placer, refusals, contested, may_choose_victims, until };
+            let progress = match self.goal {
+                Goal::Alternatives(_) => partial.next_alternative(&mut step, cluster),
+                Goal::Evict | Goal::Wait => partial.advance(&mut step, cluster),
+            };
+            match progress {
+                Poll::Pending => {
+                    self.current = Some(partial);
+                    return Poll::Pending;
+                }
+                Poll::Ready(Some(plan)) => self.record(plan, partial, placer, cluster),
+                Poll::Ready(None) => {}
+            }
+            if !self.found.is_empty() && self.work.0 + placer.work.0 > Work::THOROUGH.0 {
+                self.scopes.retain(|scope| scope.nodes.is_none());
+            }
+            if placer.work > until && (self.current.is_some() || !self.scopes.is_empty()) {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn skip_scope(&mut self) {
+        if self.current.take().is_none() {
+            self.scopes.pop_front();
+        }
+    }
+
+    /// `None` if nobody can be evicted in the scope.
+    fn policy(&self, scope: &Scope, placer: &mut Placer, cluster: &ClusterState) -> Option<VictimPolicy> {
+        let needed = self.pods.members[..self.pods.need].iter().map(|id| cluster.pod(*id));
+        let lowest = needed.min_by_key(|pod| pod.priority())?;
+        if self.goal == Goal::Wait {
+            return Some(VictimPolicy::waiting(lowest));
+        }
+        let (claim, policy) =
+            (scope.claim(&self.pods), VictimPolicy::by_priority(lowest, placer.profiles.of(lowest), cluster)?);
+        // Only a queue's own pods count against its own limit, and only priority takes those.
+        let is_own_limit = |limit: ExceededLimit| cluster.ledger().is_some_and(|it| limit.is_of(it.queue_of(lowest)));
+        if !cluster.has_pods_below(lowest.priority()) && exceeded_limit(&claim, cluster).is_some_and(is_own_limit) {
+            return None;
+        }
+        Some(policy.with_queues(claimant(&claim, cluster), true, &mut placer.work, cluster))
+    }
+
+    fn record(&mut self, plan: EvictionPlan, partial: PartialPlan, placer: &mut Placer, cluster: &mut ClusterState) {
+        let plan = match self.goal {
+            Goal::Evict => check(&plan, Recheck::default(), placer, cluster).filter(|plan| !plan.is_empty()),
+            Goal::Alternatives(count) => {
+                let is_waiting = plan.victims.is_empty() && cluster.reserved_node(self.pods.leader()).is_some();
+                self.current = (self.found.len() + 1 < count && !is_waiting).then_some(partial);
+                Some(plan)
+            }
+            Goal::Wait => Some(plan),
+        };
+        if let Some(plan) = plan {
+            self.found.insert(self.found.partition_point(|other| other.cost <= plan.cost), plan);
+        }
+    }
+
+    /// The pods, their diagnosis, and the plans, the cheapest first. If there is no plan, the diagnosis says why.
+    pub fn finish(
+        mut self,
+        profiles: &mut dyn Profiles,
+        cluster: &ClusterState,
+    ) -> (PodSet, Diagnosis, Vec<EvictionPlan>) {
+        if self.found.is_empty() && self.is_for_victims() {
+            self.diagnosis.rejected_by.unite(self.refusals.filters);
+            let has_queues = profiles.of(cluster.pod(self.pods.leader())).has_queues(cluster);
+            if has_queues {
+                self.diagnosis.rejected_by.insert(FilterSet::SHARES);
+            }
+            if self.diagnosis.held_as.is_none() {
+                let claim = self.first_scope.claim(&self.pods);
+                let why =
+                    self.precheck.failure.take().unwrap_or_else(|| {
+                        obstacles::explain(&self.pods, &claim, &self.diagnosis, self.refusals, cluster)
+                    });
+                self.diagnosis.add_preemption(why);
+            }
+        }
+        (self.pods, self.diagnosis, self.found)
+    }
+}

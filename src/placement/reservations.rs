@@ -1,0 +1,204 @@
+//! Which reservations a pod has to respect, and the nodes that they keep it off.
+//!
+//! A reservation is applied by supposing that its pod is on the node already. So it keeps all that the pod would need,
+//! and no more: another pod that fits beside it still goes there.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{FilterSet, Profile};
+use crate::{
+    cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner},
+    fairness::Claimant,
+    framework::{ClusterState, Findings, Rejection},
+    model::{Pod, Time},
+};
+
+/// A message names this many of the reservations that keep its pod out.
+const OWNERS_NAMED: usize = 3;
+
+/// A reservation that a pod has to respect.
+pub(super) struct Respected<'a> {
+    pub kind: ReservationKind,
+    /// The pod that the room is kept for.
+    pub pod: &'a Pod,
+    /// Set for a short hold, which a pod waits out rather than evict for.
+    pub lapses_at: Option<Time>,
+}
+
+impl Respected<'_> {
+    /// Whether evictions have to make room for it too. Nobody is evicted for a short hold, or for pods that only starve.
+    pub fn counts_in_evictions(&self) -> bool {
+        self.lapses_at.is_none() && !matches!(self.kind, ReservationKind::Starvation { .. })
+    }
+
+    /// As in `the gang default/training`.
+    pub fn owner(&self) -> String {
+        match (self.kind, self.pod.shape.daemon_set(), self.pod.gang().map(|key| key.name())) {
+            (ReservationKind::Daemon, Some(set), _) => format!("the DaemonSet {}/{set}", self.pod.namespace()),
+            (.., Some((namespace, gang))) => format!("the gang {namespace}/{gang}"),
+            _ => format!("the pod {}", self.pod),
+        }
+    }
+
+    /// The reason that is counted for a node. A nomination has none: as in kube-scheduler, the filter's is given.
+    pub fn reason(&self) -> Option<&'static str> {
+        match self.kind {
+            ReservationKind::Nomination => None,
+            ReservationKind::Starvation { .. } => Some("node(s) were reserved for pods that have waited longer"),
+            ReservationKind::Daemon => Some("node(s) were keeping room for DaemonSet pods"),
+        }
+    }
+}
+
+fn is_within_entitlement(pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
+    let claimant = || {
+        let ledger = cluster.ledger()?;
+        Claimant::new(&[(cluster.pod_id(&pod.uid), pod, ledger.pools.of(node)?)], ledger)
+    };
+    claimant().is_some_and(|claimant| claimant.is_entitled())
+}
+
+/// The reservations on a node that hold against `pod`. Its own is among them.
+///
+/// - Within a queue, a reservation holds against pods of no higher priority.
+/// - Against another queue, a nomination always holds, and a starvation reservation only if that queue would be
+///   above its entitlement.
+/// - A daemon's holds for as long as the daemon pod exists and is not outranked, and else for `daemon_hold`.
+/// - Room that was freed for `pod` is kept from it by nothing but another nomination or such a daemon pod.
+pub(super) fn respected<'a>(
+    pod: &'a Pod,
+    node: NodeId,
+    daemon_hold: Option<Duration>,
+    cluster: &'a ClusterState,
+) -> impl Iterator<Item = Respected<'a>> {
+    let state = &cluster.nodes()[node];
+    // A draft takes a pod's reservation away while the pod is tried, and its status then still shows the nomination.
+    let is_nominated_here = move || {
+        let reserved = cluster.pod_id(&pod.uid).and_then(|id| cluster.reservations().nomination(id));
+        reserved.or(pod.nominated()) == Some(&state.node.name)
+    };
+    let respect = move |(reservation, owner): (&Reservation, &'a Pod)| {
+        let is_outranked = owner.priority() < pod.priority();
+        let goes_by_priority = || pod.is_critical() || cluster.share_a_queue(owner, pod);
+        let mut lapses_at = None;
+        let holds = match reservation.kind {
+            ReservationKind::Nomination => !(is_outranked && goes_by_priority()),
+            ReservationKind::Starvation { .. } if is_nominated_here() => false,
+            ReservationKind::Starvation { .. } if goes_by_priority() => !is_outranked,
+            ReservationKind::Starvation { .. } => !is_within_entitlement(pod, node, cluster),
+            ReservationKind::Daemon => {
+                let hold = daemon_hold.filter(|_| !pod.shape.is_daemon())?;
+                lapses_at = match reservation.owner {
+                    ReservationOwner::Pod(_) => is_outranked.then_some(state.added + hold),
+                    ReservationOwner::Template(_) => Some(reservation.since + hold),
+                };
+                lapses_at.is_none_or(|at| at > cluster.now && !is_nominated_here())
+            }
+        };
+        holds.then_some(Respected { kind: reservation.kind, pod: owner, lapses_at })
+    };
+    cluster.active_reservations(node).filter_map(respect)
+}
+
+/// What reservations add to a pod's diagnosis.
+#[derive(Default)]
+pub(super) struct KeptOut {
+    owners: BTreeSet<String>,
+    /// When the first short hold that keeps the pod out lapses.
+    pub lapses_at: Option<Time>,
+}
+
+impl KeptOut {
+    /// A sentence that names the owners, if there are any.
+    pub fn sentence(&self) -> Option<String> {
+        let named = Vec::from_iter(self.owners.iter().take(OWNERS_NAMED).map(String::as_str)).join(", ");
+        let more = if self.owners.len() > OWNERS_NAMED { " and others" } else { "" };
+        (!named.is_empty()).then(|| format!("Room is reserved for {named}{more}."))
+    }
+}
+
+impl Profile {
+    /// The reservations of other pods on a node that `pod` has to respect.
+    pub(super) fn respected<'a>(
+        &self,
+        pod: &'a Pod,
+        node: NodeId,
+        cluster: &'a ClusterState,
+    ) -> impl Iterator<Item = Respected<'a>> + use<'a> {
+        respected(pod, node, self.daemon_hold, cluster).filter(|it| it.pod.uid != pod.uid)
+    }
+
+    fn reserved_among(&self, pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> NodeSet {
+        let reserved = cluster.reservations().nodes().filter_map(|name| cluster.nodes().id(name));
+        reserved.filter(|id| nodes.contains(*id) && self.respected(pod, *id, cluster).next().is_some()).collect()
+    }
+
+    /// Takes out of `feasible` the nodes where the pod does not fit beside the reservations.
+    pub(super) fn remove_reserved(&mut self, pod: &Pod, feasible: &mut NodeSet, cluster: &ClusterState) {
+        if cluster.reservations().is_empty() {
+            return;
+        }
+        let reserved = self.reserved_among(pod, feasible, cluster);
+        if !reserved.is_empty() {
+            let mut simulation = self.simulation(pod, &reserved, cluster);
+            for node in reserved.iter() {
+                simulation.visit_with(node, |_| true);
+                feasible.set(node, simulation.passes());
+            }
+        }
+    }
+
+    /// Adds to `findings` the nodes that reservations keep the pod off. `passed` are the nodes that the filters left.
+    pub(super) fn explain_reserved(
+        &mut self,
+        pod: &Pod,
+        passed: &NodeSet,
+        findings: &mut Findings,
+        cluster: &ClusterState,
+    ) -> (KeptOut, FilterSet) {
+        let (mut kept_out, mut filters) = (KeptOut::default(), FilterSet::default());
+        let reserved = self.reserved_among(pod, cluster.nodes().existing(), cluster);
+        if reserved.is_empty() {
+            return (kept_out, filters);
+        }
+        let mut simulation = self.simulation(pod, &reserved, cluster);
+        let (mut reasons, mut refused) = (BTreeMap::<(usize, String), NodeSet>::new(), NodeSet::default());
+        for node in reserved.iter() {
+            let mut respected = Vec::from_iter(self.respected(pod, node, cluster));
+            // As in kube-scheduler, a node that fails anyway gives the reasons that it has with its nominees there.
+            respected.retain(|it| passed.contains(node) || it.kind == ReservationKind::Nomination);
+            respected.sort_by_key(|it| it.kind);
+            // The kinds are added one by one, and the first that the pod does not fit beside is blamed.
+            for of_kind in respected.chunk_by(|a, b| a.reason() == b.reason()) {
+                let (own_reason, last_kind) = (of_kind[0].reason(), of_kind[of_kind.len() - 1].kind);
+                simulation.visit_with(node, |it| it.kind <= last_kind);
+                let fails = simulation.object(&mut |filter, reason| {
+                    filters.insert(filter);
+                    let key =
+                        own_reason.map_or_else(|| (filter, reason.into()), |own| (FilterSet::RESERVATIONS, own.into()));
+                    reasons.entry(key).or_default().set(node, true);
+                });
+                if fails {
+                    refused.set(node, true);
+                    if passed.contains(node) {
+                        kept_out.owners.extend(of_kind.iter().map(Respected::owner));
+                        kept_out.lapses_at =
+                            of_kind.iter().filter_map(|it| it.lapses_at).chain(kept_out.lapses_at).min();
+                    }
+                    break;
+                }
+            }
+        }
+        findings.rejections.iter_mut().for_each(|rejection| rejection.nodes.subtract(&refused));
+        findings.rejections.extend(reasons.into_iter().map(|((filter, reason), nodes)| Rejection {
+            filter,
+            reason,
+            nodes,
+        }));
+        findings.contested.unite(&passed.and(&refused));
+        (kept_out, filters)
+    }
+}
