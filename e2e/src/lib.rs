@@ -23,6 +23,7 @@ mod process;
 pub mod proxy;
 pub mod random;
 pub mod realistic;
+pub mod release;
 pub mod tenancy;
 pub mod turnover;
 pub mod upstream;

@@ -1,6 +1,7 @@
 //! Tests of the `berth` binary. Each has a control plane to itself while it runs; `berth_e2e` says what they need to run.
 
 mod binds;
+mod compatibility;
 mod config;
 mod differential;
 mod election;
