@@ -1,9 +1,16 @@
-//! A Bid as JSON, and its status. `charts/berth/crds` has the schema.
+//! A Bid as JSON, and its status. The doc comments of the fields become the descriptions in the CRD.
+#![cfg_attr(test, allow(clippy::duplicated_attributes, reason = "several printer columns have the same type"))]
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Defect, meta::Metadata, queue::percent};
+#[cfg(test)]
+use super::crd;
+use super::{
+    Defect,
+    meta::Metadata,
+    queue_status::{AccountJson, percent},
+};
 use crate::{
     fairness::BidReport,
     model::{Bid, Credits, Object, Sym},
@@ -15,10 +22,55 @@ pub(super) struct BidJson {
     spec: BidSpecJson,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(
+    test,
+    derive(kube::CustomResource, schemars::JsonSchema, Serialize),
+    kube(
+        group = "berth.dev",
+        version = "v1alpha1",
+        kind = "Bid",
+        root = "BidResource",
+        namespaced,
+        status = "BidStatusJson",
+        doc = "The rate at which a queue spends its budget. It counts only from a namespace that the queue lists.",
+        printcolumn(name = "Queue", type_ = "string", json_path = ".spec.queue"),
+        printcolumn(name = "Rate", type_ = "string", json_path = ".spec.rate"),
+        printcolumn(name = "State", type_ = "string", json_path = ".status.account.state"),
+        printcolumn(name = "Price", type_ = "string", json_path = ".status.account.price"),
+        printcolumn(name = "Bought", type_ = "string", json_path = ".status.summary.bought"),
+        printcolumn(name = "Balance", type_ = "string", json_path = ".status.account.balance"),
+        printcolumn(name = "Spent", type_ = "string", json_path = ".status.account.spent"),
+        printcolumn(name = "Problem", type_ = "string", json_path = ".status.problem"),
+        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    )
+)]
 pub(crate) struct BidSpecJson {
+    /// A queue whose parent has a market.
+    #[cfg_attr(test, schemars(length(min = 1, max = crd::MAX_NAME_LENGTH)))]
     queue: Sym,
+    /// Credits for each slot for each interval. Quote a decimal.
+    #[cfg_attr(test, schemars(with = "crd::CreditsInput<6>"))]
     rate: Credits,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(Deserialize, schemars::JsonSchema))]
+pub(crate) struct BidStatusJson {
+    observed_generation: i64,
+    /// Why the bid does not count.
+    problem: Option<String>,
+    /// For people to read.
+    summary: Option<BidSummary>,
+    /// A copy of the queue's.
+    account: Option<AccountJson>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(Deserialize, schemars::JsonSchema))]
+struct BidSummary {
+    bought: String,
 }
 
 fn record(metadata: &Metadata, queue: Sym, rate: Result<Credits, String>) -> Object {
@@ -40,6 +92,10 @@ pub(super) fn unreadable(metadata: &Metadata, defect: &Defect) -> Object {
 }
 
 pub(super) fn status(BidReport { problem, account }: &BidReport, generation: i64) -> Value {
-    let summary = account.as_ref().map(|account| json!({"bought": percent(account.share)}));
-    json!({"observedGeneration": generation, "problem": problem, "account": account, "summary": summary})
+    json!(BidStatusJson {
+        observed_generation: generation,
+        problem: problem.clone(),
+        summary: account.as_ref().map(|account| BidSummary { bought: percent(account.share) }),
+        account: account.as_ref().map(AccountJson::from),
+    })
 }

@@ -3,6 +3,8 @@
 //! Only the fields that scheduling reads are decoded; the parser skips the rest without storing it.
 
 mod bid;
+#[cfg(test)]
+mod crd;
 mod defaults;
 mod events;
 pub(crate) mod extender;
@@ -20,6 +22,7 @@ mod pod_limits;
 mod pod_rules;
 pub(crate) mod protobuf;
 mod queue;
+mod queue_status;
 mod requests;
 mod storage;
 #[cfg(test)]

@@ -1,20 +1,28 @@
-//! A Queue as JSON, and its status. `charts/berth/crds` has the schema.
+//! A Queue as JSON. The doc comments of its fields become the descriptions in the CRD.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Defect, meta::Metadata};
-use crate::{
-    fairness::{Amounts, QueueReport},
-    model::{
-        Billed, Credits, Market, Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym,
-        go_duration,
-    },
+#[cfg(test)]
+use super::crd;
+use super::{Defect, meta::Metadata, queue_status::StoredStatus};
+use crate::model::{
+    Credits, Market, Object, PoolQuota, Quantity, QueueSpec, QueueStatus, Quota, ResourceName, Sym, go_duration,
 };
+// `requests.rs` finds the bodies of a kind's writes in the kind's module.
+pub(super) use super::queue_status::{bill, status};
+
+const DEFAULT_WEIGHT: u32 = 1;
+const MAX_WEIGHT: u32 = 1_000_000;
+const MAX_PERCENT: u32 = 100;
+const DEFAULT_INTERVAL: &str = "20s";
+const MIN_INTERVAL: &str = "100ms";
+const DEFAULT_GRACE: &str = "10s";
+const MIN_GRACE: &str = "0s";
+pub(super) const MAX_DURATION: &str = "24h";
+const DEFAULT_SLOT: [(&str, &str); 2] = [("cpu", "1"), ("memory", "4Gi")];
 
 #[derive(Deserialize)]
 pub(super) struct QueueJson {
@@ -22,57 +30,101 @@ pub(super) struct QueueJson {
     #[serde(default)]
     spec: QueueSpecJson,
     #[serde(default)]
-    status: Status,
+    status: StoredStatus,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(
+    test,
+    derive(kube::CustomResource, schemars::JsonSchema, serde::Serialize),
+    schemars(extend("default" = {})),
+    kube(
+        group = "berth.dev",
+        version = "v1alpha1",
+        kind = "Queue",
+        root = "QueueResource",
+        shortname = "bq",
+        status = "super::queue_status::QueueStatusJson",
+        doc = "A share of the cluster, for the pods of some namespaces or for the queues below it. \
+            Pods that no Queue takes are in the implicit queue \"default\". \
+            It has no object unless you create one, so `kubectl get queues.berth.dev` does not list it.",
+        validation = Rule::new("!has(self.spec) || !has(self.spec.parent) || self.spec.parent != self.metadata.name")
+            .message("a queue cannot be its own parent"),
+        printcolumn(name = "Parent", type_ = "string", json_path = ".spec.parent"),
+        printcolumn(name = "Weight", type_ = "integer", json_path = ".spec.weight"),
+        printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+        printcolumn(name = "Share", type_ = "string", json_path = ".status.summary.share"),
+        printcolumn(name = "Used", type_ = "string", json_path = ".status.summary.used"),
+        printcolumn(name = "Pending", type_ = "integer", json_path = ".status.summary.pendingPods"),
+        printcolumn(name = "Price", type_ = "string", json_path = ".status.summary.price"),
+        printcolumn(name = "Bought", type_ = "string", json_path = ".status.summary.bought"),
+        printcolumn(name = "Balance", type_ = "string", json_path = ".status.account.balance"),
+        printcolumn(name = "Spent", type_ = "string", json_path = ".status.account.spent"),
+        printcolumn(name = "Namespaces", type_ = "string", json_path = ".spec.namespaces", priority = 1),
+        printcolumn(
+            name = "Problem",
+            type_ = "string",
+            json_path = r#".status.conditions[?(@.type=="Ready")].message"#,
+            priority = 1
+        ),
+        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    )
+)]
 pub(crate) struct QueueSpecJson {
-    parent: Sym,
+    /// The queue that this one shares with its siblings. With none, it shares the cluster.
+    #[cfg_attr(test, schemars(length(max = crd::MAX_NAME_LENGTH)))]
+    parent: Option<Sym>,
+    /// Its fair share, in proportion to its siblings' weights.
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_WEIGHT), extend("default" = DEFAULT_WEIGHT)))]
     weight: Option<u32>,
-    namespaces: Vec<Sym>,
-    pools: BTreeMap<Sym, PoolJson>,
+    /// The namespaces whose pods may join it. Only a queue with no children takes pods.
+    #[cfg_attr(test, schemars(length(max = 10_000), extend("items" = crd::namespace_name())))]
+    namespaces: Option<Vec<Sym>>,
+    /// Guarantees and limits, by the name of a node pool. Unlabelled nodes are the pool "default".
+    #[cfg_attr(test, schemars(extend("maxProperties" = 1000)))]
+    pools: Option<BTreeMap<Sym, PoolJson>>,
+    /// How much of its limit, or else of a pool, its driver pods may use. The first always starts.
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_PERCENT)))]
     max_driver_percent: Option<u8>,
+    /// How much of its limit, or else of a pool, one namespace may use.
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_PERCENT)))]
     max_user_percent: Option<u8>,
+    /// Sells its capacity to its children, whose Bids then take the place of their weights.
     market: Option<MarketJson>,
-    budget: Credits,
+    /// All the credit that it has ever been granted, to spend in its parent's market. Quote a decimal.
+    #[cfg_attr(test, schemars(with = "Option<crd::CreditsInput<12>>"))]
+    budget: Option<Credits>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct MarketJson {
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
+struct MarketJson {
+    /// The time that a rate is for, and how often buyers are billed.
+    #[cfg_attr(test, schemars(transform = crd::duration(MIN_INTERVAL, DEFAULT_INTERVAL)))]
     interval: Option<String>,
+    /// How long a buyer waits before it evicts the pods of those that it has outbid.
+    #[cfg_attr(test, schemars(transform = crd::duration(MIN_GRACE, DEFAULT_GRACE)))]
     grace: Option<String>,
+    /// The unit that is sold, by resource.
+    #[cfg_attr(
+        test,
+        schemars(extend(
+            "default" = BTreeMap::from(DEFAULT_SLOT),
+            "minProperties" = 1,
+            "additionalProperties" = crd::positive_quantity(),
+        ))
+    )]
     slot: Option<BTreeMap<String, Quantity>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct PoolJson {
-    guaranteed: BTreeMap<String, Quantity>,
-    max: BTreeMap<String, Quantity>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    conditions: Vec<Condition>,
-    billing: Billing,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Billing {
-    spent: Credits,
-    billed_until: Option<Time>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    last_transition_time: Sym,
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
+struct PoolJson {
+    /// What it can always take back, by resource.
+    guaranteed: Option<BTreeMap<String, Quantity>>,
+    /// What it may use at most, by resource.
+    max: Option<BTreeMap<String, Quantity>>,
 }
 
 fn quota(amounts: BTreeMap<String, Quantity>, path: &str) -> Result<Quota, Defect> {
@@ -92,34 +144,32 @@ impl MarketJson {
         let defect = |field, cause| Defect { path: format!("spec.market.{field}"), cause };
         let duration = |field, text: Option<String>, default, least: &str| {
             let text = text.unwrap_or_else(|| String::from(default));
-            let seconds =
-                go_duration(&text).filter(|seconds| Some(*seconds) >= go_duration(least) && *seconds <= 86_400.0);
-            let cause = || defect(field, format!("must be a duration from {least} to 24h, not {text:?}"));
+            let allowed = go_duration(least)..=go_duration(MAX_DURATION);
+            let seconds = Some(go_duration(&text)).filter(|seconds| allowed.contains(seconds)).flatten();
+            let cause = || defect(field, format!("must be a duration from {least} to {MAX_DURATION}, not {text:?}"));
             seconds.map(|seconds| Duration::from_millis((seconds * 1000.0).round() as u64)).ok_or_else(cause)
         };
-        let usual = || Ok(vec![(ResourceName::Cpu, 1000), (ResourceName::Memory, 4 << 30)]);
-        let slot = self.slot.map_or_else(usual, |slot| quota(slot, "spec.market.slot"))?;
+        let default_slot =
+            DEFAULT_SLOT.iter().filter_map(|(name, amount)| Some(((*name).into(), amount.parse().ok()?)));
+        let slot = quota(self.slot.unwrap_or_else(|| default_slot.collect()), "spec.market.slot")?;
         if slot.is_empty() || slot.iter().any(|(_, amount)| *amount == 0) {
             return Err(defect("slot", "needs at least one resource, and more than 0 of each".into()));
         }
         Ok(Market {
-            interval: duration("interval", self.interval, "20s", "100ms")?,
-            grace: duration("grace", self.grace, "10s", "0s")?,
+            interval: duration("interval", self.interval, DEFAULT_INTERVAL, MIN_INTERVAL)?,
+            grace: duration("grace", self.grace, DEFAULT_GRACE, MIN_GRACE)?,
             slot,
         })
     }
 }
 
-fn identity(metadata: &Metadata, namespaces: Vec<Sym>, status: Status) -> (QueueSpec, QueueStatus) {
+/// The parts of a queue that berth needs even if the rest of its spec is invalid.
+fn identity(metadata: &Metadata, namespaces: Vec<Sym>, status: &StoredStatus) -> (QueueSpec, QueueStatus) {
     let (name, uid, created) = (metadata.name.as_str().into(), metadata.uid(), metadata.created());
-    let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
-    let ready = ready.map(|condition| (condition.status == "True", condition.last_transition_time));
-    let until = status.billing.billed_until.and_then(|time| time.0.as_duration().try_into().ok()).unwrap_or_default();
-    let (resource_version, billed) =
-        (metadata.resource_version.as_str().into(), Billed { spent: status.billing.spent, until });
+    let (generation, resource_version) = (metadata.generation, metadata.resource_version.as_str().into());
     (
-        QueueSpec { name, uid, created, weight: 1, namespaces, ..QueueSpec::default() },
-        QueueStatus { generation: metadata.generation, ready, resource_version, billed },
+        QueueSpec { name, uid, created, weight: DEFAULT_WEIGHT, namespaces, ..QueueSpec::default() },
+        QueueStatus { generation, ready: status.ready(), resource_version, billed: status.billed() },
     )
 }
 
@@ -127,8 +177,8 @@ impl QueueJson {
     pub fn into_object(self) -> Result<(Object, Metadata), Defect> {
         let Self { metadata, spec, status } = self;
         let percents = [("maxDriverPercent", spec.max_driver_percent), ("maxUserPercent", spec.max_user_percent)];
-        let ranges = percents.map(|(field, percent)| (field, percent.map(u32::from), 100));
-        for (field, value, max) in ranges.into_iter().chain([("weight", spec.weight, 1_000_000)]) {
+        let ranges = percents.map(|(field, percent)| (field, percent.map(u32::from), MAX_PERCENT));
+        for (field, value, max) in ranges.into_iter().chain([("weight", spec.weight, MAX_WEIGHT)]) {
             if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
                 return Err(Defect {
                     path: format!("spec.{field}"),
@@ -137,18 +187,19 @@ impl QueueJson {
             }
         }
         let pool = |(pool, PoolJson { guaranteed, max }): (Sym, PoolJson)| {
-            let guaranteed = quota(guaranteed, &format!("spec.pools.{pool}.guaranteed"))?;
-            Ok(PoolQuota { guaranteed, max: quota(max, &format!("spec.pools.{pool}.max"))?, pool })
+            let guaranteed = quota(guaranteed.unwrap_or_default(), &format!("spec.pools.{pool}.guaranteed"))?;
+            let max = quota(max.unwrap_or_default(), &format!("spec.pools.{pool}.max"))?;
+            Ok(PoolQuota { pool, guaranteed, max })
         };
-        let (identity, status) = identity(&metadata, spec.namespaces, status);
+        let (identity, status) = identity(&metadata, spec.namespaces.unwrap_or_default(), &status);
         let queue = QueueSpec {
-            parent: Some(spec.parent).filter(|name| !name.is_empty()),
-            weight: spec.weight.unwrap_or(1),
-            pools: spec.pools.into_iter().map(pool).collect::<Result<_, _>>()?,
+            parent: spec.parent.filter(|name| !name.is_empty()),
+            weight: spec.weight.unwrap_or(DEFAULT_WEIGHT),
+            pools: spec.pools.into_iter().flatten().map(pool).collect::<Result<_, _>>()?,
             max_driver_percent: spec.max_driver_percent,
             max_user_percent: spec.max_user_percent,
             market: spec.market.map(MarketJson::compile).transpose()?,
-            budget: spec.budget,
+            budget: spec.budget.unwrap_or_default(),
             ..identity
         };
         Ok((Object::Queue(Box::new(queue), status), metadata))
@@ -160,54 +211,6 @@ pub(super) fn unreadable(metadata: &Metadata, defect: &Defect, json: &str) -> Ob
     let mut whole: Value = serde_json::from_str(json).unwrap_or_default();
     let mut part = |pointer| whole.pointer_mut(pointer).map(Value::take).unwrap_or_default();
     let namespaces = serde_json::from_value(part("/spec/namespaces")).unwrap_or_default();
-    let (spec, status) = identity(metadata, namespaces, serde_json::from_value(part("/status")).unwrap_or_default());
+    let (spec, status) = identity(metadata, namespaces, &serde_json::from_value(part("/status")).unwrap_or_default());
     Object::Queue(Box::new(QueueSpec { defect: Some(defect.to_string()), ..spec }), status)
-}
-
-pub(super) fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
-
-/// A merge patch, which the server refuses once the queue has left `version`.
-pub(super) fn bill(version: &str, Billed { spent, until }: Billed) -> Value {
-    let until = Timestamp::UNIX_EPOCH.checked_add(until).unwrap_or(Timestamp::MAX);
-    json!({"metadata": {"resourceVersion": version}, "status": {"billing": {"spent": spent, "billedUntil": until.to_string()}}})
-}
-
-/// Every field but `billing`.
-pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<&Sym>, now: Timestamp) -> Value {
-    let (mut used, mut pending) = (Amounts::NONE, 0);
-    for holdings in report.pools.values() {
-        holdings.used.shared().for_each(|(name, amount)| used.add(name, amount));
-        pending += holdings.pending.get(&ResourceName::Pods) + holdings.reserved.get(&ResourceName::Pods);
-    }
-    let share = report.pools.values().map(|holdings| holdings.share).fold(0.0, f64::max);
-    let (is_ready, reason, message) = match &report.fault {
-        Some(fault) => ("False", fault.reason, &*fault.message),
-        None => ("True", "Valid", report.warning.as_deref().unwrap_or_default()),
-    };
-    let account = report.account.as_ref();
-    let summary = json!({
-        "used": used.to_string(),
-        "pendingPods": pending as i64,
-        "share": percent(share),
-        "price": account.map(|account| account.price).or(report.market.as_ref().map(|market| market.price)),
-        "bought": account.map(|account| percent(account.share)),
-    });
-    json!({
-        "observedGeneration": generation,
-        "conditions": [{
-            "type": "Ready",
-            "status": is_ready,
-            "reason": reason,
-            "message": message,
-            "lastTransitionTime": ready_since.map_or_else(|| format!("{now:.0}"), ToString::to_string),
-        }],
-        "summary": summary,
-        "market": report.market,
-        "account": account,
-        "pools": report.pools,
-        "users": report.users,
-        "applications": report.applications,
-    })
 }

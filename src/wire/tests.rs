@@ -156,29 +156,6 @@ fn the_word_about_an_undecodable_pod_quotes_no_secret() {
 }
 
 #[test]
-fn the_crds_have_the_fields_that_berth_reads() {
-    let schema = |plural| {
-        berth_e2e::tenancy::crd(plural)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].take()
-    };
-    let (queue, bid) = (schema("queues"), schema("bids"));
-    let spec = &queue["spec"]["properties"];
-    let names = |schema: &Value| Vec::from_iter(schema.as_object().unwrap().keys().cloned());
-    assert_eq!(names(spec), Vec::from_iter(fields::<super::QueueSpecJson>()));
-    assert_eq!(names(&spec["market"]["properties"]), Vec::from_iter(fields::<super::queue::MarketJson>()));
-    assert_eq!(names(&bid["spec"]["properties"]), Vec::from_iter(fields::<super::BidSpecJson>()));
-    for crd in [&queue, &bid] {
-        assert_eq!(
-            names(&crd["status"]["properties"]["account"]["properties"]),
-            names(&json!(crate::fairness::BuyerAccount::default()))
-        );
-    }
-    assert_eq!(
-        names(&spec["pools"]["additionalProperties"]["properties"]),
-        Vec::from_iter(fields::<super::queue::PoolJson>())
-    );
-}
-
-#[test]
 fn drivers_and_applications_are_known_by_the_labels_of_their_operators() {
     let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": true}]}});
     for (labels, application, is_driver) in [
