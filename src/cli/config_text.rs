@@ -10,10 +10,10 @@ use crate::{
     framework::Registry,
     live,
     placement::{self, Profile},
-    sim::World,
+    sim::LoadedCluster,
 };
 
-/// A config that has yet to be checked, and where it is from.
+/// The text of a config that has not been validated yet, and where it came from.
 pub(super) struct ConfigText {
     origin: String,
     bytes: Vec<u8>,
@@ -40,8 +40,8 @@ impl ConfigText {
         Ok(Self { bytes: live::config_in(map.clone()).map_err(|cause| anyhow!("{origin}: {cause}"))?, origin })
     }
 
-    /// What a berth that follows this ConfigMap runs with, and a note that says so.
-    fn in_force((namespace, name): Identity, all: &[ConfigMap], registry: &Registry) -> Result<(Self, String)> {
+    /// The config that a berth watching this ConfigMap would run with, and a note that says which one that is.
+    fn in_force((namespace, name): NamespacedName, all: &[ConfigMap], registry: &Registry) -> Result<(Self, String)> {
         let valid = |name: &str| {
             let map = all.iter().rfind(|map| identity(map) == (namespace, name));
             let text = Self::of(map.with_context(|| format!("there is no ConfigMap {namespace}/{name}"))?)?;
@@ -59,14 +59,14 @@ impl ConfigText {
         Ok((text, note))
     }
 
-    /// That of the ConfigMap which is `named`; else, of the installed ones, that with the profile `wanted`.
+    /// The config in the ConfigMap `named`. Without a name, the installed config that has the profile `wanted`.
     pub fn installed(
-        world: &mut World,
-        named: Option<Identity>,
+        loaded: &mut LoadedCluster,
+        named: Option<NamespacedName>,
         wanted: Option<&str>,
         registry: &Registry,
     ) -> Result<Self> {
-        let all = &world.config_maps;
+        let all = &loaded.config_maps;
         let maps = named.map_or_else(|| installations(all), |named| vec![named]);
         let mut found: Vec<_> = maps.iter().map(|map| Self::in_force(*map, all, registry)).collect();
         let has_profile = |(text, _): &(Self, _)| {
@@ -82,7 +82,7 @@ impl ConfigText {
             return Ok(Self::built_in());
         }
         let (text, note) = found.swap_remove(index.unwrap_or(0))?;
-        world.notes.push(note);
+        loaded.notes.push(note);
         Ok(text)
     }
 
@@ -92,20 +92,20 @@ impl ConfigText {
 }
 
 /// A namespace and a name.
-type Identity<'a> = (&'a str, &'a str);
+type NamespacedName<'a> = (&'a str, &'a str);
 
-fn identity(map: &ConfigMap) -> Identity<'_> {
+fn identity(map: &ConfigMap) -> NamespacedName<'_> {
     (map.metadata.namespace.as_deref().unwrap_or("default"), map.metadata.name.as_deref().unwrap_or_default())
 }
 
-/// The ConfigMaps that a berth follows. If none holds a config, those of which a last good copy does.
-fn installations(all: &[ConfigMap]) -> Vec<Identity<'_>> {
+/// The ConfigMaps that installed berths watch. If none holds a config, those whose last good copy holds one.
+fn installations(all: &[ConfigMap]) -> Vec<NamespacedName<'_>> {
     let (mut originals, mut copied) = (BTreeSet::new(), BTreeSet::new());
     for map in all.iter().filter(|map| ConfigText::of(map).is_ok()) {
         let ((namespace, name), labels) = (identity(map), map.metadata.labels.as_ref());
         let original = name.strip_suffix(live::LAST_GOOD);
         let label = labels.and_then(|labels| labels.get(live::NAME_LABEL));
-        // The chart labels its dashboard alike.
+        // The chart puts the same label on its dashboard's ConfigMap.
         if (label.is_some_and(|name| name == "berth") || original.unwrap_or(name) == "berth")
             && !name.ends_with("-dashboard")
         {

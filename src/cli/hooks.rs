@@ -9,7 +9,7 @@ use crate::{
     live::blocking_hooks,
     model::{Sym, counted},
     placement::Profile,
-    sim::World,
+    sim::LoadedCluster,
 };
 
 /// For each profile whose hook has failed: how often, and the first cause.
@@ -17,20 +17,20 @@ use crate::{
 pub(super) struct Failures(Rc<RefCell<BTreeMap<Sym, (usize, String)>>>);
 
 impl Failures {
-    /// Lets the world call the profiles' hooks, if that `is_allowed`.
-    pub fn connect(world: &mut World, profiles: &[Profile], is_allowed: bool) -> Result<Self> {
+    /// Lets the simulation call the profiles' hooks, if `is_allowed` is true.
+    pub fn connect(loaded: &mut LoadedCluster, profiles: &[Profile], is_allowed: bool) -> Result<Self> {
         let failures = Self::default();
         if profiles.iter().all(|profile| profile.hook.is_none()) {
             return Ok(failures);
         }
         if !is_allowed {
-            world
+            loaded
                 .notes
                 .push("ExternalScore is left out; --call-hooks would run its command or call its URL from here".into());
             return Ok(failures);
         }
         let (ask, seen) = (blocking_hooks()?, failures.clone());
-        world.call_hook = Some(Rc::new(move |question: &Question| {
+        loaded.call_hook = Some(Rc::new(move |question: &Question| {
             let reply = ask(question);
             if let Reply::Failed { message, .. } = &reply {
                 seen.0.borrow_mut().entry(question.profile.clone()).or_insert((0, message.clone())).0 += 1;

@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::{config_text::ConfigText, output::progress_bar};
 use crate::{
     framework::Registry,
-    live::{self, Access, Wanted},
-    sim::{Loader, World},
+    live::{self, Access, ObjectSink, Wanted},
+    model::Kind,
+    sim::{LoadedCluster, Loader},
 };
 
 #[derive(clap::Args)]
@@ -51,9 +52,9 @@ impl Inputs {
         self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name))
     }
 
-    /// The objects, and the namespace in force.
-    pub fn read(&self, registry: &Registry) -> Result<(World, String)> {
-        // A wrong config is refused before a long read, not after it.
+    /// Returns the objects, and the namespace for those that name none.
+    pub fn read(&self, registry: &Registry) -> Result<(LoadedCluster, String)> {
+        // Reading a cluster can take long, so an invalid config is refused first.
         if let Some(path) = self.config.as_deref().filter(|path| path.is_file()) {
             ConfigText::read(path)?.load(registry)?;
         }
@@ -66,7 +67,7 @@ impl Inputs {
                 config: self.config.is_none(),
                 config_map: self.config_map(),
             };
-            namespace.get_or_insert(live::survey(access, wanted, &mut loader, &progress)?);
+            namespace.get_or_insert(live::read_cluster(access, wanted, &mut loader, &progress)?);
             progress.reset();
         } else if self.kubeconfig.is_some() || self.context.is_some() {
             loader.note("the cluster is not read beside files unless --from-cluster is given".into());
@@ -76,16 +77,39 @@ impl Inputs {
         Ok((loader.finish()?, namespace))
     }
 
-    /// A config that someone else wrote runs no program on this machine unasked.
+    /// A config from the cluster or the input may be someone else's, so its hooks run only if the user asks.
     pub fn may_call_hooks(&self) -> bool {
         self.call_hooks || self.config.is_some()
     }
 
-    /// Of several installed configs, the one that has the profile `wanted`.
-    pub fn config(&self, world: &mut World, wanted: Option<&str>, registry: &Registry) -> Result<ConfigText> {
+    /// If several configs are installed, this picks the one that has the profile `wanted`.
+    pub fn config(&self, loaded: &mut LoadedCluster, wanted: Option<&str>, registry: &Registry) -> Result<ConfigText> {
         if let Some(path) = &self.config {
             return ConfigText::read(path);
         }
-        ConfigText::installed(world, self.config_map(), wanted, registry)
+        ConfigText::installed(loaded, self.config_map(), wanted, registry)
+    }
+}
+
+// This is here so that neither `live` nor `sim` has to import the other.
+impl ObjectSink for Loader {
+    fn take_listed(&mut self, kind: Kind, json: &str) -> Result<()> {
+        Loader::take_listed(self, kind, json)
+    }
+
+    fn take_other(&mut self, api_version_and_kind: (&str, &str), json: &str) -> Result<()> {
+        Loader::take_other(self, api_version_and_kind, json)
+    }
+
+    fn take_config_map(&mut self, json: &str) -> Result<()> {
+        Loader::take_config_map(self, json)
+    }
+
+    fn measured_by(&mut self, time: i64) {
+        Loader::measured_by(self, time);
+    }
+
+    fn note(&mut self, note: String) {
+        Loader::note(self, note);
     }
 }

@@ -26,13 +26,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Schedule the pods whose schedulerName is one of the config's profiles
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Check a config, with no cluster, and print each profile's plugins and weights
-    Validate(validate::Args),
+    Validate(validate::ValidateArgs),
     /// Show what berth would do with a dump, manifests or a trace, and change nothing
-    Simulate(simulate::Args),
+    Simulate(simulate::SimulateArgs),
     /// Say why a pod waits, or how its node scores
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
 }
 
 /// `NAMESPACE/NAME`

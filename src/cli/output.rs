@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::report::printable;
 
-/// It shows only on a terminal, and leaves nothing behind.
+/// The bar shows only on a terminal, and is erased when it finishes.
 pub(super) fn progress_bar(label: &'static str, counts: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{prefix}} {{wide_bar}} {counts}"))
         .unwrap_or(ProgressStyle::default_bar());
@@ -41,7 +41,7 @@ impl Output {
     }
 }
 
-/// A reader that has had enough, such as `head`, is no error, and leaves the exit code as it would be.
+/// A closed pipe, as with `| head`, is not an error and does not change the exit code.
 pub(super) fn to_stdout(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {

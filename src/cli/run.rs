@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct RunArgs {
     /// A KubeSchedulerConfiguration, reloaded when it changes [default: the profiles berth-spread and berth-pack]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -80,9 +80,9 @@ fn start_log(format: LogFormat, level: LogLevel) {
     }
 }
 
-pub(super) fn main(args: Args, registry: Registry) -> ExitCode {
+pub(super) fn main(args: RunArgs, registry: Registry) -> ExitCode {
     start_log(args.log_format, args.log_level);
-    // A task that died alone could leave berth placing pods from a cache that no longer follows the cluster.
+    // If only the task that panicked ended, berth could keep placing pods from a cache that is no longer updated.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);

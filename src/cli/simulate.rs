@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     framework::Registry,
-    report::{Picture, Report},
+    report::{Picture, SimulationReport},
     sim::{NodeShape, Scenario},
 };
 
@@ -19,7 +19,7 @@ use crate::{
 const PODS_PENDING: u8 = 3;
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct SimulateArgs {
     #[command(flatten)]
     inputs: Inputs,
 
@@ -60,35 +60,40 @@ pub(super) struct Args {
     fail_on_pending: bool,
 }
 
-pub(super) fn main(args: Args, registry: &Registry) -> Result<ExitCode> {
-    let Args { inputs, profile, repack, drain, add_nodes, replay, seed, output, report: page, fail_on_pending } = args;
+pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> {
+    let SimulateArgs { inputs, profile, repack, drain, add_nodes, replay, seed, output, report: page, fail_on_pending } =
+        args;
     ensure!(
         inputs.from_cluster || !inputs.files.is_empty(),
         "there is nothing to simulate; give -f PATH or --from-cluster"
     );
-    let (mut world, _) = inputs.read(registry)?;
+    let (mut loaded, _) = inputs.read(registry)?;
     ensure!(
-        !(world.objects.is_empty() && world.pods.is_empty()),
+        !(loaded.objects.is_empty() && loaded.pods.is_empty()),
         "the input has no nodes and no pods. {}",
-        world.notes.join("; ")
+        loaded.notes.join("; ")
     );
-    let config = inputs.config(&mut world, profile.first().map(|name| &**name), registry)?;
-    let loaded = config.load(registry)?;
-    let failures = Failures::connect(&mut world, &loaded.profiles, inputs.may_call_hooks())?;
-    let mut notes: BTreeSet<_> = loaded.warnings.iter().map(|warning| format!("config: {warning}")).collect();
-    if world.nodes().next().is_none() && add_nodes.is_none() {
+    let config = inputs.config(&mut loaded, profile.first().map(|name| &**name), registry)?;
+    let parsed = config.load(registry)?;
+    let failures = Failures::connect(&mut loaded, &parsed.profiles, inputs.may_call_hooks())?;
+    let mut notes: BTreeSet<_> = parsed.warnings.iter().map(|warning| format!("config: {warning}")).collect();
+    if loaded.nodes().next().is_none() && add_nodes.is_none() {
         notes.insert("the input has no nodes; add some with -f, or size them with --add-nodes".into());
     }
 
-    let before = Picture::with_conditions(&world.cache(&loaded.profiles), |_| true);
+    let before = Picture::with_conditions(&loaded.cache(&parsed.profiles), |_| true);
     let scenario = Scenario { repack, drain, add_nodes, replay, seed };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
-    let run = |forced| scenario.run((&world, &before), config.load(registry)?, forced, &mut notes, &progress);
+    let run = |forced| scenario.run((&loaded, &before), config.load(registry)?, forced, &mut notes, &progress);
     let runs = forced.map(run).collect::<Result<Vec<_>>>()?;
     drop(progress);
 
-    let report = Report { before, runs, notes: world.notes.into_iter().chain(notes).chain(failures.notes()).collect() };
+    let report = SimulationReport {
+        before,
+        runs,
+        notes: loaded.notes.into_iter().chain(notes).chain(failures.notes()).collect(),
+    };
     if let Some(path) = page {
         std::fs::write(&path, report.page()).with_context(|| path.display().to_string())?;
     }

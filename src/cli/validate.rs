@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct ValidateArgs {
     /// A KubeSchedulerConfiguration, a ConfigMap that holds one, or - for standard input [default: the built-in config]
     file: Option<PathBuf>,
 }
@@ -28,7 +28,7 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
                 _ => plugin.name.into(),
             };
             let names: Vec<_> = plugins.iter().filter(|entry| entry.plugin.inert.is_none()).map(name).collect();
-            // A plugin prepares for its filter or score as part of it.
+            // In berth, preFilter and preScore are part of filter and score, so they are not listed.
             if !names.is_empty() && !matches!(point, Point::PreFilter | Point::PreScore) {
                 writeln!(out, "  {:<11} {}", format!("{key}:"), names.join(", "))?;
             }
@@ -37,7 +37,7 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn main(args: &Args, registry: &Registry) -> anyhow::Result<ExitCode> {
+pub(super) fn main(args: &ValidateArgs, registry: &Registry) -> anyhow::Result<ExitCode> {
     let config = args.file.as_deref().map_or(Ok(ConfigText::built_in()), ConfigText::read)?.load(registry)?;
     for warning in &config.warnings {
         eprintln!("warning: {warning}");

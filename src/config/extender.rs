@@ -19,7 +19,7 @@ pub(crate) struct Extender {
     pub caches_nodes: bool,
     pub ignorable: bool,
     pub tls: Tls,
-    /// Empty stands for every pod.
+    /// If this is empty, the extender is called for every pod.
     managed: Vec<ResourceName>,
     /// The managed resources that NodeResourcesFit must not check.
     pub ignored: Vec<ResourceName>,
@@ -29,18 +29,19 @@ pub(crate) struct Extender {
 pub(crate) struct Tls {
     pub insecure: bool,
     pub server_name: Option<String>,
-    /// The client's certificate, its key, and the authority: each a path, and PEM that takes its place.
+    /// The client certificate, its key and the CA. Each is a file path, and inline PEM that takes precedence over the
+    /// file.
     pub files: [(Option<String>, Vec<u8>); 3],
 }
 
-/// It may hold a key.
+/// The settings are not printed, because they may hold a private key.
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }
 }
 
-/// The address, but for any password in it, since pods' conditions quote it.
+/// The address without any password, because it is quoted in pod conditions.
 impl fmt::Display for Extender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "extender {}", self.url_prefix.rsplit('@').next().unwrap_or_default())

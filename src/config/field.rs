@@ -25,7 +25,7 @@ impl std::error::Error for Problem {}
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
-/// A place in the document. An absent field and a null one read alike.
+/// A position in the document. An absent field is treated like a null one.
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     value: &'a Value,
@@ -84,7 +84,7 @@ impl<'a> Field<'a> {
         self.fields_beside(&[], keys)
     }
 
-    /// The same for a map that may also state its type, as plugin arguments do.
+    /// Like `fields`, but the map may also have `apiVersion` and `kind`, as plugin arguments do.
     pub fn args<const N: usize>(&self, keys: [&str; N]) -> Result<[Self; N]> {
         self.fields_beside(&["apiVersion", "kind"], keys)
     }

@@ -20,7 +20,7 @@ pub(crate) struct Hook {
     /// How many processes or requests there may be at once.
     pub concurrency: usize,
     pub ttl: Duration,
-    /// For all of one pod's candidates together.
+    /// The time limit for scoring all of one pod's candidate nodes.
     pub timeout: Duration,
     pub orders_pods: bool,
 }
@@ -58,7 +58,7 @@ impl Hook {
         Ok(hook)
     }
 
-    /// How many pods it may be asked about at once.
+    /// How many pods the hook may be scoring at once.
     pub fn lanes(&self) -> usize {
         match self.target {
             Target::Command(_) => (self.concurrency / self.candidates).max(1),

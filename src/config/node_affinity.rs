@@ -32,7 +32,7 @@ fn term(field: &Field) -> Result<NodeTerm> {
         }
         Ok(requirement)
     })?;
-    // Any other field reads as empty, so the test of it passes for every node or for none.
+    // Any other field has an empty value, so the requirement matches either every node or none.
     for requirement in name.iter_mut().filter(|requirement| &*requirement.key != "metadata.name") {
         let passes = requirement.accepts(Some(&"".into()));
         requirement.operator = if passes { Operator::Exists } else { Operator::DoesNotExist };

@@ -11,7 +11,7 @@ pub(crate) struct LeaderElection {
     pub renew_deadline: Duration,
     pub retry_period: Duration,
     pub name: String,
-    /// `None` is berth's own.
+    /// `None` means berth's own namespace.
     pub namespace: Option<String>,
 }
 

@@ -24,7 +24,7 @@ const NEAREST: usize = 3;
 #[serde(rename_all = "camelCase")]
 enum PodState {
     Placed,
-    /// It waits, though a node would take it.
+    /// The pod is pending, although it fits a node.
     Fits,
     Unschedulable,
     /// Something other than a lack of nodes keeps it waiting.
@@ -33,12 +33,12 @@ enum PodState {
 
 /// The nodes that refuse the pod for the same reasons.
 #[derive(Serialize)]
-struct RefusingNodes {
+struct RejectedNodes {
     reasons: Vec<String>,
     nodes: Vec<Sym>,
 }
 
-/// All that would have to change on one node.
+/// Everything that would have to change on one node for the pod to fit there.
 #[derive(Serialize)]
 struct Gaps {
     node: Sym,
@@ -46,7 +46,7 @@ struct Gaps {
 }
 
 #[derive(Serialize)]
-struct PlannedEvictions {
+struct PreemptionPreview {
     node: Sym,
     victims: Vec<String>,
 }
@@ -58,24 +58,24 @@ pub(crate) struct Explanation {
     profile: Sym,
     queue: Option<Sym>,
     gang: Option<String>,
-    /// That of its queue, in a market.
+    /// The account of the pod's queue, if that queue buys in a market.
     account: Option<BuyerAccount>,
     state: PodState,
     /// Where it is, or would go.
     node: Option<Sym>,
-    /// What berth would say of it now.
+    /// The message that berth would give the pod now.
     message: Option<Sym>,
-    /// What its status says.
+    /// The reason and message of the pod's PodScheduled condition.
     condition: Option<String>,
     nodes: usize,
     feasible_nodes: usize,
-    refusals: Vec<RefusingNodes>,
+    refusals: Vec<RejectedNodes>,
     /// For a placed pod: its own node, if that would no longer take it.
     nearest: Vec<Gaps>,
-    preemption: Option<PlannedEvictions>,
+    preemption: Option<PreemptionPreview>,
     /// As it was recorded on a placed pod, or else as it would be.
     auction: Option<Sale>,
-    /// Its node first, then the best of the others.
+    /// The pod's node comes first, followed by the best of the others.
     scores: Vec<Scores>,
     pub notes: Vec<String>,
 }
@@ -198,7 +198,7 @@ impl Explanation {
         let (_, diagnosis, plans) = search.finish(placer.profiles, cluster);
         self.preemption = plans.first().map(|plan| {
             let (_, node) = plan.reservations.iter().find(|(member, _)| *member == id).unwrap_or(&plan.reservations[0]);
-            PlannedEvictions {
+            PreemptionPreview {
                 node: node.clone(),
                 victims: plan.victim_ids().map(|id| cluster.pod(id).to_string()).collect(),
             }
@@ -233,7 +233,7 @@ impl Explanation {
         for miss in misses {
             groups.entry(miss.reasons().map(Into::into).collect()).or_default().push(name(miss.node, cache));
         }
-        self.refusals = groups.into_iter().map(|(reasons, nodes)| RefusingNodes { reasons, nodes }).collect();
+        self.refusals = groups.into_iter().map(|(reasons, nodes)| RejectedNodes { reasons, nodes }).collect();
         self.refusals.sort_by_key(|group| std::cmp::Reverse(group.nodes.len()));
     }
 }

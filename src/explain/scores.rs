@@ -1,4 +1,4 @@
-//! Each plugin's part in the choice among the nodes that would take the pod.
+//! What each plugin contributes to the scores of the feasible nodes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -21,7 +21,7 @@ pub(super) struct Scores {
     pub node: Sym,
     pub rank: usize,
     pub total: f64,
-    /// Weighted. A plugin that has nothing to tell the nodes apart by may be left out.
+    /// The weighted scores. A plugin that would score all nodes the same may be left out.
     pub plugins: BTreeMap<&'static str, f64>,
     /// What each plugin's formula gave, before it was scaled.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -116,7 +116,8 @@ pub(super) struct QueueAccounts {
     pub guaranteed: Vec<(PoolId, Amounts)>,
     /// These three mean something only for a seller and for a buyer.
     pub offer: SellerTerms,
-    pub position: BuyerAccount, pub unaffordable: Option<Unaffordable>,
+    pub position: BuyerAccount,
+    pub unaffordable: Option<Unaffordable>,
     /// The ledger's revision when the account or the weight last changed.
     pub revision: u64,
 }

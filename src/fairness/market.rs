@@ -75,14 +75,18 @@ struct Bidder {
     used: Vec<i128>,
     /// With its waiting pods. Going by these, a buyer that cannot pay does not become one that can by being evicted.
     wanted: Vec<i128>,
-unaffordable: Option<Unaffordable>, }
+    unaffordable: Option<Unaffordable>,
+}
 
 /// What was on offer when a buyer could not pay for its share.
 ///
 /// The offer grows when the buyer evicts pods from outside the market, and shrinks when those come back. So the larger
 /// offer counts until the buyer's balance changes, or it would gain and lose its share for ever and never be billed.
 #[derive(Clone)]
-pub(super) struct Unaffordable { balance: Credits, on_offer: Vec<i128> }
+pub(super) struct Unaffordable {
+    balance: Credits,
+    on_offer: Vec<i128>,
+}
 
 impl Bidder {
     fn bought(&self, on_offer: &[i128], price: Credits) -> impl Iterator<Item = i128> {
@@ -106,10 +110,11 @@ fn find_price(bidders: &mut [Bidder], on_offer: &[i128]) -> Credits {
         let mut is_final = true;
         for bidder in bidders.iter_mut().filter(|bidder| bidder.is_active()) {
             let earlier = bidder.unaffordable.iter().flat_map(|it| it.on_offer.iter().copied()).chain(repeat(0));
-let on_offer = Vec::from_iter(on_offer.iter().zip(earlier).map(|(now, earlier)| earlier.max(*now)));
-if bidder.charge(&bidder.wanted, &on_offer, price) > bidder.position.balance {
-bidder.unaffordable = Some(Unaffordable { balance: bidder.position.balance, on_offer });
-(bidder.position.state, is_final) = (BuyerState::NoBudget, false); }
+            let on_offer = Vec::from_iter(on_offer.iter().zip(earlier).map(|(now, earlier)| earlier.max(*now)));
+            if bidder.charge(&bidder.wanted, &on_offer, price) > bidder.position.balance {
+                bidder.unaffordable = Some(Unaffordable { balance: bidder.position.balance, on_offer });
+                (bidder.position.state, is_final) = (BuyerState::NoBudget, false);
+            }
         }
         if is_final {
             return price;
@@ -191,7 +196,7 @@ impl Ledger {
         };
         let position = BuyerAccount { state, rate, balance, spent, ..BuyerAccount::default() };
         let unaffordable = self.accounts[queue].unaffordable.clone().filter(|it| it.balance == balance);
-Bidder { queue, position, used: used.collect(), wanted, unaffordable }
+        Bidder { queue, position, used: used.collect(), wanted, unaffordable }
     }
 
     /// Finds each market's price. `funds_of` gives a buyer's rate, and all that it has spent.
@@ -222,7 +227,8 @@ Bidder { queue, position, used: used.collect(), wanted, unaffordable }
         self.quoted_at = self.revision;
         offers.into_iter().for_each(|(seller, offer)| self.accounts[seller].offer = offer);
         let mut changes = PriceChanges::default();
-        for (queue, position, unaffordable) in positions { self.accounts[queue].unaffordable = unaffordable;
+        for (queue, position, unaffordable) in positions {
+            self.accounts[queue].unaffordable = unaffordable;
             let share = Some(position.share);
             if std::mem::replace(&mut self.tree.nodes[queue].bought, share) != share {
                 (changes.shares, self.demand_revision) = (true, self.revision);

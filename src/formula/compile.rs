@@ -1,4 +1,4 @@
-//! Checks the names, the types and the size of a CEL expression, and makes a [`Term`] of it.
+//! Checks the names, the types and the size of a CEL expression, and makes a [`Expression`] of it.
 
 use std::{cmp::Ordering, fmt, thread};
 
@@ -9,8 +9,8 @@ use cel::{
 
 use super::{
     Formula,
-    inputs::{Figure, Reads, Strings},
-    term::{Map, Term},
+    inputs::{NumericInput, Strings, UsedInputs},
+    term::{Expression, Map},
 };
 use crate::{config::unknown, model::ResourceName};
 
@@ -86,9 +86,9 @@ impl Type {
 }
 
 type Result<T> = std::result::Result<T, String>;
-type Typed = (Term, Type);
+type Typed = (Expression, Type);
 
-/// The name that an expression spells, such as `node.free`.
+/// The dotted name that an expression consists of, such as `node.free`.
 fn path(expr: &IdedExpr) -> Option<String> {
     match &expr.expr {
         Expr::Ident(name) => Some(name.clone()),
@@ -97,14 +97,14 @@ fn path(expr: &IdedExpr) -> Option<String> {
     }
 }
 
-/// An operator as it is typed.
-fn spelling(name: &str) -> String {
+/// An operator as the user writes it.
+fn operator_symbol(name: &str) -> String {
     format!("\"{}\"", name.replace(['_', '@'], ""))
 }
 
 #[derive(Default)]
 struct Compiler {
-    reads: Reads,
+    reads: UsedInputs,
     parts: usize,
     depth: u16,
 }
@@ -141,14 +141,14 @@ impl Compiler {
             return Err(format!("has more than {MAX_PARTS} parts, or is more than {MAX_DEPTH} operations deep"));
         }
         let typed = match &expr.expr {
-            Expr::Literal(LiteralValue::Int(number)) => Ok((Term::Number(**number as f64), Int)),
-            Expr::Literal(LiteralValue::UInt(number)) => Ok((Term::Number(**number as f64), Int)),
-            Expr::Literal(LiteralValue::Double(number)) => Ok((Term::Number(**number), Double)),
-            Expr::Literal(LiteralValue::Boolean(truth)) => Ok((Term::Number((**truth).into()), Bool)),
-            Expr::Literal(LiteralValue::String(text)) => Ok((Term::Text(text.inner().into()), Text)),
+            Expr::Literal(LiteralValue::Int(number)) => Ok((Expression::Number(**number as f64), Int)),
+            Expr::Literal(LiteralValue::UInt(number)) => Ok((Expression::Number(**number as f64), Int)),
+            Expr::Literal(LiteralValue::Double(number)) => Ok((Expression::Number(**number), Double)),
+            Expr::Literal(LiteralValue::Boolean(truth)) => Ok((Expression::Number((**truth).into()), Bool)),
+            Expr::Literal(LiteralValue::String(text)) => Ok((Expression::Text(text.inner().into()), Text)),
             Expr::Ident(name) => self.variable(name),
             Expr::Select(select) => {
-                let key = (Term::Text(select.field.clone()), Text);
+                let key = (Expression::Text(select.field.clone()), Text);
                 match path(expr).filter(|path| path.matches('.').count() == 1) {
                     Some(name) => self.variable(&name),
                     None if select.test => self.has(&select.operand, key),
@@ -164,21 +164,21 @@ impl Compiler {
         typed
     }
 
-    fn figure(&mut self, figure: Figure, kind: Type) -> Typed {
-        self.reads.note_figure(&figure);
-        (Term::Figure(figure), kind)
+    fn figure(&mut self, figure: NumericInput, kind: Type) -> Typed {
+        self.reads.note_numeric_input(&figure);
+        (Expression::NumericInput(figure), kind)
     }
 
     fn variable(&mut self, name: &str) -> Result<Typed> {
         self.reads.namespace |= name == "pod.namespace";
         Ok(match name {
-            "load" => self.figure(Figure::Usage(ResourceName::Cpu), Double),
-            "pref" => self.figure(Figure::Preference, Double),
-            "node.pods" => self.figure(Figure::Pods, Double),
-            "node.measured" => self.figure(Figure::Measured, Bool),
-            "pod.priority" => self.figure(Figure::Priority, Double),
-            "node.name" => (Term::NodeName, Text),
-            "pod.namespace" => (Term::Namespace, Text),
+            "load" => self.figure(NumericInput::Usage(ResourceName::Cpu), Double),
+            "pref" => self.figure(NumericInput::Preference, Double),
+            "node.pods" => self.figure(NumericInput::Pods, Double),
+            "node.measured" => self.figure(NumericInput::Measured, Bool),
+            "pod.priority" => self.figure(NumericInput::Priority, Double),
+            "node.name" => (Expression::NodeName, Text),
+            "pod.namespace" => (Expression::Namespace, Text),
             _ if VARIABLES.contains(&name) => {
                 return Err(format!("{name} is a map; give a key, as in {name}[\"KEY\"]"));
             }
@@ -186,7 +186,7 @@ impl Compiler {
         })
     }
 
-    /// With the type of its values.
+    /// Also returns the type of the map's values.
     fn map(&mut self, expr: &IdedExpr, (key, key_type): &Typed) -> Result<(Map, Type)> {
         let name = path(expr).unwrap_or_default();
         let strings = match &*name {
@@ -200,7 +200,7 @@ impl Compiler {
         };
         key_type.with(Text, &format!("the key of {name}"))?;
         match key {
-            Term::Text(key) => self.reads.note_key(strings, key.as_str().into()),
+            Expression::Text(key) => self.reads.note_key(strings, key.as_str().into()),
             _ if strings == Strings::NodeLabels => {}
             _ => return Err(format!("the key of {name} must be a quoted string")),
         }
@@ -224,17 +224,17 @@ impl Compiler {
     fn entry(&mut self, map: &IdedExpr, key: Typed, otherwise: Option<Typed>) -> Result<Typed> {
         let name = path(map).unwrap_or_default();
         let figure = match &*name {
-            "node.allocatable" => Figure::Allocatable,
-            "node.free" => Figure::Free,
-            "node.usage" => Figure::Usage,
-            "pod.requests" => Figure::Requests,
+            "node.allocatable" => NumericInput::Allocatable,
+            "node.free" => NumericInput::Free,
+            "node.usage" => NumericInput::Usage,
+            "pod.requests" => NumericInput::Requests,
             _ => {
                 let (map, kind) = self.map(map, &key)?;
                 let kind = otherwise.as_ref().map_or(Ok(kind), |(_, own)| own.with(kind, "orValue"))?;
-                return Ok((Term::Entry(Box::new((map, key.0, otherwise.map(|(term, _)| term)))), kind));
+                return Ok((Expression::Entry(Box::new((map, key.0, otherwise.map(|(term, _)| term)))), kind));
             }
         };
-        let (Term::Text(key), None) = (key.0, otherwise) else {
+        let (Expression::Text(key), None) = (key.0, otherwise) else {
             return Err(format!("{name} takes a quoted name and no orValue; a resource that is absent is 0"));
         };
         let resource = ResourceName::parse(&key)
@@ -246,13 +246,13 @@ impl Compiler {
         let map = if let Expr::List(list) = &among.expr {
             let item = |item| {
                 let (term, kind) = self.term(item)?;
-                kind.with(key.1, "a list").map(|_| (term, Term::Number(1.0)))
+                kind.with(key.1, "a list").map(|_| (term, Expression::Number(1.0)))
             };
             Map::Literal(list.elements.iter().map(item).collect::<Result<_>>()?)
         } else {
             self.map(among, &key)?.0
         };
-        Ok((Term::Has(Box::new((map, key.0))), Bool))
+        Ok((Expression::Has(Box::new((map, key.0))), Bool))
     }
 
     fn call(&mut self, CallExpr { func_name, target, args }: &CallExpr) -> Result<Typed> {
@@ -284,13 +284,13 @@ impl Compiler {
 
 /// A function or an operator that needs only the values of its operands.
 fn apply(name: &str, operands: Vec<Typed>) -> Result<Typed> {
-    let (what, mut operands) = (spelling(name), operands.into_iter());
+    let (what, mut operands) = (operator_symbol(name), operands.into_iter());
     let typed = match [(); 4].map(|()| operands.next()) {
         [Some(only), None, ..] => unary(name, &what, only)?,
         [Some(left), Some(right), None, _] => binary(name, &what, left, right)?,
         [Some(test), Some(yes), Some(no), None] if name == op::CONDITIONAL => {
             test.1.with(Bool, "the test of \"?:\"")?;
-            Some((Term::If(Box::new([test.0, yes.0, no.0])), no.1.with(yes.1, &what)?))
+            Some((Expression::If(Box::new([test.0, yes.0, no.0])), no.1.with(yes.1, &what)?))
         }
         _ => None,
     };
@@ -305,7 +305,7 @@ fn apply(name: &str, operands: Vec<Typed>) -> Result<Typed> {
 
 fn unary(name: &str, what: &str, (mut term, mut kind): Typed) -> Result<Option<Typed>> {
     if kind == Text && matches!(name, "double" | "int") {
-        (term, kind) = (Term::Parse(Box::new(term)), Double);
+        (term, kind) = (Expression::Parse(Box::new(term)), Double);
     }
     let (apply, operand, result): (fn(f64) -> f64, _, _) = match name {
         op::LOGICAL_NOT => (|truth| 1.0 - truth, Bool, Bool),
@@ -318,7 +318,7 @@ fn unary(name: &str, what: &str, (mut term, mut kind): Typed) -> Result<Option<T
         _ => return Ok(None),
     };
     kind.with(operand, what)?;
-    Ok(Some((Term::Unary(apply, Box::new(term)), result)))
+    Ok(Some((Expression::Unary(apply, Box::new(term)), result)))
 }
 
 fn binary(name: &str, what: &str, (left, a): Typed, (right, b): Typed) -> Result<Option<Typed>> {
@@ -327,27 +327,27 @@ fn binary(name: &str, what: &str, (left, a): Typed, (right, b): Typed) -> Result
     let are_ints = (a, b) == (Int, Int);
     let number = || of(Double).map(|_| if are_ints { Int } else { Double });
     let compare =
-        |holds: fn(Option<Ordering>) -> bool, both| b.with(a, what).map(|_| (Term::Compare(holds, both), Bool));
+        |holds: fn(Option<Ordering>) -> bool, both| b.with(a, what).map(|_| (Expression::Compare(holds, both), Bool));
     Ok(Some(match name {
-        op::ADD if (a, b) == (Text, Text) => (Term::Join(both), Text),
-        op::ADD => (Term::Binary(|a, b| a + b, both), number()?),
-        op::SUBSTRACT => (Term::Binary(|a, b| a - b, both), number()?),
-        op::MULTIPLY => (Term::Binary(|a, b| a * b, both), number()?),
-        op::DIVIDE if are_ints => (Term::Binary(|a, b| (a / b).trunc(), both), Int),
-        op::DIVIDE => (Term::Binary(|a, b| a / b, both), number()?),
-        op::MODULO => (Term::Binary(|a, b| a % b, both), number()?),
-        "math.least" => (Term::Binary(f64::min, both), number()?),
-        "math.greatest" => (Term::Binary(f64::max, both), number()?),
-        op::LOGICAL_AND | op::LOGICAL_OR => (Term::Logic(name == op::LOGICAL_OR, both), of(Bool)?),
+        op::ADD if (a, b) == (Text, Text) => (Expression::Join(both), Text),
+        op::ADD => (Expression::Binary(|a, b| a + b, both), number()?),
+        op::SUBSTRACT => (Expression::Binary(|a, b| a - b, both), number()?),
+        op::MULTIPLY => (Expression::Binary(|a, b| a * b, both), number()?),
+        op::DIVIDE if are_ints => (Expression::Binary(|a, b| (a / b).trunc(), both), Int),
+        op::DIVIDE => (Expression::Binary(|a, b| a / b, both), number()?),
+        op::MODULO => (Expression::Binary(|a, b| a % b, both), number()?),
+        "math.least" => (Expression::Binary(f64::min, both), number()?),
+        "math.greatest" => (Expression::Binary(f64::max, both), number()?),
+        op::LOGICAL_AND | op::LOGICAL_OR => (Expression::Logic(name == op::LOGICAL_OR, both), of(Bool)?),
         op::EQUALS => compare(|order| order == Some(Ordering::Equal), both)?,
         op::NOT_EQUALS => compare(|order| order != Some(Ordering::Equal), both)?,
         op::LESS => compare(|order| order.is_some_and(Ordering::is_lt), both)?,
         op::LESS_EQUALS => compare(|order| order.is_some_and(Ordering::is_le), both)?,
         op::GREATER => compare(|order| order.is_some_and(Ordering::is_gt), both)?,
         op::GREATER_EQUALS => compare(|order| order.is_some_and(Ordering::is_ge), both)?,
-        "startsWith" => (Term::Match(|text, part| text.starts_with(part), both), of(Text).and(Ok(Bool))?),
-        "endsWith" => (Term::Match(|text, part| text.ends_with(part), both), of(Text).and(Ok(Bool))?),
-        "contains" => (Term::Match(|text, part| text.contains(part), both), of(Text).and(Ok(Bool))?),
+        "startsWith" => (Expression::Match(|text, part| text.starts_with(part), both), of(Text).and(Ok(Bool))?),
+        "endsWith" => (Expression::Match(|text, part| text.ends_with(part), both), of(Text).and(Ok(Bool))?),
+        "contains" => (Expression::Match(|text, part| text.contains(part), both), of(Text).and(Ok(Bool))?),
         _ => return Ok(None),
     }))
 }

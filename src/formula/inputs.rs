@@ -5,9 +5,9 @@ use crate::{
     model::{Extras, Labels, NodePreference, Pod, ResourceName, Shared, Sym},
 };
 
-/// A number. Amounts are in cores, bytes or units.
+/// A numeric input. Amounts are in cores, bytes or units.
 #[derive(Clone, PartialEq)]
-pub(super) enum Figure {
+pub(super) enum NumericInput {
     Allocatable(ResourceName),
     Free(ResourceName),
     Usage(ResourceName),
@@ -26,7 +26,7 @@ pub(super) enum Strings {
     PodAnnotations,
 }
 
-impl Figure {
+impl NumericInput {
     pub fn of(&self, pod: &Pod, node: &NodeState) -> f64 {
         let amount =
             |name: &ResourceName, amount: i64| amount as f64 / if *name == ResourceName::Cpu { 1000.0 } else { 1.0 };
@@ -58,10 +58,10 @@ impl Strings {
     }
 }
 
-/// All that one formula reads.
+/// The inputs that one formula uses.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
-pub(super) struct Reads {
+pub(super) struct UsedInputs {
     pub extras: Extras,
     /// Whether any of it changes as pods come and go.
     pub room: bool,
@@ -72,7 +72,7 @@ pub(super) struct Reads {
     preferences: bool,
 }
 
-/// All that one formula reads of one pod.
+/// The values that one formula reads from one pod.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct View {
     texts: Vec<Option<Sym>>,
@@ -80,15 +80,15 @@ pub(crate) struct View {
     preferences: Option<Shared<Vec<NodePreference>>>,
 }
 
-impl Reads {
-    pub fn note_figure(&mut self, figure: &Figure) {
+impl UsedInputs {
+    pub fn note_numeric_input(&mut self, figure: &NumericInput) {
         match figure {
-            Figure::Allocatable(_) => {}
-            Figure::Free(_) | Figure::Pods => self.room = true,
-            Figure::Usage(_) | Figure::Measured => (self.room, self.extras.load) = (true, true),
-            Figure::Requests(name) => self.requests.push(name.clone()),
-            Figure::Priority => self.priority = true,
-            Figure::Preference => self.preferences = true,
+            NumericInput::Allocatable(_) => {}
+            NumericInput::Free(_) | NumericInput::Pods => self.room = true,
+            NumericInput::Usage(_) | NumericInput::Measured => (self.room, self.extras.load) = (true, true),
+            NumericInput::Requests(name) => self.requests.push(name.clone()),
+            NumericInput::Priority => self.priority = true,
+            NumericInput::Preference => self.preferences = true,
         }
     }
 

@@ -9,7 +9,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 
-use self::{inputs::Reads, term::Term};
+use self::{inputs::UsedInputs, term::Expression};
 pub(crate) use self::{inputs::View, term::Undefined};
 use crate::{
     cache::NodeState,
@@ -18,8 +18,8 @@ use crate::{
 };
 
 pub(crate) struct Formula {
-    root: Term,
-    reads: Reads,
+    root: Expression,
+    reads: UsedInputs,
 }
 
 impl Formula {
@@ -27,12 +27,12 @@ impl Formula {
         Self::compile(field.required_text()?).map_err(|cause| field.problem(cause))
     }
 
-    /// Always finite.
+    /// The result is always finite.
     pub fn evaluate<'a>(&'a self, pod: &'a Pod, node: &'a NodeState) -> Result<f64, Undefined<'a>> {
         Some(self.root.number(pod, node)?).filter(|value| value.is_finite()).ok_or(Undefined::NotFinite)
     }
 
-    /// Pods with equal views get equal results.
+    /// Pods with equal inputs get equal results on a node.
     pub fn view(&self, pod: &Pod) -> View {
         self.reads.view(pod)
     }

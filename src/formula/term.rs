@@ -2,10 +2,10 @@
 
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
-use super::inputs::{Figure, Strings};
+use super::inputs::{NumericInput, Strings};
 use crate::{cache::NodeState, model::Pod};
 
-/// A truth is the number 0 or 1.
+/// A boolean is the number 0 or 1.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Value<'a> {
     Number(f64),
@@ -33,20 +33,21 @@ impl fmt::Display for Undefined<'_> {
 
 pub(super) enum Map {
     Strings(Strings),
-    Literal(Vec<(Term, Term)>),
+    Literal(Vec<(Expression, Expression)>),
 }
 
-pub(super) enum Term {
+pub(super) enum Expression {
     Number(f64),
     Text(String),
-    Figure(Figure),
+    NumericInput(NumericInput),
     NodeName,
     Namespace,
-    /// The value for a key, or else the last term's.
+    /// A map, a key, and an optional default for when the key is missing.
     Entry(Box<(Map, Self, Option<Self>)>),
     Has(Box<(Map, Self)>),
     If(Box<[Self; 3]>),
-    /// With the truth that decides it, even if the other side is undefined.
+    /// `||` if the flag is true, and `&&` if it is false. An operand equal to the flag decides, even if the other is
+    /// undefined.
     Logic(bool, Box<[Self; 2]>),
     Unary(fn(f64) -> f64, Box<Self>),
     Binary(fn(f64, f64) -> f64, Box<[Self; 2]>),
@@ -79,7 +80,7 @@ impl Map {
     }
 }
 
-impl Term {
+impl Expression {
     pub fn number<'a>(&'a self, pod: &'a Pod, node: &'a NodeState) -> Outcome<'a, f64> {
         match self.value(pod, node)? {
             Value::Number(number) => Ok(number),
@@ -104,7 +105,7 @@ impl Term {
                     .map_or_else(|| value(otherwise.ok_or(Undefined::NoSuchKey(key))?), Ok);
             }
             Self::Number(number) => *number,
-            Self::Figure(figure) => figure.of(pod, node),
+            Self::NumericInput(figure) => figure.of(pod, node),
             Self::Has(parts) => parts.0.get(&value(&parts.1)?, pod, node)?.is_some().into(),
             Self::Logic(decisive, both) => match truth(&both[0]) {
                 Ok(first) if first == *decisive => first,

@@ -66,7 +66,7 @@ pub(super) async fn cluster(kubeconfig: Option<&Path>, context: Option<&str>) ->
     let mut config = match (kubeconfig, context) {
         (Some(path), _) => {
             let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-            // kube's message has its own cause in it.
+            // kube's message already includes its cause.
             load.await
                 .map_err(|error| anyhow::anyhow!("cannot use --kubeconfig or clientConnection.kubeconfig: {error}"))?
         }
@@ -75,7 +75,7 @@ pub(super) async fn cluster(kubeconfig: Option<&Path>, context: Option<&str>) ->
         }
         (None, None) => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
     };
-    // A bind that is sent again behind the engine's back would hide whether the first one landed.
+    // If the client retried a bind by itself, the engine could not tell whether the first attempt had succeeded.
     config.default_retry = false;
     config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")))));
     Ok(config)
@@ -101,8 +101,8 @@ impl Api {
         Ok(client.clone())
     }
 
-    /// The body of a successful answer, to be read as it comes. With a `schema`, protobuf is asked for, and the
-    /// schema is given back if that is what comes.
+    /// The body of a successful response, as a stream. With a `schema`, the request asks for protobuf, and the
+    /// schema is returned if the response is protobuf.
     pub async fn open(
         &self,
         mut request: Request,

@@ -16,7 +16,7 @@ use super::{
     config_source::{KEY, config_in},
 };
 
-/// It ends the name of the copy.
+/// The suffix of the copy's name.
 pub(crate) const LAST_GOOD: &str = "-last-good";
 
 /// With the value `berth`, it marks the ConfigMaps in which `simulate` and `explain` look for a config.
@@ -54,7 +54,7 @@ impl ConfigCopy {
         self.api.call(request, CALL_LIMIT).await.map(drop)
     }
 
-    /// Writes each config that it is sent, until that has succeeded or another comes.
+    /// Writes each config that it receives, and retries until the write succeeds or a newer config arrives.
     pub async fn keep(self, mut configs: watch::Receiver<Vec<u8>>) {
         while configs.changed().await.is_ok() {
             loop {

@@ -36,12 +36,12 @@ impl std::fmt::Display for ConfigSource {
     }
 }
 
-/// The source at one moment.
+/// One version of the config file or ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Version {
     /// The config's bytes, or why there are none.
     pub content: Result<Vec<u8>, String>,
-    /// The ConfigMap's, for events about it.
+    /// The ConfigMap's UID, for events about it.
     pub uid: Option<String>,
 }
 
@@ -63,7 +63,7 @@ pub(super) async fn follow_file(path: PathBuf, versions: watch::Sender<Option<Ve
     loop {
         tokio::time::sleep(POLL_EVERY).await;
         let version = file_version(&path);
-        // Half of a file can be a valid config, so a version counts once it has been read twice.
+        // A partly written file can be a valid config, so a version is used only once two reads have agreed.
         if previous.replace(version.clone()).as_ref() == Some(&version) {
             publish(&versions, version);
         }
@@ -77,7 +77,7 @@ pub(super) async fn follow_config_map(
     health: Arc<Health>,
 ) {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps");
-    let consumer = Follower { versions, health, listed: false };
+    let consumer = ConfigMapWatcher { versions, health, listed: false };
     Informer {
         api,
         path,
@@ -90,14 +90,14 @@ pub(super) async fn follow_config_map(
     .await;
 }
 
-struct Follower {
+struct ConfigMapWatcher {
     versions: watch::Sender<Option<Version>>,
     health: Arc<Health>,
-    /// Whether the list under way has shown the ConfigMap.
+    /// Whether the list in progress has returned the ConfigMap.
     listed: bool,
 }
 
-impl Follower {
+impl ConfigMapWatcher {
     fn missing(&self) {
         publish(&self.versions, Version { content: Err("it does not exist".into()), uid: None });
     }
@@ -114,7 +114,7 @@ pub(crate) fn config_in(map: ConfigMap) -> Result<Vec<u8>, String> {
     }
 }
 
-impl Consumer for Follower {
+impl Consumer for ConfigMapWatcher {
     fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
         let map: ConfigMap = serde_json::from_str(json)?;
         let resource_version = map.metadata.resource_version.clone().unwrap_or_default();

@@ -25,7 +25,7 @@ pub(super) async fn discover(api: &Api, kind: Kind) -> Result<Option<Endpoint>, 
     let collection = Collection::of(kind);
     let mut paths = vec![collection.api.to_owned()];
     if kind == Kind::NativePodGroup {
-        // The most settled version comes first.
+        // The most stable version comes first.
         let group: Option<APIGroup> = read(api, "/apis/scheduling.k8s.io").await?;
         paths = group
             .into_iter()

@@ -13,8 +13,8 @@ use tokio::{
 use tracing::info;
 
 use super::{
-    api::Api, extenders::Extenders, feeds::Feeds, health::Health, hooks::Hooks, lease::Role, log::log,
-    metrics::Metrics, pace::Pace, reload::Reloader, replies::reply, signals::Signals, ui::Ask,
+    api::Api, batcher::ResponseBatcher, extenders::Extenders, feeds::Informers, health::Health, hooks::HookClient,
+    lease::Role, log::log, metrics::Metrics, reload::Reloader, replies::reply, signals::Signals, ui::PictureRequest,
 };
 use crate::{
     config::{Config, Point, Settings},
@@ -23,26 +23,26 @@ use crate::{
     model::{Kind, Time},
     placement::Profile,
     report::Picture,
-    wire::{Keep, Requests},
+    wire::{Requests, RetainedFields},
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
-/// How long the engine may place pods before the watches and replies get a turn.
-const TURN_LIMIT: Duration = Duration::from_millis(5);
+/// How long the engine may place pods before watch events and replies are handled again.
+const TIME_SLICE: Duration = Duration::from_millis(5);
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(2);
-const IDLE_TURN: Duration = Duration::from_secs(1);
-/// On shutdown: how long binds get to settle, and how long conditions and events get to go out.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+/// On shutdown, how long to wait for binds in flight, and then for conditions and events to be written.
 const BIND_GRACE: Duration = Duration::from_secs(15);
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) struct Driver {
+pub(super) struct EventLoop {
     pub engine: Engine,
     pub settings: Settings,
     pub extenders: Extenders,
-    pub hooks: Hooks,
-    pub keep: Keep,
-    pub asks: mpsc::Receiver<Ask>,
+    pub hooks: HookClient,
+    pub keep: RetainedFields,
+    pub picture_requests: mpsc::Receiver<PictureRequest>,
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
@@ -52,19 +52,19 @@ pub(super) struct Driver {
     pub role: Option<watch::Receiver<Role>>,
     pub started: Instant,
     pub calls: JoinSet<(CallId, Reply)>,
-    pub pace: Arc<Pace>,
+    pub batcher: Arc<ResponseBatcher>,
 }
 
 /// How a shutdown went.
 #[derive(PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum ShutdownOutcome {
     Settled,
-    /// A bind may still land, so a successor should not start at once.
+    /// A bind may still succeed, so the next leader should not start at once.
     Unsettled,
 }
 
-pub(super) fn keep_for(config: &Config<Profile>) -> Keep {
-    Keep::new(&config.settings.extenders, Profile::extras(&config.profiles))
+pub(super) fn retained_fields(config: &Config<Profile>) -> RetainedFields {
+    RetainedFields::new(&config.settings.extenders, Profile::extras(&config.profiles))
 }
 
 async fn next_role(role: &mut Option<watch::Receiver<Role>>) -> Role {
@@ -72,7 +72,7 @@ async fn next_role(role: &mut Option<watch::Receiver<Role>>) -> Role {
     if role.changed().await.is_ok() { *role.borrow_and_update() } else { Role::Deposed }
 }
 
-impl Driver {
+impl EventLoop {
     fn now(&self) -> Time {
         self.started.elapsed()
     }
@@ -81,9 +81,9 @@ impl Driver {
         self.engine.handle(input, self.now());
     }
 
-    pub async fn run(mut self, signals: &mut Signals) -> anyhow::Result<Ending> {
-        // The lists of a replica that leads from the start must begin after it has the lease.
-        let mut feeds: Option<Feeds> = None;
+    pub async fn run(mut self, signals: &mut Signals) -> anyhow::Result<ShutdownOutcome> {
+        // A replica that is leader from the start must list objects only after it has the lease.
+        let mut feeds: Option<Informers> = None;
         let mut leading = self.role.is_none();
         self.handle(Input::Epoch(SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.saturating_sub(self.now()))));
         if leading {
@@ -93,15 +93,15 @@ impl Driver {
         let mut stop_at: Option<Time> = None;
         let (mut synced, mut sampled, mut snapshot_at) = (false, Time::ZERO, Time::ZERO);
         loop {
-            let busy = self.turn();
+            let busy = self.run_time_slice();
             let now = self.now();
-            self.health.turned(self.started + now, self.engine.is_synced());
+            self.health.record_heartbeat(self.started + now, self.engine.is_synced());
             if !synced && self.engine.is_synced() {
                 synced = true;
                 let cache = self.engine.cache();
                 info!(nodes = cache.nodes().existing().len(), pods = cache.pod_ids().len(), "synced");
             }
-            let mut wake_at = self.engine.next_deadline(now).unwrap_or(Time::MAX).min(now + IDLE_TURN);
+            let mut wake_at = self.engine.next_deadline(now).unwrap_or(Time::MAX).min(now + MAX_IDLE);
             if now >= sampled + SAMPLE_EVERY {
                 self.metrics.sample(&mut self.engine);
                 sampled = now;
@@ -118,7 +118,7 @@ impl Driver {
                 let unsettled = self.engine.has_unsettled_binds();
                 let until = stop_at + if unsettled { BIND_GRACE } else { REPORT_GRACE };
                 if now >= until || !(unsettled || self.engine.has_writes()) {
-                    return Ok(if unsettled { Ending::Unsettled } else { Ending::Settled });
+                    return Ok(if unsettled { ShutdownOutcome::Unsettled } else { ShutdownOutcome::Settled });
                 }
                 wake_at = wake_at.min(until);
             }
@@ -148,7 +148,7 @@ impl Driver {
                         feeds = Some(self.relist());
                     }
                 }
-                Some(ask) = self.asks.recv() => {
+                Some(ask) = self.picture_requests.recv() => {
                     let draw = || Picture::with_conditions(self.engine.cache(), |pod| self.engine.serves(&pod.shape.scheduler));
                     _ = ask.send(synced.then(draw));
                 }
@@ -162,7 +162,7 @@ impl Driver {
                 () = tokio::task::yield_now(), if busy => {}
                 () = tokio::time::sleep_until((self.started + wake_at).into()) => {}
             }
-            // Everything that has arrived is taken in before the next pod is placed.
+            // All inputs that have arrived are handled before the next pod is placed.
             while let Some(batch) = feeds.as_mut().and_then(|feeds| feeds.inputs.try_recv().ok()) {
                 batch.into_iter().for_each(|input| self.handle(input));
             }
@@ -173,40 +173,40 @@ impl Driver {
         }
     }
 
-    /// Returns whether the cache now lacks something that has to be kept.
+    /// Returns whether the new config needs parts of objects that the cache has not kept.
     fn reconfigure(&mut self, config: Config<Profile>, leading: bool) -> bool {
         if leading {
             self.reloader.keep_copy();
         }
-        let old = std::mem::replace(&mut self.keep, keep_for(&config));
-        self.extenders.peers.reset();
-        self.hooks.peers.reset();
+        let old = std::mem::replace(&mut self.keep, retained_fields(&config));
+        self.extenders.http_clients.reset();
+        self.hooks.http_clients.reset();
         self.metrics.hook_breakers.reset();
         self.handle(Input::Configure(Box::new(config)));
         old != self.keep
     }
 
     /// Lists everything again: a standby's watches may not have shown the old leader's last binds yet.
-    fn take_over(&mut self) -> Feeds {
+    fn take_over(&mut self) -> Informers {
         info!("became the leader");
         self.metrics.leader.set(1);
         self.reloader.keep_copy();
         self.relist()
     }
 
-    fn start_feeds(&self) -> Feeds {
-        Feeds::start(&self.api, &self.health, &self.requests, &self.keep)
+    fn start_feeds(&self) -> Informers {
+        Informers::start(&self.api, &self.health, &self.requests, &self.keep)
     }
 
-    fn relist(&mut self) -> Feeds {
+    fn relist(&mut self) -> Informers {
         for kind in Kind::ALL {
             self.handle(Input::Feed(kind, FeedEvent::Interrupted));
         }
         self.start_feeds()
     }
 
-    /// Lets the engine work for a moment. Returns whether it has more to do.
-    fn turn(&mut self) -> bool {
+    /// Runs the engine for one time slice. Returns whether it has more to do.
+    fn run_time_slice(&mut self) -> bool {
         self.carry_out(Duration::ZERO);
         let began = Instant::now();
         loop {
@@ -223,7 +223,7 @@ impl Driver {
                 return false;
             }
             self.metrics.algorithm_seconds.observe(took.as_secs_f64());
-            if start - began > TURN_LIMIT {
+            if start - began > TIME_SLICE {
                 return true;
             }
         }
@@ -243,10 +243,10 @@ impl Driver {
                         self.calls.spawn(async move { (id, extenders.answer(&call).await) });
                         continue;
                     }
-                    let (api, pace) = (self.api.clone(), self.pace.clone());
+                    let (api, batcher) = (self.api.clone(), self.batcher.clone());
                     let request = self.requests.build(&call, now, jiff::Timestamp::now());
                     self.calls
-                        .spawn(async move { (id, reply(&call, pace.track(api.call(request, CALL_LIMIT)).await)) });
+                        .spawn(async move { (id, reply(&call, batcher.track(api.call(request, CALL_LIMIT)).await)) });
                 }
                 Effect::Note(note) => {
                     self.metrics.record(&note, placing, now);

@@ -9,7 +9,7 @@ use prometheus::IntCounterVec;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::peers::Peers;
+use super::http_clients::HttpClients;
 use crate::{
     config::Extender,
     engine::{Call, Proposal, Reply},
@@ -18,35 +18,35 @@ use crate::{
     wire::extender as protocol,
 };
 
-/// A reply may be this much larger than twice its request, which it may echo.
+/// A reply may echo its request, so its size limit is twice that of the request plus this.
 const REPLY_ALLOWANCE: usize = 4 << 20;
 
-/// Far beyond any sum of plugins' scores, and far from overflowing one.
+/// This is far above any sum of plugin scores, and too small to make such a sum overflow.
 const MAX_POINTS: i64 = 1 << 40;
 
 /// Clones share their connections.
 #[derive(Clone)]
 pub(super) struct Extenders {
-    pub peers: Peers,
+    pub http_clients: HttpClients,
     errors: IntCounterVec,
 }
 
 impl Extenders {
     pub fn new(errors: IntCounterVec) -> Self {
-        Self { peers: Peers::default(), errors }
+        Self { http_clients: HttpClients::default(), errors }
     }
 
     pub async fn answer(&self, call: &Call) -> Reply {
         let result = match call {
-            Call::Consult { pod, extenders, nodes } => self.consult(pod, extenders, nodes.clone()).await,
-            Call::Vet { pod, extenders, plans } => self.vet(pod, extenders, plans.clone()).await,
+            Call::Consult { pod, extenders, nodes } => self.filter_and_prioritize(pod, extenders, nodes.clone()).await,
+            Call::Vet { pod, extenders, plans } => self.review_preemption(pod, extenders, plans.clone()).await,
             Call::Bind { pod, node, via: Some(extender), .. } => self.bind(pod, node.clone(), extender).await,
             _ => Err("this call is for the API server".into()),
         };
         result.unwrap_or_else(|message| Reply::Failed { code: None, message })
     }
 
-    /// One call. The messages can be large, so another thread writes and reads them.
+    /// Makes one call. The messages can be large, so they are encoded and decoded on another thread.
     async fn call<S: Send + Sync + 'static, T: Send + 'static>(
         &self,
         (extender, what, verb): (&Arc<Extender>, &str, &str),
@@ -60,9 +60,11 @@ impl Extenders {
             let request = spawn_blocking(move || write(&writing.0, &writing.1)).await?.map_err(anyhow::Error::msg)?;
             let (address, limit) =
                 ((extender.url_prefix.clone(), extender.tls.clone()), 2 * request.len() + REPLY_ALLOWANCE);
-            let reply =
-                tokio::time::timeout(extender.timeout, self.peers.post(address, &format!("/{verb}"), request, limit))
-                    .await;
+            let reply = tokio::time::timeout(
+                extender.timeout,
+                self.http_clients.post(address, &format!("/{verb}"), request, limit),
+            )
+            .await;
             let reply = reply.map_err(|_| anyhow!("no answer within {:?}", extender.timeout))??;
             spawn_blocking(move || read(&reading.0, &reading.1, &reply)).await?.map_err(anyhow::Error::msg)
         };
@@ -73,7 +75,7 @@ impl Extenders {
         })
     }
 
-    /// The nodes that the extender turns down, with the reasons.
+    /// The nodes that the extender rejects, with the reasons.
     async fn filter(
         &self,
         pod: &Arc<Pod>,
@@ -87,10 +89,10 @@ impl Extenders {
             |extender, (pod, nodes)| protocol::nodes_request(extender, pod, nodes),
             |extender, (_, nodes), reply| protocol::filter_reply(extender, reply, nodes),
         );
-        Ok(forgive(extender.ignorable, pod, failed.await)?.unwrap_or_default())
+        Ok(ignore_if_allowed(extender.ignorable, pod, failed.await)?.unwrap_or_default())
     }
 
-    async fn consult(
+    async fn filter_and_prioritize(
         &self,
         pod: &Arc<Pod>,
         extenders: &[Arc<Extender>],
@@ -112,7 +114,7 @@ impl Extenders {
         });
         let mut totals = HashMap::<Sym, i64>::default();
         for scores in join_all(scorers.collect::<Vec<_>>()).await {
-            for (node, points) in forgive(true, pod, scores)?.into_iter().flatten() {
+            for (node, points) in ignore_if_allowed(true, pod, scores)?.into_iter().flatten() {
                 let total = totals.entry(node).or_default();
                 *total = total.saturating_add(points).clamp(-MAX_POINTS, MAX_POINTS);
             }
@@ -122,7 +124,7 @@ impl Extenders {
         Ok(Reply::Advised(advice))
     }
 
-    async fn vet(
+    async fn review_preemption(
         &self,
         pod: &Arc<Pod>,
         extenders: &[Arc<Extender>],
@@ -136,9 +138,10 @@ impl Extenders {
                     |extender, (pod, plans)| protocol::preempt_request(extender, pod, plans),
                     |_, (_, plans), reply| protocol::preempt_reply(reply, plans),
                 );
-                plans = forgive(extender.ignorable, pod, kept.await)?.unwrap_or(plans);
+                plans = ignore_if_allowed(extender.ignorable, pod, kept.await)?.unwrap_or(plans);
             } else {
-                // It can't say what evictions would change, so no pod is evicted from a node that it refuses.
+                // Without a preempt verb the extender cannot say whether evictions would help, so nodes that it rejects
+                // are dropped.
                 let nodes: Vec<_> = plans.iter().map(|plan| plan.node.clone()).collect();
                 let failed = self.filter(pod, extender, &nodes).await?;
                 plans.retain(|plan| !failed.contains_key(&plan.node.0));
@@ -154,15 +157,15 @@ impl Extenders {
             |_, (pod, node)| protocol::bind_request(pod, node),
             |_, _, reply| protocol::bind_reply(reply),
         );
-        // 409 is the engine's sign of a refusal that a read has yet to confirm.
+        // On a 409, the engine reads the pod to confirm that the bind failed.
         let refused =
             |why: String| Reply::Failed { code: Some(409), message: format!("bind call to {extender}: {why:.1024}") };
         Ok(refusal.await?.map_or(Reply::Done, refused))
     }
 }
 
-/// `None` for a failure that may be ignored.
-fn forgive<T>(ignorable: bool, pod: &Pod, result: Result<T, String>) -> Result<Option<T>, String> {
+/// Turns an error into `None` if the extender is `ignorable`.
+fn ignore_if_allowed<T>(ignorable: bool, pod: &Pod, result: Result<T, String>) -> Result<Option<T>, String> {
     match result {
         Err(error) if ignorable => {
             warn!(%pod, error, "going on without an extender");

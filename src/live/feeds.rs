@@ -14,17 +14,17 @@ use super::{
 use crate::{
     engine::{FeedEvent, Input},
     model::Kind,
-    wire::{self, Collection, Keep, Requests},
+    wire::{self, Collection, Requests, RetainedFields},
 };
 
 /// Dropping it stops the informers and discards what they had not yet delivered.
-pub(super) struct Feeds {
+pub(super) struct Informers {
     pub inputs: mpsc::Receiver<Vec<Input>>,
     _informers: JoinSet<()>,
 }
 
-impl Feeds {
-    pub fn start(api: &Api, health: &Arc<Health>, requests: &Arc<Requests>, keep: &Keep) -> Self {
+impl Informers {
+    pub fn start(api: &Api, health: &Arc<Health>, requests: &Arc<Requests>, keep: &RetainedFields) -> Self {
         let (sender, inputs) = mpsc::channel(32);
         let mut informers = JoinSet::new();
         for kind in Kind::ALL {
@@ -50,7 +50,7 @@ impl Feeds {
 struct Feed {
     kind: Kind,
     title: String,
-    keep: Keep,
+    keep: RetainedFields,
     batch: Vec<Input>,
     sender: mpsc::Sender<Vec<Input>>,
     health: Arc<Health>,

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The driver turns at least once a second, so this long without a turn means that it is stuck.
+/// The event loop runs at least once a second, so it is stuck if it has not run for this long.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-struct State {
+struct HealthState {
     last_turn: Option<Instant>,
     synced: bool,
     stopping: bool,
@@ -18,18 +18,18 @@ struct State {
 }
 
 #[derive(Default)]
-pub(super) struct Health(Mutex<State>);
+pub(super) struct Health(Mutex<HealthState>);
 
 impl Health {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The driver went round its loop.
-    pub fn turned(&self, at: Instant, synced: bool) {
+    /// Records that the event loop has run.
+    pub fn record_heartbeat(&self, at: Instant, synced: bool) {
         let mut state = self.state();
         state.last_turn = Some(at);
-        // The routine renewal of a watch is no reason to leave the Service; a failure sets a problem.
+        // Renewing a watch must not make the pod unready. A real failure sets `problem` instead.
         state.synced |= synced;
     }
 
@@ -73,9 +73,9 @@ mod tests {
     fn an_engine_that_has_stopped_turning_is_not_alive() {
         let health = Health::default();
         assert_eq!(health.live(), Ok(()));
-        health.turned(Instant::now().checked_sub(STUCK_AFTER + Duration::from_secs(1)).unwrap(), true);
+        health.record_heartbeat(Instant::now().checked_sub(STUCK_AFTER + Duration::from_secs(1)).unwrap(), true);
         assert!(health.live().unwrap_err().starts_with("the engine has not run for 6"));
-        health.turned(Instant::now(), true);
+        health.record_heartbeat(Instant::now(), true);
         assert_eq!(health.live(), Ok(()));
     }
 }

@@ -1,7 +1,7 @@
 //! Lists a collection, then follows its changes, for ever.
 //!
-//! kube's watcher is not used: there, one object that fails to decode blocks a list or is lost from a watch,
-//! and a new list does not say what has vanished.
+//! kube's watcher is not used. With it, one object that fails to decode blocks a list or is lost from a watch,
+//! and a new list does not say which objects were deleted.
 
 use std::{
     sync::{Arc, PoisonError},
@@ -19,7 +19,7 @@ use super::{
     api::{Api, Failure},
     discovery::discover,
     pager::Pager,
-    watch_reader::{Seen, WatchReader},
+    watch_reader::{WatchReader, WatchUpdate},
 };
 use crate::{
     engine::FeedEvent,
@@ -32,7 +32,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 const SILENCE_LIMIT: Duration = Duration::from_secs(75);
 /// The cache still counts as current while a watch takes no longer than this to be renewed.
 const RENEWAL_LIMIT: Duration = Duration::from_millis(250);
-/// A watch that starts in the past has caught up once it falls quiet, or has run for the longer time.
+/// A watch from an old resource version has caught up once it is quiet for the shorter time, or has run for the longer.
 const QUIET: Duration = Duration::from_millis(25);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ pub(super) trait Consumer {
 
     fn failed(&mut self, verb: &str, failure: &Failure);
 
-    /// Hands on what has been taken, and waits while the receiver is behind.
+    /// Passes on the objects received so far, and waits while the receiver is behind.
     fn flush(&mut self) -> impl Future<Output = ()> + Send;
 }
 
@@ -56,10 +56,10 @@ pub(super) struct Informer<C> {
     pub api: Api,
     /// The collection's path.
     pub path: String,
-    /// For a kind that may not be served. Where it is found is noted for the writes to it.
+    /// Set for a kind that may not be installed. The discovered endpoint is recorded here, for writes to that kind.
     pub optional: Option<(Kind, Arc<Requests>)>,
     pub field_selector: Option<String>,
-    /// Has protobuf asked for, and only these fields handed on.
+    /// If set, the informer asks for protobuf and passes on only these fields.
     pub schema: Option<Schema>,
     pub consumer: C,
 }
@@ -69,12 +69,13 @@ impl<C: Consumer> Informer<C> {
         let mut pause = FIRST_PAUSE;
         loop {
             let started = Instant::now();
-            // A watch that is resumed after a failure would give no sign of when it has made up for the gap.
+            // After a failure the objects are listed again, because the API server does not say when a resumed watch
+            // has caught up.
             let (verb, failure) = match self.list().await {
                 Ok(version) => ("watch", self.follow(version).await),
                 Err(failure) => ("list", failure),
             };
-            // Only a watch that lasts shows that all is well, so a loop of quick failures slows down.
+            // The backoff is reset only after a watch that lasted, so repeated quick failures slow down.
             if verb == "watch" && started.elapsed() > MAX_PAUSE {
                 pause = FIRST_PAUSE;
             }
@@ -131,7 +132,8 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
-    /// Returns `Ok` when the server ends the watch. `current` is whether the consumer counts the feed as current.
+    /// Returns `Ok` when the server ends the watch. `current` is whether the consumer has been told that it is up to
+    /// date.
     async fn watch(&mut self, version: &mut String, current: &mut bool) -> Result<(), Failure> {
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
         let request = Request::new(&self.path).watch(&params.timeout(rand::random_range(45..60)), version);
@@ -160,8 +162,8 @@ impl<C: Consumer> Informer<C> {
             let data = frame.map_err(Failure::unanswered)?.into_data().unwrap_or_default();
             reader.read(&data, |seen| {
                 *version = match seen {
-                    Seen::Bookmark(version) => version,
-                    Seen::Object { json, deleted } => self.consumer.object(json, deleted)?,
+                    WatchUpdate::Bookmark(version) => version,
+                    WatchUpdate::Object { json, deleted } => self.consumer.object(json, deleted)?,
                 };
                 Ok(())
             })?;

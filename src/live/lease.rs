@@ -31,7 +31,7 @@ use crate::config::LeaderElection;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// The first try at the lease has not ended.
+    /// The first attempt to acquire the lease has not finished.
     Starting,
     Standby,
     /// No other replica can take over before `until`.
@@ -47,7 +47,7 @@ pub(super) struct Elector {
     settings: LeaderElection,
     identity: String,
     health: Arc<Health>,
-    /// The lease as last read or written, and when its record was first seen so.
+    /// The lease as last read or written, and when that version of its record was first seen.
     observed: Option<(Lease, Instant)>,
 }
 
@@ -58,7 +58,7 @@ impl Elector {
         Self { api, leases, settings, identity, health, observed: None }
     }
 
-    /// Campaigns until deposed, or until `resign` fires, when it gives the lease up.
+    /// Acquires and renews the lease until it is lost, or until `resign` fires, which releases it.
     pub async fn run(mut self, role: watch::Sender<Role>, resign: oneshot::Receiver<()>) {
         tokio::select! {
             () = self.campaign(&role) => drop(role.send(Role::Deposed)),
@@ -92,7 +92,7 @@ impl Elector {
                 Some(until) => _ = role.send(Role::Leader { until }),
                 None => {
                     _ = role.send(Role::Standby);
-                    // Looking twice as often as the holder renews keeps a hand-over short.
+                    // Polling twice as often as the holder renews keeps a failover short.
                     pause = pause.mul_f64(rand::random_range(0.4..0.6));
                 }
             }
@@ -140,7 +140,7 @@ impl Elector {
             other => other.map(|()| true)?,
         };
         let (mut record, held) = (self.record(), self.holds());
-        // Deleting a lease does not stop its holder at once, so the record last seen still has to run out.
+        // Deleting a lease does not stop its holder at once, so the record last seen still has to expire.
         if let Some((_, since)) = self.observed.as_ref().filter(|_| !held) {
             let duration = Duration::from_secs(record.lease_duration_seconds.unwrap_or(0).max(0) as u64);
             if record.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()) && since.elapsed() < duration {

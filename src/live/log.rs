@@ -1,4 +1,4 @@
-//! The engine's notes as lines of the log.
+//! Logs what the engine reports.
 
 use tracing::{debug, info, warn};
 

@@ -44,9 +44,9 @@ pub(super) struct Metrics {
     pub leader: IntGauge,
 }
 
-struct Maker(Registry);
+struct MetricFactory(Registry);
 
-impl Maker {
+impl MetricFactory {
     fn add<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
         self.0.register(Box::new(metric.clone()))?;
         Ok(metric)
@@ -79,7 +79,7 @@ const NO_LABELS: &[&str] = &[];
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let m = Maker(Registry::new());
+        let m = MetricFactory(Registry::new());
         #[cfg(target_os = "linux")]
         m.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let build = m.gauges("berth_build_info", &["version"], "Always 1; the label is berth's version.")?;
@@ -159,7 +159,7 @@ impl Metrics {
             leader: m.add(IntGauge::new("berth_leader", "1 on the replica that schedules.")?)?,
             registry: m.0,
         };
-        // A series that exists from the start lets `increase()` see its first step.
+        // A series that starts at 0 lets `increase()` count its first increment.
         for outcome in ["done", "refused", "unknown"] {
             metrics.binds.with_label_values(&[outcome]);
         }
@@ -220,7 +220,7 @@ impl Metrics {
         }
     }
 
-    /// Copies the engine's levels into the gauges.
+    /// Copies the engine's current counts into the gauges.
     pub fn sample(&self, engine: &mut Engine) {
         for (state, name) in QueueState::ALL {
             self.pending.with_label_values(&[name]).set(engine.waiting(state) as i64);

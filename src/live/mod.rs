@@ -1,9 +1,10 @@
 //! Drives the engine from a real cluster.
 //!
-//! The engine, the informers and the writes share one thread, which spares them every lock and hand-over.
+//! The engine, the informers and the writes share one thread, so they need no locks or thread switches.
 //! The lease and the probes have another, with its own connections, so they never wait behind that work.
 
 mod api;
+mod batcher;
 mod config_copy;
 mod config_source;
 mod discovery;
@@ -12,20 +13,19 @@ mod extenders;
 mod feeds;
 mod health;
 mod hooks;
+mod http_clients;
 mod informer;
 mod lease;
 mod load;
 mod log;
 mod metrics;
-mod pace;
 mod pager;
-mod peers;
 mod queue_metrics;
+mod read_cluster;
 mod reload;
 mod replies;
 mod server;
 mod signals;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod ui;
@@ -42,15 +42,15 @@ use tokio::{
 
 use self::{
     api::Api,
+    batcher::ResponseBatcher,
     config_copy::ConfigCopy,
     config_source::Version,
-    driver::{Driver, Ending},
+    driver::{EventLoop, ShutdownOutcome},
     extenders::Extenders,
     health::Health,
-    hooks::{HookThread, Hooks},
+    hooks::{HookClient, HookThread},
     lease::{Elector, Role},
     metrics::Metrics,
-    pace::Pace,
     reload::Reloader,
     signals::Signals,
 };
@@ -58,13 +58,13 @@ pub(crate) use self::{
     config_copy::{LAST_GOOD, NAME_LABEL},
     config_source::{ConfigSource, config_in},
     hooks::blocking as blocking_hooks,
-    survey::{Access, Wanted, survey},
+    read_cluster::{Access, ObjectSink, Wanted, read_cluster},
 };
 use crate::{
     config::{self, LeaderElection},
     engine::Engine,
     framework::Registry,
-    wire::{Reference, Requests},
+    wire::{ObjectReference, Requests},
 };
 
 pub(crate) struct Options {
@@ -81,18 +81,24 @@ pub(crate) struct Options {
 /// Schedules until SIGTERM or SIGINT, or until the lease is lost.
 pub(crate) fn run(options: Options) -> anyhow::Result<()> {
     let side = Builder::new_multi_thread().worker_threads(1).thread_name("lease-and-probes").enable_all().build()?;
-    let pace = Arc::<Pace>::default();
-    let napper = pace.clone();
-    let main = Builder::new_current_thread().enable_all().on_thread_park(move || napper.nap()).build()?;
+    let batcher = Arc::<ResponseBatcher>::default();
+    let idle_batcher = batcher.clone();
+    let main =
+        Builder::new_current_thread().enable_all().on_thread_park(move || idle_batcher.sleep_if_busy()).build()?;
     let (_hook_thread, hooks) = HookThread::start()?;
-    let result = main.block_on(schedule(options, side.handle(), hooks, pace));
+    let result = main.block_on(schedule(options, side.handle(), hooks, batcher));
     // A name lookup that hangs must not delay the exit.
     main.shutdown_background();
     side.shutdown_background();
     result
 }
 
-async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>) -> anyhow::Result<()> {
+async fn schedule(
+    options: Options,
+    side: &Handle,
+    hooks: HookClient,
+    batcher: Arc<ResponseBatcher>,
+) -> anyhow::Result<()> {
     let Options { source, kubeconfig, context, listen, ui, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
@@ -113,7 +119,7 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
     let listener = server::listen("--listen", &listen)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     side.spawn(server::serve(listener, health.clone(), metrics.registry.clone()));
-    let (ask, asks) = mpsc::channel(1);
+    let (ask, picture_requests) = mpsc::channel(1);
     if let Some(listener) = ui.map(|address| server::listen("--ui", &address)).transpose()? {
         tracing::info!(address = %listener.local_addr()?, "serving the picture");
         side.spawn(ui::serve(listener, ask));
@@ -165,15 +171,15 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
         (role, elector) = (Some(receiver), Some(side.spawn(candidate.run(sender, resigned))));
     }
 
-    let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), driver::keep_for(&config));
+    let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), driver::retained_fields(&config));
     let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
-    let driver = Driver {
+    let driver = EventLoop {
         engine,
         settings,
         extenders,
         hooks,
         keep,
-        asks,
+        picture_requests,
         api,
         requests,
         metrics,
@@ -182,20 +188,20 @@ async fn schedule(options: Options, side: &Handle, hooks: Hooks, pace: Arc<Pace>
         role,
         started,
         calls,
-        pace,
+        batcher,
     };
     match (driver.run(&mut signals).await?, elector) {
-        (Ending::Settled, Some(elector)) => {
+        (ShutdownOutcome::Settled, Some(elector)) => {
             _ = resign.send(());
             elector.await?;
         }
-        (Ending::Settled, None) => {}
-        (Ending::Unsettled, _) => tracing::warn!("some binds are unsettled, so the lease is left to run out"),
+        (ShutdownOutcome::Settled, None) => {}
+        (ShutdownOutcome::Unsettled, _) => tracing::warn!("some binds are unsettled, so the lease is left to run out"),
     }
     Ok(())
 }
 
-/// Has each version of the config sent. A ConfigMap has a copy, too.
+/// Starts sending each new version of the config. For a ConfigMap, it also returns the last good copy.
 fn follow(
     source: &ConfigSource,
     api: &Api,
@@ -219,7 +225,7 @@ fn env(name: &str) -> Option<String> {
 }
 
 /// Events about the config go to its ConfigMap, else to berth's pod, else to its lease.
-fn event_subject(source: &ConfigSource, own_namespace: &str, election: &LeaderElection) -> Reference {
+fn event_subject(source: &ConfigSource, own_namespace: &str, election: &LeaderElection) -> ObjectReference {
     let (api_version, kind, namespace, name) = match (source, env("POD_NAME")) {
         (ConfigSource::ConfigMap { namespace, name }, _) => ("v1", "ConfigMap", &**namespace, name.clone()),
         (_, Some(pod)) => ("v1", "Pod", own_namespace, pod),
@@ -228,5 +234,5 @@ fn event_subject(source: &ConfigSource, own_namespace: &str, election: &LeaderEl
             ("coordination.k8s.io/v1", "Lease", namespace, election.name.clone())
         }
     };
-    Reference { api_version, kind, namespace: namespace.into(), name, uid: None }
+    ObjectReference { api_version, kind, namespace: namespace.into(), name, uid: None }
 }

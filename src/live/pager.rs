@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::api::{Api, Failure, within};
 use crate::wire::protobuf::{ListPart, ListReader, schema::Schema};
 
-/// A page of JSON is held whole, and one of protobuf never is.
+/// A JSON page is buffered whole, while a protobuf page is streamed.
 const JSON_PAGE: u32 = 500;
 const PROTOBUF_PAGE: u32 = 5000;
 const PAGE_LIMIT: Duration = Duration::from_secs(70);
@@ -36,7 +36,7 @@ pub(super) struct Pager {
 }
 
 impl Pager {
-    /// With a `schema`, protobuf is asked for, and only those fields are handed on.
+    /// With a `schema`, the pager asks for protobuf and passes on only the schema's fields.
     pub fn new(path: &str, params: ListParams, schema: Option<Schema>) -> Self {
         let params = params.limit(if schema.is_some() { PROTOBUF_PAGE } else { JSON_PAGE });
         Self { collection: Request::new(path), params, schema }

@@ -1,4 +1,4 @@
-//! The ledger as metrics. A scrape reads the last snapshot, and never waits for the engine.
+//! The metrics of queues. A scrape reads the last snapshot, and never waits for the engine.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -16,7 +16,7 @@ use crate::{
     config::{Config, Settings},
     framework::Registry,
     placement::{self, Profile},
-    wire::{Notice, Reference, Requests},
+    wire::{EventContent, ObjectReference, Requests},
 };
 
 const RETRY_EVERY: Duration = Duration::from_secs(2);
@@ -26,11 +26,11 @@ pub(super) struct Reloader {
     pub registry: Registry,
     pub versions: watch::Receiver<Option<Version>>,
     /// What the events are about.
-    pub subject: Reference,
+    pub subject: ObjectReference,
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
-    /// The config in force, and where the leader sends it to be copied.
+    /// The config in use, and the channel on which the leader sends it to be saved as the last good copy.
     pub in_force: Vec<u8>,
     pub to_copy: watch::Sender<Vec<u8>>,
 }
@@ -90,7 +90,7 @@ impl Reloader {
         config
     }
 
-    /// For the leader.
+    /// Only the leader calls this.
     pub fn keep_copy(&self) {
         self.to_copy.send_replace(self.in_force.clone());
     }
@@ -126,7 +126,7 @@ impl Reloader {
         };
         self.metrics.config_reloads.with_label_values(&[if warning { "error" } else { "success" }]).inc();
         if announce {
-            let notice = Notice { controller: "berth", warning, reason, action: "Reload", note: &note };
+            let notice = EventContent { controller: "berth", warning, reason, action: "Reload", note: &note };
             let (api, request) =
                 (self.api.clone(), self.requests.event(&self.subject, None, &notice, jiff::Timestamp::now()));
             tokio::spawn(async move {

@@ -1,4 +1,4 @@
-//! The API server's answer to a call, as the engine's reply.
+//! Turns the API server's response to a call into the engine's reply.
 
 use tracing::{debug, warn};
 
@@ -16,7 +16,7 @@ pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply
     });
     result.unwrap_or_else(|Failure { code, message, retry_after }| {
         let (what, pod) = match call {
-            // A bill is sent again for the queue's new version.
+            // A billing write that conflicts is retried with the queue's new resource version.
             Call::Publish { .. } if code == Some(409) => return Reply::Failed { code, message },
             Call::Publish { key, .. } => {
                 let (namespace, name) = key.name();

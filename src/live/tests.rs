@@ -15,7 +15,7 @@ use crate::{
     wire::{self, Collection, protobuf::schema},
 };
 
-/// Has what random pods lack.
+/// Sets the fields that the random pods leave out.
 fn add_rare_pods(cluster: &Cluster) {
     let sources = [
         json!({"gcePersistentDisk": {"pdName": "d", "readOnly": true}}),

@@ -1,4 +1,4 @@
-//! The picture of the cluster, live and read-only.
+//! Serves the read-only web page of the live cluster.
 
 use std::{
     net::{IpAddr, TcpListener},
@@ -20,13 +20,13 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::report::{Panel, Picture, page};
 
-/// However many are looking, the engine's thread draws no more often than this.
+/// The engine's thread builds a new picture at most this often, however many clients there are.
 const FRESH_FOR: Duration = Duration::from_secs(2);
 
-/// Is sent `None` while the cache has not synced.
-pub(super) type Ask = oneshot::Sender<Option<Picture>>;
+/// It receives `None` while the cache has not synced.
+pub(super) type PictureRequest = oneshot::Sender<Option<Picture>>;
 
-/// A site that points its own name at loopback must not be able to read the page through a visitor's browser.
+/// Guards against DNS rebinding, in which a site points its own name at loopback to read the page through a browser.
 fn names_loopback(request: &Request) -> bool {
     let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     host.is_some_and(|host| {
@@ -35,7 +35,7 @@ fn names_loopback(request: &Request) -> bool {
     })
 }
 
-async fn draw(engine: &mpsc::Sender<Ask>) -> Option<Bytes> {
+async fn draw(engine: &mpsc::Sender<PictureRequest>) -> Option<Bytes> {
     let (ask, answer) = oneshot::channel();
     engine.try_send(ask).ok()?;
     let picture = tokio::time::timeout(Duration::from_secs(10), answer).await.ok()?.ok()??;
@@ -44,7 +44,7 @@ async fn draw(engine: &mpsc::Sender<Ask>) -> Option<Bytes> {
     Some(tokio::task::spawn_blocking(encode).await.ok()?.into())
 }
 
-pub(super) async fn serve(listener: TcpListener, engine: mpsc::Sender<Ask>) -> std::io::Result<()> {
+pub(super) async fn serve(listener: TcpListener, engine: mpsc::Sender<PictureRequest>) -> std::io::Result<()> {
     let is_private = listener.local_addr()?.ip().is_loopback();
     let latest = Arc::new(Mutex::new(None::<(Instant, Bytes)>));
     let picture = move || async move {

@@ -11,7 +11,7 @@ use crate::wire::protobuf::{
     schema::{STATUS, Schema},
 };
 
-pub(super) enum Seen<'a> {
+pub(super) enum WatchUpdate<'a> {
     Object { json: &'a str, deleted: bool },
     Bookmark(String),
 }
@@ -26,7 +26,7 @@ struct WatchEvent<'a> {
 pub(super) struct WatchReader {
     /// `None` for JSON.
     schema: Option<Schema>,
-    /// What has come of the next event.
+    /// The bytes of the next event that have arrived so far.
     partial: Vec<u8>,
     transcoder: Transcoder,
 }
@@ -37,12 +37,14 @@ impl WatchReader {
     }
 
     /// Gives `take` the events that `data` completes. An error event is a failure.
-    pub fn read(&mut self, data: &[u8], mut take: impl FnMut(Seen) -> Result<()>) -> Result<(), Failure> {
+    pub fn read(&mut self, data: &[u8], mut take: impl FnMut(WatchUpdate) -> Result<()>) -> Result<(), Failure> {
         let mut take = |kind: &str, json: &str| {
             match kind {
                 "ERROR" => return Ok(Some(serde_json::from_str::<Status>(json)?)),
-                "BOOKMARK" => take(Seen::Bookmark(serde_json::from_str::<Page>(json)?.metadata.resource_version))?,
-                _ => take(Seen::Object { json, deleted: kind == "DELETED" })?,
+                "BOOKMARK" => {
+                    take(WatchUpdate::Bookmark(serde_json::from_str::<Page>(json)?.metadata.resource_version))?;
+                }
+                _ => take(WatchUpdate::Object { json, deleted: kind == "DELETED" })?,
             }
             Ok(None)
         };
@@ -53,7 +55,7 @@ impl WatchReader {
         outcome.map_err(Failure::unanswered)?.map_or(Ok(()), |status| Err(status.into()))
     }
 
-    fn read_lines(&mut self, data: &[u8], take: Take) -> Result<Option<Status>> {
+    fn read_lines(&mut self, data: &[u8], take: EventHandler) -> Result<Option<Status>> {
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
@@ -68,7 +70,7 @@ impl WatchReader {
     }
 
     /// Each frame has its length before it.
-    fn read_frames(&mut self, schema: Schema, data: &[u8], take: Take) -> Result<Option<Status>> {
+    fn read_frames(&mut self, schema: Schema, data: &[u8], take: EventHandler) -> Result<Option<Status>> {
         self.partial.extend_from_slice(data);
         let mut rest = &self.partial[..];
         while let Some((length, tail)) = rest.split_first_chunk()
@@ -87,7 +89,7 @@ impl WatchReader {
 }
 
 /// Takes an event's type and object, and returns the status of an error.
-type Take<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Option<Status>>;
+type EventHandler<'a> = &'a mut dyn FnMut(&str, &str) -> Result<Option<Status>>;
 
 #[cfg(test)]
 mod tests {
@@ -97,7 +99,7 @@ mod tests {
         wire::protobuf::{ListReader, schema::POD},
     };
 
-    /// A field that has a length.
+    /// A length-delimited protobuf field.
     fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
         let bytes = parts.concat();
         [&[number << 3 | 2, u8::try_from(bytes.len()).unwrap()][..], &bytes].concat()
@@ -115,7 +117,7 @@ mod tests {
             fuzz(&[&sample.repeat(2)], 10_000, |bytes| {
                 let [whole, in_pieces] = [bytes.len().max(1), 3].map(|size| {
                     let (mut reader, mut events) = (WatchReader::new(schema), 0);
-                    let mut count = |_: Seen| {
+                    let mut count = |_: WatchUpdate| {
                         events += 1;
                         Ok(())
                     };

@@ -24,7 +24,7 @@ use crate::{
     placement::Sale,
 };
 
-/// For a config that reads the nodes' load.
+/// A note on nodes without measured load, for a config whose formulas read it.
 pub(crate) fn fallback_note(cache: &Cache) -> Option<String> {
     let (lacking, all) = (cache.nodes().unmeasured(), cache.nodes().existing().len());
     (lacking > 0).then(|| {
@@ -63,7 +63,7 @@ pub(crate) struct Replay {
     pub waits: Waits,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub queues: BTreeMap<Sym, Waits>,
-    /// Each buyer's, at the end.
+    /// Each buyer's account at the end of the replay.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub accounts: BTreeMap<Sym, BuyerAccount>,
 }
@@ -86,7 +86,7 @@ impl Waits {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Run {
-    /// `None` if each pod had its own.
+    /// `None` if each pod used its own `schedulerName`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
     pub placements: Vec<Placement>,
@@ -106,12 +106,12 @@ fn without_nodes<S: serde::Serializer>(
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
-    struct Shown<'a> {
+    struct PictureJson<'a> {
         summary: &'a Summary,
         queues: &'a [QueueReport],
         gangs: &'a [GangRow],
     }
-    Shown { summary, queues, gangs }.serialize(serializer)
+    PictureJson { summary, queues, gangs }.serialize(serializer)
 }
 
 impl Run {
@@ -121,16 +121,16 @@ impl Run {
 }
 
 /// There is at least one run.
-pub(crate) struct Report {
+pub(crate) struct SimulationReport {
     pub before: Picture,
     pub runs: Vec<Run>,
     pub notes: Vec<String>,
 }
 
-impl Serialize for Report {
+impl Serialize for SimulationReport {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
-        struct Shown<'a> {
+        struct ReportJson<'a> {
             #[serde(flatten)]
             first: &'a Run,
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -139,12 +139,13 @@ impl Serialize for Report {
             notes: &'a [String],
         }
         let profiles = if self.runs.len() > 1 { &self.runs[..] } else { &[] };
-        Shown { first: &self.runs[0], profiles, before: &self.before.summary, notes: &self.notes }.serialize(serializer)
+        ReportJson { first: &self.runs[0], profiles, before: &self.before.summary, notes: &self.notes }
+            .serialize(serializer)
     }
 }
 
-impl Report {
-    /// The cluster as it stands is worth a column only if something runs there.
+impl SimulationReport {
+    /// The state before the simulation gets a column only if some pod was running.
     fn shown_before(&self) -> Option<&Picture> {
         Some(&self.before).filter(|before| before.summary.nodes_used > 0)
     }

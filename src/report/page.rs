@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Picture;
 
-/// One of the clusters that stand side by side.
+/// One of the clusters that the page shows side by side.
 #[derive(Serialize)]
 pub(crate) struct Panel<'a> {
     pub title: &'a str,
@@ -14,10 +14,10 @@ pub(crate) struct Panel<'a> {
     pub picture: &'a Picture,
 }
 
-/// With no panels and notes of its own, the page fetches them from `picture.json`, again and again.
+/// If it is given no panels and notes, the page polls `picture.json` for them.
 pub(crate) fn page(content: Option<(&[Panel], &[String])>) -> String {
     let data = json!(content.map(|(panels, notes)| json!({"panels": panels, "notes": notes})));
-    // No text from the cluster can then end the script element that holds it.
+    // This escaping keeps text from the cluster from closing the script element that holds it.
     let data = data.to_string().replace('<', "\\u003c");
     format!(include_str!("page.html"), style = include_str!("page.css"), script = include_str!("page.js"), data = data)
 }

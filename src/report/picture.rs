@@ -13,7 +13,7 @@ use crate::{
     model::{Key, Pod, Sym, ZONE},
 };
 
-/// For a node that lacks the queues' label, its pool is the first of these that it has.
+/// A node without the queues' pool label is shown in the pool named by the first of these labels that it has.
 const POOL_LABELS: [&str; 5] = [
     "karpenter.sh/nodepool",
     "eks.amazonaws.com/nodegroup",
@@ -26,7 +26,7 @@ const EXAMPLES: usize = 20;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Tile {
+struct NodeRow {
     name: Sym,
     pool: Option<Sym>,
     zone: Option<Sym>,
@@ -39,15 +39,15 @@ struct Tile {
 
 /// The pods that wait for one reason.
 #[derive(Serialize)]
-pub(super) struct Wait {
+pub(super) struct PendingGroup {
     pub reason: Sym,
     pub count: usize,
-    /// The first few.
+    /// The names of the first few pods.
     pub pods: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Share {
+struct SchedulerRow {
     scheduler: Sym,
     pods: usize,
     nodes: usize,
@@ -80,9 +80,9 @@ fn gangs(cache: &Cache) -> Vec<GangRow> {
 #[derive(Serialize)]
 pub(crate) struct Picture {
     pub summary: Summary,
-    nodes: Vec<Tile>,
-    schedulers: Vec<Share>,
-    pub(super) waits: Vec<Wait>,
+    nodes: Vec<NodeRow>,
+    schedulers: Vec<SchedulerRow>,
+    pub(super) waits: Vec<PendingGroup>,
     pub(super) queues: Vec<QueueReport>,
     pub(super) gangs: Vec<GangRow>,
 }
@@ -101,7 +101,7 @@ impl Picture {
             }
             let state = &cache.nodes()[id];
             let levels = summary.resources.iter().map(|usage| state.room.level(&usage.name));
-            Tile {
+            NodeRow {
                 name: state.node.name.clone(),
                 pool: pools.iter().find_map(|key| state.node.labels.get(key)).cloned(),
                 zone: state.node.labels.get(&zone).cloned(),
@@ -113,7 +113,8 @@ impl Picture {
         };
         let mut nodes: Vec<_> = cache.nodes().existing().iter().map(tile).collect();
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let share = |(scheduler, (pods, nodes, _)): (&Sym, _)| Share { scheduler: scheduler.clone(), pods, nodes };
+        let share =
+            |(scheduler, (pods, nodes, _)): (&Sym, _)| SchedulerRow { scheduler: scheduler.clone(), pods, nodes };
         let schedulers = BTreeMap::from_iter(shares).into_iter().map(share).collect();
         let queues = cache.ledger().map(Ledger::reports).unwrap_or_default();
         Self { summary, nodes, schedulers, waits: Vec::new(), queues, gangs: gangs(cache) }
@@ -136,10 +137,13 @@ impl Picture {
     }
 
     pub fn set_pending<'a>(&mut self, pending: impl Iterator<Item = (&'a Pod, &'a Sym)>) {
-        let mut waits = BTreeMap::<&Sym, Wait>::new();
+        let mut waits = BTreeMap::<&Sym, PendingGroup>::new();
         for (pod, reason) in pending {
-            let wait =
-                waits.entry(reason).or_insert_with(|| Wait { reason: reason.clone(), count: 0, pods: Vec::new() });
+            let wait = waits.entry(reason).or_insert_with(|| PendingGroup {
+                reason: reason.clone(),
+                count: 0,
+                pods: Vec::new(),
+            });
             wait.count += 1;
             wait.pods.extend((wait.count <= EXAMPLES).then(|| pod.to_string()));
         }

@@ -10,24 +10,24 @@ use crate::{
     model::{Demand, OwnerKind, ResourceName, ZONE},
 };
 
-/// Room is judged against this many of the commonest requests.
+/// Free capacity is tested against this many of the most common pod requests.
 const DEMANDS_TRIED: usize = 200;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Summary {
     pub nodes: usize,
-    /// Those with a pod that is not a daemon.
+    /// The nodes that run a pod other than a daemon pod.
     pub nodes_used: usize,
     pub pods: usize,
-    pub resources: Vec<Usage>,
+    pub resources: Vec<ResourceUsage>,
     pub spread: Spread,
 }
 
 /// cpu is in millicores, and all else in bytes or units.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Usage {
+pub(crate) struct ResourceUsage {
     #[serde(serialize_with = "as_text")]
     pub name: ResourceName,
     pub allocatable: i64,
@@ -86,7 +86,7 @@ impl Summary {
                 }
             }
             let utilization = (used as f64 / in_use.max(1) as f64 * 1e4).round() / 1e4;
-            Usage {
+            ResourceUsage {
                 name: name.clone(),
                 allocatable: clamp(allocatable),
                 requested: clamp(requested),

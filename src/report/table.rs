@@ -2,18 +2,18 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Picture, Report, Run};
+use super::{Picture, Run, SimulationReport};
 use crate::model::{ResourceName, counted};
 
 const MAX_ROWS: usize = 25;
 const MAX_NAMES: usize = 5;
 
-/// Text from the input, with nothing in it that a terminal would act on.
+/// Makes text from the input safe to print, with no control characters for a terminal to act on.
 pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Rows of cells. The first `text_columns` are set to the left, and the rest to the right.
+/// Rows of cells. The first `text_columns` are aligned left, and the rest right.
 pub(crate) struct Table {
     pub rows: Vec<Vec<String>>,
     pub text_columns: usize,
@@ -110,7 +110,7 @@ impl Run {
     }
 }
 
-impl Report {
+impl SimulationReport {
     fn overview(&self) -> Table {
         let runs = self.runs.iter().map(|run| (&run.picture, Some(run)));
         let columns: Vec<(&Picture, Option<&Run>)> =
@@ -167,7 +167,7 @@ impl Report {
     }
 }
 
-impl Display for Report {
+impl Display for SimulationReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.overview())?;
         if let [run] = &self.runs[..] {

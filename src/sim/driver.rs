@@ -16,10 +16,10 @@ use crate::{
     placement::{Profile, Sale},
 };
 
-/// Long enough for backoffs and the holds for DaemonSets to end, and too short for a terminating pod to count as stuck.
+/// Long enough for backoffs and DaemonSet reservations to expire, but not for a terminating pod to count as stuck.
 const SETTLE_WITHIN: Duration = Duration::from_secs(90);
 
-pub(super) struct Eviction {
+pub(super) struct RecordedEviction {
     pub victim: Arc<Pod>,
     pub node: Sym,
     pub by: Arc<Pod>,
@@ -31,10 +31,10 @@ pub(super) struct Simulation {
     pub now: Time,
     /// Each bind, in order, with its time.
     pub binds: Vec<(Arc<Pod>, Sym, Time)>,
-    /// What was last said of each pod that has been refused and not since bound.
+    /// The latest reason for each pod that was unschedulable and has not been bound since.
     pub reasons: HashMap<Uid, Sym>,
-    pub evictions: Vec<Eviction>,
-    /// Set by a caller that wants the claims and volumes, as each became once it was bound.
+    pub evictions: Vec<RecordedEviction>,
+    /// If a caller sets this, it collects the claims and volumes as they are bound.
     pub bound_storage: Option<Vec<Object>>,
     pub sales: HashMap<Uid, Sale>,
     call_hook: Option<HookCaller>,
@@ -74,14 +74,15 @@ impl Simulation {
         self.engine.cache()
     }
 
-    /// Says whether markets bill their buyers as the clock runs. While they do, settling needs an end.
+    /// Sets whether markets bill their buyers as the clock runs. Billing never stops, so `settle` then needs a finite
+    /// `until`.
     pub fn set_billing(&mut self, bills: bool) {
         self.bills = bills;
         self.engine.handle(Input::Epoch(bills.then_some(Duration::ZERO)), self.now);
     }
 
     pub fn apply(&mut self, mut object: Object) {
-        // This clock starts at 0, long before whatever a dump says has been billed.
+        // The virtual clock starts at 0, long before the billing times in a dump.
         if let Object::Queue(_, status) = &mut object {
             status.billed.until = Duration::ZERO;
         }
@@ -112,7 +113,7 @@ impl Simulation {
         }
     }
 
-    /// Tries the waiting pods once more, for reasons that are up to date.
+    /// Retries the pending pods once, so that their reasons are up to date.
     pub fn retry_waiting(&mut self) {
         self.engine.retry_waiting(self.now);
         self.run();
@@ -165,7 +166,7 @@ impl Simulation {
         }
     }
 
-    /// A bind needs nothing: the engine has charged the pod already.
+    /// A bind changes nothing here, because the engine has already assumed the pod onto its node.
     fn carry_out(&mut self, call: Call) {
         match call {
             Call::Bind { pod, sale: Some(sale), .. } => _ = self.sales.insert(pod.uid.clone(), sale),
@@ -181,7 +182,7 @@ impl Simulation {
                 let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));
                 let node = node.map(|id| cache.nodes().name(id).clone()).unwrap_or_default();
                 self.delete(Key::Pod(victim.uid.clone()));
-                self.evictions.push(Eviction { victim, node, by: preemptor, cause });
+                self.evictions.push(RecordedEviction { victim, node, by: preemptor, cause });
             }
             Call::Publish { key: Key::Named { name, .. }, update: StatusUpdate::Bill { billed, .. } } => {
                 let Some((spec, status)) = self.cache().queues.object(&name) else { return };

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
-use super::{World, daemon_pod, stamp, trial::Trial};
+use super::{LoadedCluster, copy_pod, daemon_pod, scenario_run::ScenarioRun};
 use crate::model::{
     AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time, counted,
 };
@@ -19,7 +19,7 @@ const MAX_ADDED: usize = 100_000;
 pub(crate) enum NodeShape {
     /// Copies of the node of this name.
     Like(Sym),
-    /// With its labels.
+    /// A node of this size, with these labels.
     Sized(BTreeMap<ResourceName, Quantity>, BTreeMap<Sym, Sym>),
 }
 
@@ -49,7 +49,7 @@ impl FromStr for NodeShape {
 }
 
 /// What would keep the pod off the node even if that were empty.
-fn obstacle(pod: &Pod, node: &Node) -> Option<String> {
+fn why_never_fits(pod: &Pod, node: &Node) -> Option<String> {
     let shape = &pod.shape;
     let near = shape.affinity.iter().filter(|term| term.kind == AffinityKind::Required).map(|term| &term.topology_key);
     let mut keys = shape.spread.iter().filter(|it| it.hard).map(|it| &it.topology_key).chain(near);
@@ -66,12 +66,13 @@ fn obstacle(pod: &Pod, node: &Node) -> Option<String> {
 }
 
 /// Whether two copies of the pod cannot share a node.
-fn is_loner(pod: &Pod) -> bool {
+fn needs_own_node(pod: &Pod) -> bool {
     let mut terms = pod.shape.affinity.iter().filter(|term| term.kind == AffinityKind::RequiredAnti);
     !pod.shape.ports.is_empty() || terms.any(|term| &*term.topology_key == HOSTNAME && term.pods.matches(pod, None))
 }
 
-/// The fewest nodes that could hold those of `pods` that only a lack of room, or their own copies, keep off `node`.
+/// A lower bound on the copies of `node` that `pods` need. It counts only pods limited by resources or by one copy for
+/// each node.
 fn lower_bound<'a>(pods: impl Iterator<Item = &'a Pod>, node: &Node) -> usize {
     let is_plain = |pod: &&Pod| {
         let shape = &pod.shape;
@@ -83,33 +84,33 @@ fn lower_bound<'a>(pods: impl Iterator<Item = &'a Pod>, node: &Node) -> usize {
         }) && pod.mounts.is_empty()
             && shape.spread.iter().all(|constraint| !constraint.hard)
             && shape.unsupported.is_none()
-            && obstacle(pod, node).is_none()
+            && why_never_fits(pod, node).is_none()
     };
     let plain: Vec<_> = pods.filter(is_plain).collect();
-    let mut loners = HashMap::<_, usize>::default();
-    plain.iter().filter(|pod| is_loner(pod)).for_each(|pod| *loners.entry(&pod.shape).or_default() += 1);
+    let mut own_node_counts = HashMap::<_, usize>::default();
+    plain.iter().filter(|pod| needs_own_node(pod)).for_each(|pod| *own_node_counts.entry(&pod.shape).or_default() += 1);
     let nodes_for =
         |(name, each)| plain.iter().map(|pod| pod.shape.demand.takes(name) as f64).sum::<f64>() / each as f64;
     let for_room = node.allocatable.iter().map(nodes_for).fold(0.0, f64::max) as usize;
-    loners.into_values().fold(for_room, usize::max)
+    own_node_counts.into_values().fold(for_room, usize::max)
 }
 
-/// A new node, and all that comes with one.
-struct Model<'w> {
+/// A new node, and the pods and CSINode that come with it.
+struct NodeTemplate<'w> {
     node: Node,
     daemon_sets: Vec<&'w Pod>,
     /// The static pods of the node that is copied, and its daemon pods whose DaemonSets are not in the input.
-    fixtures: Vec<&'w Pod>,
+    node_local_pods: Vec<&'w Pod>,
     csi: Option<&'w Storage>,
 }
 
-impl Model<'_> {
+impl NodeTemplate<'_> {
     fn copy(&self, name: &Sym) -> Vec<Object> {
         let labels = self.node.labels.iter().filter(|(key, _)| &**key != HOSTNAME).cloned();
         let labels = labels.chain([(HOSTNAME.into(), name.clone())]).collect();
         let node = Node { name: name.clone(), labels, ..self.node.clone() };
         let pods = (self.daemon_sets.iter().filter_map(|template| daemon_pod(template, &node)))
-            .chain(self.fixtures.iter().map(|pod| stamp(pod, &format!("{}-{name}", pod.name))))
+            .chain(self.node_local_pods.iter().map(|pod| copy_pod(pod, &format!("{}-{name}", pod.name))))
             .map(|pod| Object::Pod(Pod { node: Some(name.clone()), status: None, ..pod }));
         let csi = self.csi.map(|csi| Object::Storage(Key::cluster_scoped(Kind::CsiNode, name), csi.clone()));
         csi.into_iter().chain([Object::Node(node.clone())]).chain(pods).collect()
@@ -117,16 +118,16 @@ impl Model<'_> {
 }
 
 impl NodeShape {
-    fn node(&self, world: &World) -> Result<Node> {
+    fn node(&self, loaded: &LoadedCluster) -> Result<Node> {
         match self {
             Self::Like(name) => {
-                let node = world.nodes().find(|node| node.name == *name);
+                let node = loaded.nodes().find(|node| node.name == *name);
                 let mut node = node
                     .with_context(|| {
                         format!("--add-nodes {name}: no node has this name; or give a size, as in cpu=8,memory=32Gi")
                     })?
                     .clone();
-                // These say how the one node is faring, not what kind it is.
+                // These describe the state of that one node, so they are not copied.
                 node.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
                 Ok(Node { cordoned: false, images: Box::default(), ..node })
             }
@@ -138,10 +139,11 @@ impl NodeShape {
         }
     }
 
-    fn model<'w>(&self, world: &'w World, notes: &mut BTreeSet<String>) -> Result<Model<'w>> {
-        let mut model = Model { node: self.node(world)?, daemon_sets: Vec::new(), fixtures: Vec::new(), csi: None };
+    fn model<'w>(&self, loaded: &'w LoadedCluster, notes: &mut BTreeSet<String>) -> Result<NodeTemplate<'w>> {
+        let mut model =
+            NodeTemplate { node: self.node(loaded)?, daemon_sets: Vec::new(), node_local_pods: Vec::new(), csi: None };
         let csi_key = Key::cluster_scoped(Kind::CsiNode, &model.node.name);
-        for object in &world.objects {
+        for object in &loaded.objects {
             match object {
                 Object::DaemonSet(template) => model.daemon_sets.push(template),
                 Object::Storage(key, csi) if *key == csi_key => model.csi = Some(csi),
@@ -150,10 +152,10 @@ impl NodeShape {
         }
         let sets: BTreeSet<_> = model.daemon_sets.iter().map(|set| (set.namespace(), &*set.name)).collect();
         let has_set = |pod: &Pod| pod.shape.daemon_set().is_some_and(|name| sets.contains(&(pod.namespace(), name)));
-        let pods = world.pods.iter().map(|resident| &resident.pod);
+        let pods = loaded.pods.iter().map(|input_pod| &input_pod.pod);
         let mut orphans = pods.filter(|pod| pod.shape.is_daemon() && !pod.terminating && !has_set(pod));
         match self {
-            Self::Like(name) => model.fixtures.extend(orphans.filter(|pod| pod.node.as_ref() == Some(name))),
+            Self::Like(name) => model.node_local_pods.extend(orphans.filter(|pod| pod.node.as_ref() == Some(name))),
             Self::Sized(..) => notes.extend(orphans.find_map(|pod| pod.shape.daemon_set()).map(|set| {
                 format!("the new nodes keep no room for DaemonSets that are not in the input, such as {set}")
             })),
@@ -162,34 +164,40 @@ impl NodeShape {
     }
 
     /// Returns how many nodes it added.
-    pub(super) fn grow(&self, world: &World, trial: &mut Trial, notes: &mut BTreeSet<String>) -> Result<usize> {
-        let model = self.model(world, notes)?;
+    pub(super) fn grow(
+        &self,
+        loaded: &LoadedCluster,
+        scenario_run: &mut ScenarioRun,
+        notes: &mut BTreeSet<String>,
+    ) -> Result<usize> {
+        let model = self.model(loaded, notes)?;
         let (mut added, mut names) = (0, (1..).map(|number| Sym::from(&*format!("added-{number}"))));
         let mut batch = 1;
-        while added < MAX_ADDED && !trial.pending().is_empty() {
-            let unused = names.by_ref().filter(|name| trial.sim.cache().nodes().id(name).is_none());
+        while added < MAX_ADDED && !scenario_run.pending().is_empty() {
+            let unused = names.by_ref().filter(|name| scenario_run.sim.cache().nodes().id(name).is_none());
             let new: Vec<_> = unused.take(batch).map(|name| (model.copy(&name), name)).collect();
-            new.iter().flat_map(|(objects, _)| objects).for_each(|object| trial.sim.apply(object.clone()));
-            trial.settle(Time::MAX);
+            new.iter().flat_map(|(objects, _)| objects).for_each(|object| scenario_run.sim.apply(object.clone()));
+            scenario_run.settle(Time::MAX);
             let before = added;
             for (objects, name) in new {
-                let nodes = trial.sim.cache().nodes();
+                let nodes = scenario_run.sim.cache().nodes();
                 if nodes.id(&name).is_some_and(|id| nodes[id].workloads > 0) {
                     added += 1;
                 } else {
-                    objects.iter().for_each(|object| trial.sim.delete(object.key()));
+                    objects.iter().for_each(|object| scenario_run.sim.delete(object.key()));
                 }
             }
             if added == before {
                 break;
             }
-            // Half of what is sure to be needed, so that a spreading profile still has to fill each node.
-            let refused = trial.pending().into_iter().filter(|(pod, _)| trial.sim.reasons.contains_key(&pod.uid));
+            // Adding only half of the lower bound makes even a spreading profile fill each node.
+            let refused =
+                scenario_run.pending().into_iter().filter(|(pod, _)| scenario_run.sim.reasons.contains_key(&pod.uid));
             batch = (lower_bound(refused.map(|(pod, _)| pod), &model.node) / 2).clamp(1, added);
         }
         let mut unhelped = BTreeMap::<String, Vec<&Pod>>::new();
-        for (pod, _) in trial.pending() {
-            obstacle(pod, &model.node).into_iter().for_each(|why| unhelped.entry(why).or_default().push(pod));
+        for (pod, _) in scenario_run.pending() {
+            why_never_fits(pod, &model.node).into_iter().for_each(|why| unhelped.entry(why).or_default().push(pod));
         }
         notes.extend(unhelped.iter().take(10).map(|(why, pods)| {
             format!("a new node does not help {}, such as {}: it {why}", counted(pods.len(), "pod"), pods[0])

@@ -5,20 +5,20 @@ mod grow;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod load;
+mod loaded;
 mod replay;
 mod scenario;
-mod trial;
+mod scenario_run;
 mod volumes;
-mod world;
 
 use std::sync::Arc;
 
-use self::world::Resident;
-pub(crate) use self::{grow::NodeShape, load::Loader, scenario::Scenario, world::World};
+use self::loaded::InputPod;
+pub(crate) use self::{grow::NodeShape, load::Loader, loaded::LoadedCluster, scenario::Scenario};
 use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};
 
-/// A pod like this one, under another name, that has yet to be placed.
-fn stamp(model: &Pod, name: &str) -> Pod {
+/// A copy of a pod under another name and UID.
+fn copy_pod(model: &Pod, name: &str) -> Pod {
     let uid = Uid(Arc::from(format!("{}/{name}", model.namespace())));
     Pod { uid, name: name.into(), ..model.clone() }
 }
@@ -31,6 +31,6 @@ fn daemon_pod(template: &Pod, node: &Node) -> Option<Pod> {
         let name = vec![Requirement::equals(&"metadata.name".into(), &node.name)];
         let rule = NodeRule { terms: Some(vec![NodeTerm { name, ..NodeTerm::default() }]), ..NodeRule::default() };
         let shape = Shared::new(Shape { node_rule: Shared::new(rule), ..shape.clone() });
-        Pod { shape, ..stamp(template, &format!("{}-{}", template.name, node.name)) }
+        Pod { shape, ..copy_pod(template, &format!("{}-{}", template.name, node.name)) }
     })
 }

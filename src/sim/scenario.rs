@@ -1,4 +1,4 @@
-//! What to ask of a cluster, and one run of the answer.
+//! The what-if options of `berth simulate`, and the run of one simulation with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{NodeShape, Resident, World, replay, trial::Trial};
+use super::{InputPod, LoadedCluster, NodeShape, replay, scenario_run::ScenarioRun};
 use crate::{
     config::Config,
     model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time, counted},
@@ -19,24 +19,24 @@ const GUARDED: &str = "a real drain would wait for PODS under a disruption budge
 
 #[derive(Default)]
 pub(crate) struct Scenario {
-    /// Takes every pod that can move off its node first.
+    /// Whether to take every movable pod off its node first.
     pub repack: bool,
-    /// Each is names of nodes, or `KEY=VALUE` pairs that must all hold, with commas between.
+    /// Each is a comma-separated list of node names, or of `KEY=VALUE` labels that must all match.
     pub drain: Vec<String>,
     pub add_nodes: Option<NodeShape>,
     pub replay: bool,
     pub seed: u64,
 }
 
-impl World {
-    /// Does what a plain simulation would before anyone could ask about a pod that is not from a cluster: places the
-    /// pods ahead of it, or all if it comes from a template, binds their claims, and takes their victims away.
-    pub fn play_out(&mut self, position: usize, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
-        let Resident { pod, is_made, is_real, .. } = self.pods[position].clone();
+impl LoadedCluster {
+    /// Prepares to explain a pod that does not come from a cluster. This places the pods ahead of it (all pods, if it
+    /// comes from a template), binds their claims and removes their victims.
+    pub fn place_earlier_pods(&mut self, position: usize, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
+        let InputPod { pod, is_made, is_real, .. } = self.pods[position].clone();
         if is_real || (pod.node.is_some() && !is_made) {
             return Ok(());
         }
-        let earlier: HashSet<_> = self.pods[..position].iter().map(|resident| &resident.pod.uid).collect();
+        let earlier: HashSet<_> = self.pods[..position].iter().map(|input_pod| &input_pod.pod.uid).collect();
         let is_ahead = |other: &Pod| {
             let is_mate = pod.gang().is_some() && other.gang() == pod.gang();
             other.shape.is_daemon()
@@ -44,27 +44,29 @@ impl World {
         };
         let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
 
-        let mut trial = Trial::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
-        trial.sim.bound_storage = Some(Vec::new());
-        let [daemons, others] = Scenario::default().cast(self, &mut trial, &mut BTreeSet::new())?;
-        daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| trial.submit(pod));
-        trial.settle(Time::MAX);
+        let mut scenario_run = ScenarioRun::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
+        scenario_run.sim.bound_storage = Some(Vec::new());
+        let [daemons, others] = Scenario::default().set_up_cluster(self, &mut scenario_run, &mut BTreeSet::new())?;
+        daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| scenario_run.submit(pod));
+        scenario_run.settle(Time::MAX);
 
-        let mut nodes: HashMap<_, _> = trial.sim.evictions.iter().map(|gone| (gone.victim.to_string(), None)).collect();
-        let kept = trial.sim.binds.iter().filter(|(pod, ..)| trial.sim.cache().pod_id(&pod.uid).is_some());
+        let mut nodes: HashMap<_, _> =
+            scenario_run.sim.evictions.iter().map(|gone| (gone.victim.to_string(), None)).collect();
+        let kept =
+            scenario_run.sim.binds.iter().filter(|(pod, ..)| scenario_run.sim.cache().pod_id(&pod.uid).is_some());
         nodes.extend(kept.map(|(pod, node, _)| (pod.to_string(), Some(node))));
-        for Resident { pod, .. } in &mut self.pods {
+        for InputPod { pod, .. } in &mut self.pods {
             if let Some(node) = nodes.get(&pod.to_string()) {
                 pod.node = node.cloned();
             }
-            if let Some((sale, node)) = trial.sim.sales.get(&pod.uid).zip(pod.node.as_ref()) {
+            if let Some((sale, node)) = scenario_run.sim.sales.get(&pod.uid).zip(pod.node.as_ref()) {
                 pod.annotations = pod.annotations.iter().cloned().chain(sale.record(node)).collect();
             }
         }
-        self.objects.extend(trial.sim.bound_storage.take().into_iter().flatten());
+        self.objects.extend(scenario_run.sim.bound_storage.take().into_iter().flatten());
         if is_made {
             self.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
-        } else if !trial.waiting.is_empty() {
+        } else if !scenario_run.waiting.is_empty() {
             self.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
         }
         Ok(())
@@ -80,21 +82,21 @@ fn cordoned(node: &Node) -> Node {
     Node { cordoned: true, taints: node.taints.iter().cloned().chain([taint]).collect(), ..node.clone() }
 }
 
-type Arrivals<'w> = Vec<(Pod, &'w Resident)>;
+type Arrivals<'w> = Vec<(Pod, &'w InputPod)>;
 
 impl Scenario {
-    fn drained(&self, world: &World) -> Result<BTreeSet<Sym>> {
+    fn drained(&self, loaded: &LoadedCluster) -> Result<BTreeSet<Sym>> {
         let mut names = BTreeSet::new();
         for wanted in &self.drain {
             let pair = |part: &str| part.split_once('=').map(|(key, value)| (Sym::from(key), Sym::from(value)));
             if let Some(labels) = wanted.split(',').map(pair).collect::<Option<Vec<_>>>() {
                 let is_meant = |node: &&Node| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
-                let found: Vec<_> = world.nodes().filter(is_meant).map(|node| node.name.clone()).collect();
+                let found: Vec<_> = loaded.nodes().filter(is_meant).map(|node| node.name.clone()).collect();
                 ensure!(!found.is_empty(), "--drain {wanted}: no node has such labels");
                 names.extend(found);
             } else {
                 for name in wanted.split(',') {
-                    ensure!(world.nodes().any(|node| *node.name == *name), "--drain {name}: no node has this name");
+                    ensure!(loaded.nodes().any(|node| *node.name == *name), "--drain {name}: no node has this name");
                     names.insert(name.into());
                 }
             }
@@ -104,38 +106,45 @@ impl Scenario {
 
     /// Sets up the cluster with the pods that stay on their nodes. Returns the others in order of arrival: first the
     /// daemon pods and those that were running, then those that were not.
-    fn cast<'w>(&self, world: &'w World, trial: &mut Trial, notes: &mut BTreeSet<String>) -> Result<[Arrivals<'w>; 2]> {
-        let (drained, is_guarded) = (self.drained(world)?, world.guards());
-        for object in &world.objects {
-            trial.sim.apply(match object {
+    fn set_up_cluster<'w>(
+        &self,
+        loaded: &'w LoadedCluster,
+        scenario_run: &mut ScenarioRun,
+        notes: &mut BTreeSet<String>,
+    ) -> Result<[Arrivals<'w>; 2]> {
+        let (drained, is_guarded) = (self.drained(loaded)?, loaded.eviction_is_blocked());
+        for object in &loaded.objects {
+            scenario_run.sim.apply(match object {
                 Object::Node(node) if drained.contains(&node.name) => Object::Node(cordoned(node)),
                 _ => object.clone(),
             });
         }
-        // Once the pods have been moved, a measurement says nothing of its node.
+        // A repack moves the pods, so the measured load no longer describes the nodes.
         if !self.repack {
-            trial.sim.measure(world.loads.clone());
+            scenario_run.sim.measure(loaded.loads.clone());
         }
         let (mut moving, mut arriving) = (Vec::new(), Vec::new());
         let mut remarks = BTreeMap::<&str, usize>::new();
         let mut remark = |holds: bool, text| *remarks.entry(text).or_default() += usize::from(holds);
-        for resident @ Resident { pod, controller, .. } in &world.pods {
-            trial.bare.extend(controller.is_none().then(|| pod.uid.clone()));
+        for input_pod @ InputPod { pod, controller, .. } in &loaded.pods {
+            scenario_run.bare.extend(controller.is_none().then(|| pod.uid.clone()));
             let is_drained = pod.node.as_ref().is_some_and(|node| drained.contains(node));
             let can_move = !pod.shape.is_daemon();
             match &pod.node {
                 None if pod.terminating => {}
-                None if trial.router.takes(resident) => arriving.push((trial.router.adopt(pod), resident)),
-                None => arriving.push((pod.clone(), resident)),
+                None if scenario_run.router.takes(input_pod) => {
+                    arriving.push((scenario_run.router.assign_profile(pod), input_pod));
+                }
+                None => arriving.push((pod.clone(), input_pod)),
                 Some(_) if pod.terminating && (self.repack || is_drained) => {}
                 Some(_) if can_move && (is_drained || (self.repack && pod.shape.unsupported.is_none())) => {
                     remark(is_drained && controller.is_none(), LOST);
                     remark(is_drained && is_guarded(pod), GUARDED);
-                    moving.push((trial.router.adopt(pod), resident));
+                    moving.push((scenario_run.router.assign_profile(pod), input_pod));
                 }
                 Some(_) => {
                     remark(self.repack && can_move, "berth cannot move PODS, for lack of a feature");
-                    trial.sim.apply(Object::Pod(pod.clone()));
+                    scenario_run.sim.apply(Object::Pod(pod.clone()));
                 }
             }
         }
@@ -145,7 +154,7 @@ impl Scenario {
                 .filter(|(_, count)| **count > 0)
                 .map(|(text, count)| text.replace("PODS", &counted(*count, "pod"))),
         );
-        moving.sort_by_key(|(_, resident)| resident.lifetime[0]);
+        moving.sort_by_key(|(_, input_pod)| input_pod.lifetime[0]);
         let (mut first, second): (Vec<_>, _) = arriving.into_iter().partition(|(pod, _)| pod.shape.is_daemon());
         first.extend(moving);
         Ok([first, second])
@@ -154,7 +163,7 @@ impl Scenario {
     /// `forced` is the profile for every pod. `before` is the cluster as it stands.
     pub fn run(
         &self,
-        (world, before): (&World, &Picture),
+        (loaded, before): (&LoadedCluster, &Picture),
         config: Config<Profile>,
         forced: Option<&str>,
         notes: &mut BTreeSet<String>,
@@ -164,49 +173,49 @@ impl Scenario {
             notes.insert("the config's extenders are not called".into());
         }
         let reads_load = Profile::extras(&config.profiles).load;
-        let mut trial = Trial::new(config, forced, self.seed, world.call_hook.clone(), progress)?;
-        let waves = self.cast(world, &mut trial, notes)?;
-        notes.extend(reads_load.then(|| fallback_note(trial.sim.cache())).flatten());
+        let mut scenario_run = ScenarioRun::new(config, forced, self.seed, loaded.call_hook.clone(), progress)?;
+        let waves = self.set_up_cluster(loaded, &mut scenario_run, notes)?;
+        notes.extend(reads_load.then(|| fallback_note(scenario_run.sim.cache())).flatten());
         progress.reset();
         progress.set_length(waves.iter().map(|wave| wave.len() as u64).sum());
 
         let (mut added, mut replayed) = (None, None);
         if self.replay {
-            replayed = Some(replay::run(waves.concat(), &mut trial)?);
+            replayed = Some(replay::run(waves.concat(), &mut scenario_run)?);
         } else {
             for wave in waves {
-                wave.into_iter().for_each(|(pod, _)| trial.submit(pod));
-                trial.settle(Time::MAX);
+                wave.into_iter().for_each(|(pod, _)| scenario_run.submit(pod));
+                scenario_run.settle(Time::MAX);
             }
-            added = self.add_nodes.as_ref().map(|shape| shape.grow(world, &mut trial, notes)).transpose()?;
-            trial.sim.retry_waiting();
-            trial.settle(Time::MAX);
+            added = self.add_nodes.as_ref().map(|shape| shape.grow(loaded, &mut scenario_run, notes)).transpose()?;
+            scenario_run.sim.retry_waiting();
+            scenario_run.settle(Time::MAX);
         }
-        if let count @ 1.. = trial.router.adopted {
+        if let count @ 1.. = scenario_run.router.adopted {
             notes.insert(format!(
                 "{} places {} with no profile of berth's",
-                trial.router.profiles[0],
+                scenario_run.router.profiles[0],
                 counted(count, "pod")
             ));
         }
 
-        let pending = trial.pending();
+        let pending = scenario_run.pending();
         let (replay, peak) = replayed.unzip();
-        let mut picture = peak.unwrap_or_else(|| Picture::of(trial.sim.cache()));
+        let mut picture = peak.unwrap_or_else(|| Picture::of(scenario_run.sim.cache()));
         picture.set_pending(pending.iter().map(|(pod, reason)| (*pod, reason)));
-        let evicted: HashSet<_> = trial.sim.evictions.iter().map(|eviction| &eviction.victim.uid).collect();
-        let kept = trial.sim.binds.iter().filter(|(pod, ..)| !evicted.contains(&pod.uid));
+        let evicted: HashSet<_> = scenario_run.sim.evictions.iter().map(|eviction| &eviction.victim.uid).collect();
+        let kept = scenario_run.sim.binds.iter().filter(|(pod, ..)| !evicted.contains(&pod.uid));
         Ok(Run {
             profile: forced.map(Into::into),
             placements: kept
                 .map(|(pod, node, _)| Placement {
                     pod: pod.to_string(),
                     node: node.clone(),
-                    auction: trial.sim.sales.get(&pod.uid).cloned(),
+                    auction: scenario_run.sim.sales.get(&pod.uid).cloned(),
                 })
                 .collect(),
             pending: pending.into_iter().map(|(pod, reason)| Pending { pod: pod.to_string(), reason }).collect(),
-            evictions: (trial.sim.evictions.iter())
+            evictions: (scenario_run.sim.evictions.iter())
                 .map(|eviction| Evicted {
                     pod: eviction.victim.to_string(),
                     node: eviction.node.clone(),

@@ -43,42 +43,42 @@ fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
 /// The request of the filter and prioritize calls.
 pub(crate) fn nodes_request(extender: &Extender, pod: &Pod, nodes: &[(Sym, RawObject)]) -> Result<Vec<u8>> {
     #[derive(Serialize)]
-    struct List<'a> {
+    struct NodeList<'a> {
         metadata: Value,
         items: Vec<&'a RawObject>,
     }
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Args<'a> {
+    struct ExtenderArgs<'a> {
         pod: &'a RawObject,
-        nodes: Option<List<'a>>,
+        nodes: Option<NodeList<'a>>,
         node_names: Option<Vec<&'a Sym>>,
     }
-    let list = || List { metadata: json!({}), items: nodes.iter().map(|(_, whole)| whole).collect() };
+    let list = || NodeList { metadata: json!({}), items: nodes.iter().map(|(_, whole)| whole).collect() };
     let names = || nodes.iter().map(|(name, _)| name).collect();
-    encode(&Args {
+    encode(&ExtenderArgs {
         pod: &pod.raw,
         nodes: (!extender.caches_nodes).then(list),
         node_names: extender.caches_nodes.then(names),
     })
 }
 
-/// Each of the `offered` nodes that a filter call turned down, with the reason.
+/// The `offered` nodes that a filter call rejected, with the reasons.
 pub(crate) fn filter_reply(
     extender: &Extender,
     json: &[u8],
     offered: &[(Sym, RawObject)],
 ) -> Result<HashMap<Sym, Sym>> {
     #[derive(Deserialize)]
-    struct List {
+    struct ReplyNodeList {
         items: Option<Vec<Item>>,
     }
     #[derive(Deserialize)]
     struct Item {
-        metadata: Named,
+        metadata: ItemMetadata,
     }
     #[derive(Deserialize)]
-    struct Named {
+    struct ItemMetadata {
         name: Sym,
     }
     let fields = Fields::unless_error(json)?;
@@ -86,7 +86,7 @@ pub(crate) fn filter_reply(
     let mut passed = if let Some(names) = names {
         names
     } else {
-        let items = fields.get::<List>("Nodes")?.and_then(|list| list.items);
+        let items = fields.get::<ReplyNodeList>("Nodes")?.and_then(|list| list.items);
         items.into_iter().flatten().map(|item| item.metadata.name).collect()
     };
     let mut reasons: HashMap<Sym, String> = fields.get("FailedNodes")?.unwrap_or_default();
@@ -119,7 +119,7 @@ pub(crate) fn preempt_request(extender: &Extender, pod: &Pod, plans: &[Proposal]
     }
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Args<'a> {
+    struct ExtenderPreemptionArgs<'a> {
         pod: &'a RawObject,
         node_name_to_victims: Option<BTreeMap<&'a Sym, Victims<&'a RawObject>>>,
         node_name_to_meta_victims: Option<BTreeMap<&'a Sym, Victims<Value>>>,
@@ -131,7 +131,7 @@ pub(crate) fn preempt_request(extender: &Extender, pod: &Pod, plans: &[Proposal]
         };
         plans.iter().map(|plan| (&plan.node.0, victims(plan))).collect()
     }
-    encode(&Args {
+    encode(&ExtenderPreemptionArgs {
         pod: &pod.raw,
         node_name_to_victims: (!extender.caches_nodes).then(|| by_node(plans, |pod| &pod.raw)),
         node_name_to_meta_victims: extender.caches_nodes.then(|| by_node(plans, |pod| json!({"UID": &*pod.uid.0}))),
@@ -163,7 +163,7 @@ pub(crate) fn bind_request(pod: &Pod, node: &Sym) -> Result<Vec<u8>> {
     encode(&json!({"PodName": pod.name, "PodNamespace": pod.namespace(), "PodUID": &*pod.uid.0, "Node": node}))
 }
 
-/// The extender's own word on why it did not bind, if it has one.
+/// The error that the extender reported for a bind, if any.
 pub(crate) fn bind_reply(json: &[u8]) -> Result<Option<String>> {
     Ok(parse::<Fields>(json)?.get::<String>("Error")?.filter(|error| !error.is_empty()))
 }

@@ -23,10 +23,10 @@ pub(crate) fn request(pod: &Pod, nodes: &[Sym]) -> Vec<u8> {
 /// A score for each of `nodes`, which is 0 for one that the reply leaves out.
 pub(crate) fn reply(json: &[u8], nodes: &[Sym]) -> Result<Vec<f64>> {
     #[derive(Deserialize)]
-    struct Reply {
+    struct HookReplyJson {
         scores: HashMap<String, f64>,
     }
-    let Reply { scores } = serde_json::from_slice(json).context("its reply is garbled")?;
+    let HookReplyJson { scores } = serde_json::from_slice(json).context("its reply is garbled")?;
     nodes.iter().map(|node| in_range(scores.get(&**node).copied().unwrap_or(0.0))).collect()
 }
 

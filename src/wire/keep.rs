@@ -15,7 +15,7 @@ use crate::{
 const MAX_ANNOTATION_BYTES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Keep {
+pub(crate) struct RetainedFields {
     // These are sent whole to extenders.
     waiting_pods: bool,
     placed_pods: bool,
@@ -48,7 +48,7 @@ pub(crate) fn with_annotations(mut input: Input, json: &str) -> Input {
     input
 }
 
-impl Keep {
+impl RetainedFields {
     pub fn new(extenders: &[Arc<Extender>], extras: Extras) -> Self {
         let mut keep = Self { extras, ..Self::default() };
         for extender in extenders {
@@ -61,7 +61,7 @@ impl Keep {
         keep
     }
 
-    /// The part of a kind's protobuf that is enough, if any is.
+    /// The protobuf fields that are enough for this kind, or `None` if it has to be read as JSON.
     pub fn schema(&self, kind: Kind) -> Option<Schema> {
         match kind {
             Kind::Pod if !self.waiting_pods => {

@@ -13,11 +13,11 @@ pub(crate) const NODE_METRICS_PATH: &str = "/apis/metrics.k8s.io/v1beta1/nodes";
 struct NodeMetrics {
     metadata: Metadata,
     timestamp: Time,
-    usage: Usage,
+    usage: NodeUsageJson,
 }
 
 #[derive(Deserialize)]
-struct Usage {
+struct NodeUsageJson {
     cpu: Quantity,
     memory: Quantity,
 }

@@ -23,7 +23,7 @@ pub(super) struct Metadata {
     owner_references: Vec<OwnerReference>,
 }
 
-/// The few that bear on scheduling.
+/// The annotations that affect scheduling.
 #[derive(Default, Deserialize)]
 pub(super) struct Annotations {
     #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
@@ -64,7 +64,7 @@ impl Metadata {
         self.creation_timestamp.as_ref().and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0)
     }
 
-    /// Its kind and name.
+    /// The kind and name of the object's controller.
     pub fn any_controller(&self) -> Option<(&str, &str)> {
         self.owner_references.iter().find(|owner| owner.controller).map(|owner| (&*owner.kind, &*owner.name))
     }
@@ -112,8 +112,8 @@ impl<'de> Deserialize<'de> for ResourceList {
         #[serde(transparent)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
+        struct ResourceListVisitor;
+        impl<'de> de::Visitor<'de> for ResourceListVisitor {
             type Value = ResourceList;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -128,6 +128,6 @@ impl<'de> Deserialize<'de> for ResourceList {
                 Ok(ResourceList(list))
             }
         }
-        deserializer.deserialize_map(Visitor)
+        deserializer.deserialize_map(ResourceListVisitor)
     }
 }

@@ -35,11 +35,11 @@ use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     bid::BidSpecJson,
     defaults::{add_daemon_tolerations, default_pod_spec},
-    events::Notice,
-    keep::{Keep, with_annotations},
+    events::EventContent,
+    keep::{RetainedFields, with_annotations},
     load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
     queue::QueueSpecJson,
-    requests::{Endpoint, Reference, Requests, found},
+    requests::{Endpoint, ObjectReference, Requests, found},
 };
 use crate::{
     engine::Input,
@@ -84,12 +84,12 @@ impl Collection {
             // Any version that is served will do.
             Kind::NativePodGroup => ("/apis/scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"),
         };
-        // A pod that finishes then arrives as a deletion.
+        // With this selector, a pod that finishes arrives as a deletion.
         let field_selector = (kind == Kind::Pod).then_some("status.phase!=Succeeded,status.phase!=Failed");
         Self { api, kind: name, plural, field_selector }
     }
 
-    /// As `kubectl get` takes it, with the group for a kind that others share a name with.
+    /// The name that `kubectl get` takes. It includes the group if several APIs have a kind of this name.
     pub fn title(kind: Kind) -> String {
         let collection = Self::of(kind);
         let group = collection.api_version().split_once('/').filter(|_| kind.is_optional());
@@ -105,26 +105,26 @@ impl Collection {
 pub(crate) struct Decoded {
     pub input: Input,
     pub resource_version: String,
-    /// Why only a stand-in for the object could be made.
+    /// Why the object could not be decoded. The input is then a placeholder.
     pub defect: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Slim<Spec> {
+struct SpecOnly<Spec> {
     metadata: Metadata,
     #[serde(default)]
     spec: Spec,
 }
 
 #[derive(Default, Deserialize)]
-struct Nothing {}
+struct EmptySpec {}
 
 #[derive(Deserialize)]
-struct Selecting<S> {
+struct SelectorSpec<S> {
     selector: Option<S>,
 }
 
-impl<S> Default for Selecting<S> {
+impl<S> Default for SelectorSpec<S> {
     fn default() -> Self {
         Self { selector: None }
     }
@@ -161,7 +161,7 @@ impl std::fmt::Display for Defect {
     }
 }
 
-/// Keeping track of the path is slow, so only a failure is gone through again for it.
+/// Tracking the path is slow, so the JSON is parsed again with it only after a failure.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Defect> {
     serde_json::from_str(json).map_err(|error| {
         let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json));
@@ -177,16 +177,16 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
         Kind::Pod => pod::PodJson::parse(json)?.into_input(),
         Kind::Node => parse::<node::NodeJson>(json)?.into_input(),
         Kind::Namespace => {
-            let Slim::<Nothing> { metadata, .. } = parse(json)?;
+            let SpecOnly::<EmptySpec> { metadata, .. } = parse(json)?;
             let (name, labels) = (metadata.name.as_str().into(), metadata.labels.clone());
             (Input::Apply(Object::Namespace { name, labels }), metadata)
         }
         Kind::Service | Kind::ReplicationController => {
-            let Slim::<Selecting<Labels>> { metadata, spec } = parse(json)?;
+            let SpecOnly::<SelectorSpec<Labels>> { metadata, spec } = parse(json)?;
             (metadata.group(kind, spec.selector.as_ref().map(Selector::from)), metadata)
         }
         Kind::ReplicaSet | Kind::StatefulSet => {
-            let Slim::<Selecting<LabelSelector>> { metadata, spec } = parse(json)?;
+            let SpecOnly::<SelectorSpec<LabelSelector>> { metadata, spec } = parse(json)?;
             (metadata.group(kind, spec.selector.map(Selector::from)), metadata)
         }
         Kind::DaemonSet => parse::<workloads::DaemonSetJson>(json)?.into_input()?,
@@ -206,7 +206,7 @@ pub(crate) fn decode_strictly(kind: Kind, json: &str) -> Result<Input, Defect> {
     decode_whole(kind, json).map(|(input, _)| with_annotations(input, json))
 }
 
-/// Decodes a pod as one that waits, with all that placing it needs, and then says where it is.
+/// Decodes a pod as if it were pending, with every field that scheduling needs, and then sets its node.
 pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
     let annotated = |pod| Pod { annotations: keep::annotations(json, |_| true), ..pod };
     Ok(pod::PodJson::parse(json)?.into_movable().map(annotated))
@@ -229,7 +229,7 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
         }
         Err(error) => error,
     };
-    let Slim::<pod::Routing> { metadata, spec } = serde_json::from_str(json)?;
+    let SpecOnly::<pod::Routing> { metadata, spec } = serde_json::from_str(json)?;
     let input = match kind {
         Kind::Pod => Input::Apply(Object::Pod(pod::unreadable(&metadata, spec, &error.path, json))),
         Kind::Node => Input::Apply(Object::Node(node::unreadable(&metadata))),
@@ -245,6 +245,6 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
 
 /// Decodes an object that was deleted.
 pub(crate) fn decode_deleted(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
-    let Slim::<Nothing> { metadata, .. } = serde_json::from_str(json)?;
+    let SpecOnly::<EmptySpec> { metadata, .. } = serde_json::from_str(json)?;
     Ok(Decoded { input: Input::Delete(metadata.key(kind)), resource_version: metadata.resource_version, defect: None })
 }

@@ -12,28 +12,28 @@ use crate::{
 pub(super) struct NodeJson {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: NodeSpecJson,
     #[serde(default)]
-    status: Status,
+    status: NodeStatusJson,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct NodeSpecJson {
     unschedulable: bool,
     taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct NodeStatusJson {
     allocatable: ResourceList,
-    images: Vec<Image>,
+    images: Vec<ImageJson>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Image {
+struct ImageJson {
     /// The API sends null for an image with no name.
     names: Option<Vec<Sym>>,
     size_bytes: i64,
@@ -42,7 +42,7 @@ struct Image {
 impl NodeJson {
     pub fn into_input(self) -> (Input, Metadata) {
         let Self { metadata, spec, status } = self;
-        let named = |image: Image| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes));
+        let named = |image: ImageJson| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes));
         let node = Node {
             name: metadata.name.as_str().into(),
             labels: metadata.labels.clone(),

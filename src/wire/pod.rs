@@ -21,14 +21,14 @@ use crate::{
 #[derive(Deserialize)]
 pub(super) struct PodJson {
     metadata: Metadata,
-    spec: Spec,
+    spec: PodSpecJson,
     #[serde(default)]
-    status: Status,
+    status: PodStatusJson,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Spec {
+pub(super) struct PodSpecJson {
     node_name: Sym,
     scheduler_name: Sym,
     priority: i32,
@@ -93,7 +93,7 @@ struct Port {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Status {
+pub(super) struct PodStatusJson {
     phase: String,
     start_time: Option<Time>,
     nominated_node_name: Sym,
@@ -119,7 +119,7 @@ pub(super) struct ContainerStatus {
     pub allocated_resources: ResourceList,
 }
 
-impl Spec {
+impl PodSpecJson {
     fn ports(&self) -> Vec<HostPort> {
         let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
         let ports = running.flat_map(|container| &container.ports).filter(|port| port.on_host > 0);
@@ -235,7 +235,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
     }
 }
 
-/// The least of a pod's spec that says whose it is and where.
+/// The fields of a pod's spec that name its scheduler and its node.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Routing {
@@ -244,7 +244,7 @@ pub(super) struct Routing {
     scheduling_gates: Vec<IgnoredAny>,
 }
 
-/// Stands in for a pod that can't be decoded: it closes its node, or waits with the reason.
+/// A placeholder for a pod that can't be decoded. A bound one blocks its node, and a pending one waits with the reason.
 pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &str) -> Pod {
     let shape = Shape {
         unreadable: true,

@@ -4,7 +4,7 @@ use std::{cmp::max, ops::Add};
 
 use super::{
     meta::ResourceList,
-    pod::{Container, Spec, Status},
+    pod::{Container, PodSpecJson, PodStatusJson},
 };
 use crate::model::{Demand, Quantity, ResourceName, Resources};
 
@@ -31,8 +31,9 @@ impl ResourceList {
     }
 }
 
-/// What a running container counts as: while it is resized, the most of what it wants, has and was granted.
-fn running_requests(container: &Container, status: &Status) -> ResourceList {
+/// The requests of a running container. During a resize, they are the maximum of the desired, actual and allocated
+/// ones.
+fn running_requests(container: &Container, status: &PodStatusJson) -> ResourceList {
     let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
     let reported = statuses.find(|status| status.name == container.name);
     let Some((actual, granted)) = reported.and_then(|s| Some((s.resources.as_ref()?, &s.allocated_resources))) else {
@@ -45,7 +46,7 @@ fn running_requests(container: &Container, status: &Status) -> ResourceList {
 }
 
 /// The most that the containers need at any one time.
-fn containers_peak(spec: &Spec, status: &Status, stand_ins: &[(ResourceName, Quantity)]) -> ResourceList {
+fn containers_peak(spec: &PodSpecJson, status: &PodStatusJson, stand_ins: &[(ResourceName, Quantity)]) -> ResourceList {
     let pad = |mut requests: ResourceList| {
         requests.merge(stand_ins, |own, _| own);
         requests
@@ -67,7 +68,7 @@ fn containers_peak(spec: &Spec, status: &Status, stand_ins: &[(ResourceName, Qua
     running
 }
 
-pub(super) fn demand(spec: &Spec, status: &Status) -> Demand {
+pub(super) fn demand(spec: &PodSpecJson, status: &PodStatusJson) -> Demand {
     let settable =
         |name: &ResourceName| matches!(name, ResourceName::Cpu | ResourceName::Memory) || name.is_huge_pages();
     let pod_level: Vec<_> = spec.resources.requests.0.iter().filter(|(name, _)| settable(name)).cloned().collect();

@@ -16,19 +16,19 @@ use crate::{
 pub(super) struct PodGroupJson {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: PodGroupSpecJson,
     #[serde(default)]
-    status: Status,
+    status: PodGroupStatusJson,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct PodGroupSpecJson {
     min_member: u32,
     min_resources: BTreeMap<String, Quantity>,
     schedule_timeout_seconds: Option<u32>,
     min_task_member: Map<String, Value>,
-    scheduling_policy: Policy,
+    scheduling_policy: SchedulingPolicyJson,
     // berth implements none of the rest.
     network_topology: Option<Topology>,
     sub_group_policy: Vec<IgnoredAny>,
@@ -38,7 +38,7 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-struct Policy {
+struct SchedulingPolicyJson {
     gang: Option<GangPolicy>,
 }
 
@@ -55,7 +55,7 @@ struct Topology {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct PodGroupStatusJson {
     phase: String,
     conditions: Vec<IgnoredAny>,
 }
@@ -103,7 +103,7 @@ pub(super) fn unreadable(kind: Kind, metadata: &Metadata, defect: &super::Defect
     )
 }
 
-/// In the words of each API. `api` is the path of the version that is served.
+/// The status in the format of the PodGroup's own API. `api` is the path of the version that is served.
 pub(super) fn status(
     kind: Kind,
     api: &str,

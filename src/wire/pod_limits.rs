@@ -1,15 +1,15 @@
-//! The most that berth takes on for one pod, since no other is placed while it works on that.
+//! Limits on the size of one pod's spec. Pods are placed one at a time, so a huge spec would delay all the others.
 
 use std::collections::BTreeSet;
 
-use super::{Defect, pod::Spec};
+use super::{Defect, pod::PodSpecJson};
 use crate::model::{NodeTerm, PodMatch, Selector, Shape};
 
 const MAX_RULES: usize = 512;
 const MAX_HOST_PORTS: usize = 4096;
 const MAX_RESOURCES: usize = 256;
 
-/// Why a waiting pod is too much to place.
+/// Says which limit a pending pod exceeds.
 pub(super) fn excess(shape: &Shape) -> Option<String> {
     let of_nodes = |term: &NodeTerm| 1 + term.labels.0.len() + term.name.len();
     let of_pods = |pods: &PodMatch| {
@@ -28,7 +28,7 @@ pub(super) fn excess(shape: &Shape) -> Option<String> {
 }
 
 /// This holds for a bound pod too, since even summing its requests would take too long.
-pub(super) fn check_resources(spec: &Spec) -> Result<(), Defect> {
+pub(super) fn check_resources(spec: &PodSpecJson) -> Result<(), Defect> {
     let containers = spec.containers.iter().chain(&spec.init_containers);
     let names = containers
         .flat_map(|container| &container.resources.requests.0)

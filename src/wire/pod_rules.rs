@@ -154,8 +154,8 @@ pub(super) struct SpreadJson {
     when_unsatisfiable: WhenUnsatisfiable,
     label_selector: Option<LabelSelector>,
     min_domains: Option<i32>,
-    node_affinity_policy: Option<Policy>,
-    node_taints_policy: Option<Policy>,
+    node_affinity_policy: Option<NodeInclusionPolicy>,
+    node_taints_policy: Option<NodeInclusionPolicy>,
     #[serde(default)]
     match_label_keys: Vec<Sym>,
 }
@@ -167,7 +167,7 @@ enum WhenUnsatisfiable {
 }
 
 #[derive(Deserialize, PartialEq)]
-enum Policy {
+enum NodeInclusionPolicy {
     Honor,
     Ignore,
 }
@@ -185,8 +185,8 @@ impl SpreadJson {
             topology_key: self.topology_key,
             max_skew: self.max_skew.max(1),
             min_domains: self.min_domains.unwrap_or(1),
-            honor_node_affinity: self.node_affinity_policy != Some(Policy::Ignore),
-            honor_taints: self.node_taints_policy == Some(Policy::Honor),
+            honor_node_affinity: self.node_affinity_policy != Some(NodeInclusionPolicy::Ignore),
+            honor_taints: self.node_taints_policy == Some(NodeInclusionPolicy::Honor),
             pods: SpreadConstraint::query(&pod.namespace, selector),
         }
     }

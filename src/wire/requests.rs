@@ -14,19 +14,19 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Collection, Slim, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
+use super::{Collection, SpecOnly, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
     eviction::Cause,
     model::{Condition, Key, Kind, ObjectChange, Pod, Sym, Time, Write},
 };
 
-pub(super) type Built = Result<http::Request<Vec<u8>>, Error>;
+pub(super) type RequestResult = Result<http::Request<Vec<u8>>, Error>;
 
 /// Names an object, such as the one that an event is about.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Reference<S = String> {
+pub(crate) struct ObjectReference<S = String> {
     pub api_version: &'static str,
     pub kind: &'static str,
     pub namespace: S,
@@ -35,9 +35,9 @@ pub(crate) struct Reference<S = String> {
     pub uid: Option<S>,
 }
 
-// Every pod gets a binding and an event, so those two are written with no tree of values in between.
+// Every pod gets a binding and an event, so those are serialized directly, without building a `Value`.
 #[derive(Default, Serialize)]
-pub(super) struct Named<'a> {
+pub(super) struct NameAndUid<'a> {
     pub name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<&'a str>,
@@ -52,8 +52,8 @@ pub(super) struct Named<'a> {
 struct Binding<'a> {
     api_version: &'a str,
     kind: &'a str,
-    metadata: Named<'a>,
-    target: Named<'a>,
+    metadata: NameAndUid<'a>,
+    target: NameAndUid<'a>,
 }
 
 pub(super) fn encode(body: &impl Serialize) -> Result<Vec<u8>, Error> {
@@ -82,7 +82,7 @@ fn pods_of(pod: &Pod) -> Request {
 
 impl Requests {
     /// `wall` is the time of day at the engine's `now`.
-    pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> Built {
+    pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> RequestResult {
         match call {
             Call::Bind { pod, node, sale, .. } => {
                 // The API server copies a binding's annotations onto the pod.
@@ -90,8 +90,8 @@ impl Requests {
                 let body = encode(&Binding {
                     api_version: "v1",
                     kind: "Binding",
-                    metadata: Named { name: &pod.name, uid: Some(&pod.uid.0), kind: None, annotations },
-                    target: Named { name: node, kind: Some("Node"), ..Named::default() },
+                    metadata: NameAndUid { name: &pod.name, uid: Some(&pod.uid.0), kind: None, annotations },
+                    target: NameAndUid { name: node, kind: Some("Node"), ..NameAndUid::default() },
                 })?;
                 pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body)
             }
@@ -108,12 +108,13 @@ impl Requests {
         }
     }
 
-    fn publish(&self, key: &Key, update: &StatusUpdate, now: Timestamp) -> Built {
+    fn publish(&self, key: &Key, update: &StatusUpdate, now: Timestamp) -> RequestResult {
         let endpoint = self.endpoints.lock().unwrap_or_else(PoisonError::into_inner).get(&key.kind()).cloned();
         let Endpoint { api, has_status } = endpoint.ok_or_else(|| Error::Validation("its API is not served".into()))?;
         let ((namespace, name), plural) = (key.name(), Collection::of(key.kind()).plural);
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        // A merge would leave the pools and resources that are no longer there. The CRDs see that a status exists.
+        // A merge patch would keep pools and resources that are gone. The CRDs default `status`, so a JSON patch can
+        // add to it.
         let replace_fields = |status: Value| {
             let fields = status.as_object().into_iter().flatten();
             let steps =
@@ -136,7 +137,7 @@ impl Requests {
     }
 }
 
-fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timestamp) -> Built {
+fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timestamp) -> RequestResult {
     let known = pod.status.clone().unwrap_or_default();
     let mut scheduled = json!({
         "type": "PodScheduled",
@@ -153,7 +154,7 @@ fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timest
     pods_of(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch))
 }
 
-fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> Built {
+fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> RequestResult {
     let (path, mut patch) = match change {
         ObjectChange::SelectedNode { claim: (namespace, name), node } => (
             format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"),
@@ -161,7 +162,8 @@ fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> Built {
         ),
         ObjectChange::ClaimRef { volume, claim: (namespace, name), claim_uid, by_controller } => {
             let kind = "PersistentVolumeClaim";
-            let claim = Reference { api_version: "v1", kind, namespace: &**namespace, name, uid: Some(&claim_uid.0) };
+            let claim =
+                ObjectReference { api_version: "v1", kind, namespace: &**namespace, name, uid: Some(&claim_uid.0) };
             let mut patch = json!({"spec": {"claimRef": claim}});
             if *by_controller {
                 patch["metadata"]["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
@@ -181,7 +183,7 @@ fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> Built {
     request.body(encode(&patch)?).map_err(Error::BuildRequest)
 }
 
-fn evict(victim: &Pod, step: EvictStep) -> Built {
+fn evict(victim: &Pod, step: EvictStep) -> RequestResult {
     let body = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -192,7 +194,7 @@ fn evict(victim: &Pod, step: EvictStep) -> Built {
     pods_of(victim).create_subresource("eviction", &victim.name, &params, encode(&body)?)
 }
 
-fn preempt(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Built {
+fn preempt(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> RequestResult {
     let uid = victim.uid.0.to_string();
     if step != EvictStep::Mark {
         let preconditions = Some(Preconditions { uid: Some(uid), resource_version: None });
@@ -206,13 +208,13 @@ fn preempt(victim: &Pod, preemptor: &Pod, step: EvictStep, now: Timestamp) -> Bu
         "message": format!("{}: preempting to accommodate a higher priority pod", preemptor.shape.scheduler),
         "lastTransitionTime": format!("{now:.0}"),
     });
-    // A UID can't change, so the server refuses this patch to a namesake.
+    // A UID can't change, so the server refuses this patch if the pod was replaced by another of the same name.
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     pods_of(victim).patch_subresource("status", &victim.name, &PatchParams::default(), &Patch::Strategic(patch))
 }
 
 /// The reply to `Call::Read`.
 pub(crate) fn found(body: &[u8]) -> serde_json::Result<Reply> {
-    let Slim::<Routing> { metadata, spec } = serde_json::from_slice(body)?;
+    let SpecOnly::<Routing> { metadata, spec } = serde_json::from_slice(body)?;
     Ok(Reply::Found { uid: metadata.uid(), node: Some(spec.node_name).filter(|node| !node.is_empty()) })
 }

@@ -21,7 +21,7 @@ pub(super) struct MountJson {
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
-    // Naming these spares `sources` from buffering them, and nearly every pod has some.
+    // Naming these fields keeps `sources` from buffering them. Nearly every pod has some of them.
     projected: IgnoredAny,
     config_map: IgnoredAny,
     secret: IgnoredAny,
@@ -50,15 +50,15 @@ impl MountJson {
     }
 }
 
-/// What several of these kinds have, each leaving the other kinds' fields empty.
+/// The fields of all the storage kinds. Each kind leaves those of the others empty.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct StorageJson {
     pub metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: StorageSpecJson,
     #[serde(default)]
-    status: Status,
+    status: StorageStatusJson,
 
     #[serde(default)]
     provisioner: Sym,
@@ -75,13 +75,13 @@ pub(super) struct StorageJson {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct StorageSpecJson {
     storage_class_name: Sym,
     access_modes: Vec<Sym>,
     volume_mode: String,
     volume_attributes_class_name: Sym,
 
-    resources: Resources,
+    resources: ClaimResourcesJson,
     selector: Option<LabelSelector>,
     volume_name: Sym,
 
@@ -92,7 +92,7 @@ struct Spec {
     #[serde(flatten)]
     sources: Sources,
 
-    drivers: Option<Vec<Driver>>,
+    drivers: Option<Vec<CsiDriverJson>>,
     storage_capacity: bool,
 
     attacher: Sym,
@@ -102,13 +102,13 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct StorageStatusJson {
     phase: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Resources {
+struct ClaimResourcesJson {
     requests: Size,
 }
 
@@ -139,7 +139,7 @@ struct Csi {
 }
 
 #[derive(Deserialize)]
-struct Driver {
+struct CsiDriverJson {
     name: Sym,
     allocatable: Option<Allocatable>,
 }
@@ -168,7 +168,7 @@ struct TopologyLabel {
     values: Vec<Sym>,
 }
 
-impl Spec {
+impl StorageSpecJson {
     fn terms(&self, metadata: &Metadata, size: &Size) -> Terms {
         Terms {
             class: metadata.annotations.storage_class.as_ref().unwrap_or(&self.storage_class_name).clone(),
@@ -243,7 +243,7 @@ impl StorageJson {
                 allowed: Shared::new(allowed(self.allowed_topologies)),
             })),
             Kind::CsiNode => {
-                let limit = |driver: Driver| Some((driver.name, driver.allocatable?.count?));
+                let limit = |driver: CsiDriverJson| Some((driver.name, driver.allocatable?.count?));
                 let migrated = metadata.annotations.migrated_plugins.iter().flat_map(|list| list.split(','));
                 Some(Storage::CsiNode(CsiNode {
                     limits: spec.drivers.into_iter().flatten().filter_map(limit).collect(),

@@ -58,7 +58,7 @@ fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
         imagePullSecrets os readinessGates restartPolicy securityContext serviceAccount \
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds";
     let words = |lists: &[&'static str]| lists.iter().flat_map(|list| list.split_whitespace()).collect::<BTreeSet<_>>();
-    assert_eq!(fields::<super::pod::Spec>(), words(&[handled, refused]));
+    assert_eq!(fields::<super::pod::PodSpecJson>(), words(&[handled, refused]));
     assert_eq!(fields::<PodSpec>(), words(&[handled, refused, translated, irrelevant]));
 }
 

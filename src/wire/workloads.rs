@@ -16,22 +16,22 @@ use crate::{
 #[derive(Deserialize)]
 pub(super) struct DaemonSetJson {
     metadata: Metadata,
-    spec: Templated,
+    spec: DaemonSetSpecJson,
 }
 
 #[derive(Deserialize)]
-struct Templated {
-    template: Template,
+struct DaemonSetSpecJson {
+    template: PodTemplateJson,
 }
 
 #[derive(Deserialize)]
-struct Template {
+struct PodTemplateJson {
     spec: Value,
 }
 
 impl DaemonSetJson {
     pub fn into_input(self) -> Result<(Input, Metadata), Defect> {
-        let Self { metadata, spec: Templated { template: Template { mut spec } } } = self;
+        let Self { metadata, spec: DaemonSetSpecJson { template: PodTemplateJson { mut spec } } } = self;
         defaults::default_pod_spec(&mut spec);
         defaults::add_daemon_tolerations(&mut spec);
         // With a node name, the set runs on that node alone, and its pod needs no scheduler.
@@ -55,7 +55,7 @@ impl DaemonSetJson {
 pub(super) struct BudgetJson {
     metadata: Metadata,
     #[serde(default)]
-    spec: super::Selecting<LabelSelector>,
+    spec: super::SelectorSpec<LabelSelector>,
     #[serde(default)]
     status: BudgetStatus,
 }

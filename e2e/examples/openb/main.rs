@@ -49,7 +49,7 @@ struct Trace {
 fn objects(path: &Path) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     let mut read = || {
-        trace::read(&std::fs::read_to_string(path)?, |trace::Entry { object, .. }, _| {
+        trace::read(&std::fs::read_to_string(path)?, |trace::TraceObject { object, .. }, _| {
             objects.push(object);
             Ok(())
         })

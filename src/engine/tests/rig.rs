@@ -6,7 +6,9 @@ use berth_e2e::{
     Outcome, Pod, Waiting,
     config::{PACK, SPREAD, packing, spreading, steering, unthrottled, with_profiles},
     pod,
-    random::Edit, storage::with, text,
+    random::Edit,
+    storage::with,
+    text,
 };
 use serde_json::{Value, json};
 
@@ -58,8 +60,8 @@ pub struct Rig {
     /// Is shown each effect, with the engine as it was when it made that.
     pub inspect: fn(&Engine, &Effect),
     /// A victim that has gone is created again at once, as its controller would do.
-pub replaces_victims: bool,
-/// Prints each change to an object.
+    pub replaces_victims: bool,
+    /// Prints each change to an object.
     pub is_traced: bool,
     /// What the watches owe the engine, while they are stalled.
     stalled: Option<Vec<Input>>,
@@ -102,7 +104,8 @@ impl Rig {
             holds: |_| false,
             held: Vec::new(),
             inspect: |_, _| {},
-            replaces_victims: false, is_traced: false,
+            replaces_victims: false,
+            is_traced: false,
             stalled: None,
         }
     }
@@ -211,12 +214,14 @@ impl Rig {
     pub fn carry_out(&mut self, call: &Call) -> Reply {
         let (reply, edit) = server::serve(call, &self.store);
         let replacement = match &edit {
-Some(Edit::Delete(victim)) if self.replaces_victims => self.store.get(victim.clone()).cloned(),
-_ => None,
-};
-edit.into_iter().for_each(|edit| self.write(edit));
-if let Some(pod) = replacement { self.write(Edit::Put(with(pod, json!({"spec": {"nodeName": null}, "status": null})))); }
-reply
+            Some(Edit::Delete(victim)) if self.replaces_victims => self.store.get(victim.clone()).cloned(),
+            _ => None,
+        };
+        edit.into_iter().for_each(|edit| self.write(edit));
+        if let Some(pod) = replacement {
+            self.write(Edit::Put(with(pod, json!({"spec": {"nodeName": null}, "status": null}))));
+        }
+        reply
     }
 
     /// Answers the oldest held call, which the server never saw.

@@ -226,12 +226,12 @@ fn run(seed: u64, sells: bool, is_traced: bool) -> usize {
         world.check(seed, |world| evictions += world.replace_victims());
     }
     world.check(seed, |world| _ = world.replace_victims());
-world.rig.replaces_victims = true;
-let mut rounds = Vec::new();
+    world.rig.replaces_victims = true;
+    let mut rounds = Vec::new();
     while !rounds.ends_with(&[0, 0]) {
         world.rig.calls.clear();
-world.check(seed, |world| world.rig.wait(700.0));
-rounds.push(world.rig.victims().len());
+        world.check(seed, |world| world.rig.wait(700.0));
+        rounds.push(world.rig.victims().len());
         assert!(rounds.len() < 12, "seed {seed}: the evictions go on: {rounds:?}");
     }
     let incremental = world.rig.engine.cache().ledger().unwrap().reports();

@@ -1,4 +1,4 @@
-//! One run of a hook's program, in a process group of its own that does not outlast it.
+//! Runs a hook's program once, in its own process group, which is killed when the program ends.
 
 use std::{process::Stdio, time::Duration};
 
@@ -12,13 +12,13 @@ use tokio::{
 
 const MAX_OUTPUT_BYTES: usize = 256;
 
-/// Killed when it is dropped.
-struct Group {
+/// All its processes are killed when it is dropped.
+struct ProcessGroup {
     id: Pid,
     leader: Option<Child>,
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         _ = kill_process_group(self.id, Signal::KILL);
         let (id, leader) = (self.id, self.leader.take());
@@ -42,7 +42,7 @@ impl Drop for Group {
     }
 }
 
-/// One byte more than is allowed, if there is that much.
+/// Reads at most one byte past the limit, so that the caller can tell when the output is too long.
 async fn head(pipe: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     pipe.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
@@ -57,7 +57,7 @@ pub(super) async fn run(words: &[String], subjects: [String; 2]) -> Result<Vec<u
     let mut child = command.process_group(0).spawn().with_context(|| format!("cannot run {program}"))?;
     let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
     let id = child.id().and_then(|id| Pid::from_raw(id as i32)).context("it has no process id")?;
-    let mut group = Group { id, leader: Some(child) };
+    let mut group = ProcessGroup { id, leader: Some(child) };
 
     let output = async {
         let output = head(&mut stdout).await?;
@@ -71,7 +71,7 @@ pub(super) async fn run(words: &[String], subjects: [String; 2]) -> Result<Vec<u
     };
     let status = async move {
         let status = group.leader.as_mut().context("it has ended")?.wait().await?;
-        // What it left running would keep the pipes open.
+        // Child processes that are still running would keep the pipes open.
         drop(group);
         Ok(status)
     };

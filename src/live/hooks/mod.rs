@@ -1,4 +1,4 @@
-//! Puts the engine's questions to scoring hooks, on a thread of their own: starting a process blocks.
+//! Calls scoring hooks for the engine. They have their own thread, because starting a process blocks.
 
 mod command;
 
@@ -12,7 +12,7 @@ use tokio::{
     sync::watch,
 };
 
-use super::{peers::Peers, signals::Signals};
+use super::{http_clients::HttpClients, signals::Signals};
 use crate::{
     config::Target,
     engine::{Question, Reply},
@@ -21,18 +21,19 @@ use crate::{
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
-/// Dropping it ends every call, and the processes that those started. That may not be done in async code.
+/// Dropping it cancels every call and kills their processes. It must not be dropped in async code.
 pub(super) struct HookThread(Option<Runtime>);
 
 impl HookThread {
-    pub fn start() -> std::io::Result<(Self, Hooks)> {
+    pub fn start() -> std::io::Result<(Self, HookClient)> {
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("hooks").enable_all().build()?;
-        let hooks = Hooks { thread: runtime.handle().clone(), peers: Peers::default() };
+        let hooks = HookClient { thread: runtime.handle().clone(), http_clients: HttpClients::default() };
         Ok((Self(Some(runtime)), hooks))
     }
 }
 
-/// For a command that waits for each answer. A signal ends the hook's processes, which the terminal's does not reach.
+/// A blocking caller for `simulate` and `explain`. Ctrl-C does not reach a hook's process group, so this ends it on a
+/// signal.
 pub(crate) fn blocking() -> Result<impl Fn(&Question) -> Reply> {
     let ((thread, hooks), (interrupt, interrupted)) = (HookThread::start()?, watch::channel(()));
     let mut signals = hooks.thread.block_on(async { Signals::listen() })?;
@@ -61,19 +62,19 @@ impl Drop for HookThread {
 }
 
 #[derive(Clone)]
-pub(super) struct Hooks {
+pub(super) struct HookClient {
     pub thread: Handle,
-    pub peers: Peers,
+    pub http_clients: HttpClients,
 }
 
-impl Hooks {
+impl HookClient {
     /// It has to run on `thread`.
     pub async fn answer(&self, question: &Question) -> Reply {
         let timeout = question.hook.timeout;
         match tokio::time::timeout(timeout, self.scores(question)).await {
             Ok(Ok(scores)) => Reply::Scored(scores),
             Ok(Err(error)) => Reply::Failed { code: None, message: format!("{:.1024}", format!("{error:#}")) },
-            // The code tells an engine on a virtual clock that the time has passed.
+            // The status code tells an engine on a virtual clock that the timeout has passed.
             Err(_) => Reply::Failed { code: Some(408), message: format!("no answer within {timeout:?}") },
         }
     }
@@ -96,8 +97,12 @@ impl Hooks {
                 );
                 let path =
                     format!("/{}", url.path_and_query().map_or("", PathAndQuery::as_str).trim_start_matches('/'));
-                let reply =
-                    self.peers.post((server, (**tls).clone()), &path, protocol::request(pod, nodes), MAX_REPLY_BYTES);
+                let reply = self.http_clients.post(
+                    (server, (**tls).clone()),
+                    &path,
+                    protocol::request(pod, nodes),
+                    MAX_REPLY_BYTES,
+                );
                 protocol::reply(&reply.await?, nodes)
             }
         }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_ignored::Path;
 use serde_json::{Value, json};
 
-use super::{Draft, Resident, World};
+use super::{DeferredObject, InputPod, LoadedCluster};
 use crate::{
     model::{Kind, Labels, Object, Sym},
     wire::{self, Defect},
@@ -32,32 +32,32 @@ pub(super) struct Policies {
 }
 
 impl Policies {
-    pub fn read<'a>(drafts: impl Iterator<Item = &'a Draft>) -> Result<Self> {
+    pub fn read<'a>(deferred_objects: impl Iterator<Item = &'a DeferredObject>) -> Result<Self> {
         let mut policies = Self::default();
         for (name, value) in [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)] {
             policies.priorities.push(serde_json::from_value(json!({"metadata": {"name": name}, "value": value}))?);
         }
-        for draft in drafts {
-            match &*draft.kind {
+        for deferred in deferred_objects {
+            match &*deferred.kind {
                 "PriorityClass" => {
-                    let class = policies.typed(draft, &draft.json, "")?;
+                    let class = policies.typed(deferred, &deferred.json, "")?;
                     policies.priorities.push(class);
                 }
                 "RuntimeClass" => {
-                    let class = policies.typed(draft, &draft.json, "")?;
+                    let class = policies.typed(deferred, &deferred.json, "")?;
                     policies.runtimes.push(class);
                 }
                 "LimitRange" => {
-                    let range: LimitRange = policies.typed(draft, &draft.json, "")?;
+                    let range: LimitRange = policies.typed(deferred, &deferred.json, "")?;
                     let items =
                         range.spec.into_iter().flat_map(|spec| spec.limits).filter(|item| item.type_ == "Container");
-                    policies.limits.extend(items.map(|item| (draft.namespace.clone(), item)));
+                    policies.limits.extend(items.map(|item| (deferred.namespace.clone(), item)));
                 }
                 "StorageClass"
-                    if draft.value()?["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"]
+                    if deferred.value()?["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"]
                         == "true" =>
                 {
-                    policies.default_storage_class = Some(draft.name.clone());
+                    policies.default_storage_class = Some(deferred.name.clone());
                 }
                 _ => {}
             }
@@ -65,60 +65,60 @@ impl Policies {
         Ok(policies)
     }
 
-    fn note_unknown(&mut self, draft: &Draft, path: String) {
+    fn note_unknown(&mut self, deferred: &DeferredObject, path: String) {
         if self.notes.len() < 10 {
-            self.notes.insert(draft.blame(&Defect { path, cause: "unknown field, ignored".into() }).to_string());
+            self.notes.insert(deferred.error_at(&Defect { path, cause: "unknown field, ignored".into() }).to_string());
         }
     }
 
-    /// Reads the part of a draft at `prefix` as its API type. A field that the type lacks is likely a typo.
-    fn typed<T: DeserializeOwned>(&mut self, draft: &Draft, json: &str, prefix: &str) -> Result<T> {
-        let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
+    /// Reads the part of an object at `prefix` as its API type. A field that the type lacks is likely a typo.
+    fn typed<T: DeserializeOwned>(&mut self, deferred: &DeferredObject, json: &str, prefix: &str) -> Result<T> {
+        let within = |defect: Defect| deferred.error_at(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
         let mut unknown = Vec::new();
         let mut reader = serde_json::Deserializer::from_str(json);
-        let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(spell(&path)));
-        unknown.into_iter().for_each(|path| self.note_unknown(draft, format!("{prefix}{path}")));
+        let parsed = serde_ignored::deserialize(&mut reader, |path| unknown.push(format_path(&path)));
+        unknown.into_iter().for_each(|path| self.note_unknown(deferred, format!("{prefix}{path}")));
         parsed.or_else(|_| wire::parse(json).map_err(within))
     }
 
-    /// Anything but a pod. `None` for an object that has no record.
-    pub fn admit_other(&mut self, draft: &Draft, mut object: Value) -> Result<Option<Object>> {
-        let Some(kind) = draft.followed else { return Ok(None) };
+    /// Admits any object but a pod. Returns `None` for one that the scheduler does not store.
+    pub fn admit_other(&mut self, deferred: &DeferredObject, mut object: Value) -> Result<Option<Object>> {
+        let Some(kind) = deferred.followed else { return Ok(None) };
         // It is checked first, so that what follows can count on its structure.
-        let as_given = draft.decode(kind, &object)?;
+        let as_given = deferred.decode(kind, &object)?;
         let mut default = |field: [&str; 2], value: Value| {
             if object[field[0]][field[1]].is_null() && !value.is_null() && !object[field[0]].is_array() {
                 object[field[0]][field[1]] = value;
             }
         };
-        let spec = || draft.value().map(|value| value.get("spec").map_or("{}".into(), Value::to_string));
+        let spec = || deferred.value().map(|value| value.get("spec").map_or("{}".into(), Value::to_string));
         match kind {
-            _ if draft.is_real => return Ok(as_given),
+            _ if deferred.is_real => return Ok(as_given),
             Kind::Node => {
-                let node: Node = self.typed(draft, &draft.json, "")?;
+                let node: Node = self.typed(deferred, &deferred.json, "")?;
                 default(["status", "allocatable"], json!(node.status.and_then(|status| status.capacity)));
             }
-            Kind::Queue => return self.typed::<wire::QueueSpecJson>(draft, &spec()?, "spec.").map(|_| as_given),
-            Kind::Bid => return self.typed::<wire::BidSpecJson>(draft, &spec()?, "spec.").map(|_| as_given),
+            Kind::Queue => return self.typed::<wire::QueueSpecJson>(deferred, &spec()?, "spec.").map(|_| as_given),
+            Kind::Bid => return self.typed::<wire::BidSpecJson>(deferred, &spec()?, "spec.").map(|_| as_given),
             Kind::PersistentVolume => default(["status", "phase"], "Available".into()),
             Kind::PersistentVolumeClaim => default(["spec", "storageClassName"], json!(self.default_storage_class)),
             _ => return Ok(as_given),
         }
-        draft.decode(kind, &object)
+        deferred.decode(kind, &object)
     }
 
-    /// A pod, which is the part of the draft at `prefix`. The claims of its ephemeral volumes go into `world`.
+    /// Admits the pod at `prefix` in the object. The claims of its ephemeral volumes are added to the input.
     pub fn admit_pod(
         &mut self,
-        draft: &Draft,
+        deferred: &DeferredObject,
         mut pod: Value,
         prefix: &str,
-        world: &mut World,
-    ) -> Result<Option<Resident>> {
-        let within = |defect: Defect| draft.blame(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
+        loaded: &mut LoadedCluster,
+    ) -> Result<Option<InputPod>> {
+        let within = |defect: Defect| deferred.error_at(&Defect { path: format!("{prefix}{}", defect.path), ..defect });
         let fail = |path: &str, cause: String| within(Defect { path: path.into(), cause });
         wire::decode_movable(&pod.to_string()).map_err(within)?;
-        let mut spec: PodSpec = self.typed(draft, &pod["spec"].to_string(), &format!("{prefix}spec."))?;
+        let mut spec: PodSpec = self.typed(deferred, &pod["spec"].to_string(), &format!("{prefix}spec."))?;
         if spec.containers.is_empty() {
             return Err(fail("spec.containers", "a pod needs at least one".into()));
         }
@@ -133,7 +133,7 @@ impl Policies {
             });
         }
         for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
-            self.default_resources(container, &draft.namespace);
+            self.default_resources(container, &deferred.namespace);
         }
         default_pod_level(&mut spec);
         pod["spec"] = json!(spec);
@@ -141,32 +141,34 @@ impl Policies {
         merge_label_keys(&mut pod);
 
         let name = pod["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let uid = format!("{}/{name}", draft.namespace);
+        let uid = format!("{}/{name}", deferred.namespace);
         pod["metadata"]["uid"] = uid.clone().into();
         for volume in spec.volumes.into_iter().flatten() {
             if let Some(template) = volume.ephemeral.and_then(|source| source.volume_claim_template) {
                 let owner = json!([{"uid": uid, "controller": true}]);
-                let metadata = json!({"namespace": draft.namespace, "name": format!("{name}-{}", volume.name), "ownerReferences": owner});
-                world.objects.extend(self.admit_claim(draft, json!({"metadata": metadata, "spec": template.spec}))?);
+                let metadata = json!({"namespace": deferred.namespace, "name": format!("{name}-{}", volume.name), "ownerReferences": owner});
+                loaded
+                    .objects
+                    .extend(self.admit_claim(deferred, json!({"metadata": metadata, "spec": template.spec}))?);
             }
         }
         let record = wire::decode_movable(&pod.to_string()).map_err(within)?;
         let (controller, lifetime) = if prefix.is_empty() {
-            (draft.controller.clone(), draft.lifetime)
+            (deferred.controller.clone(), deferred.lifetime)
         } else {
-            (Some((draft.kind.clone(), draft.name.clone())), [None; 2])
+            (Some((deferred.kind.clone(), deferred.name.clone())), [None; 2])
         };
-        Ok(record.map(|pod| Resident { pod, controller, is_real: false, is_made: !prefix.is_empty(), lifetime }))
+        Ok(record.map(|pod| InputPod { pod, controller, is_real: false, is_made: !prefix.is_empty(), lifetime }))
     }
 
     /// A claim that is made from a template.
-    pub fn admit_claim(&mut self, draft: &Draft, mut claim: Value) -> Result<Option<Object>> {
+    pub fn admit_claim(&mut self, deferred: &DeferredObject, mut claim: Value) -> Result<Option<Object>> {
         if let Some(spec) = claim.get_mut("spec").and_then(Value::as_object_mut)
             && let Some(class) = &self.default_storage_class
         {
             spec.entry("storageClassName").or_insert(json!(class));
         }
-        draft.decode(Kind::PersistentVolumeClaim, &claim)
+        deferred.decode(Kind::PersistentVolumeClaim, &claim)
     }
 
     fn resolve_classes(&mut self, spec: &mut PodSpec) {
@@ -203,7 +205,7 @@ impl Policies {
         spec.tolerations.get_or_insert_default().extend(scheduling.tolerations.into_iter().flatten());
     }
 
-    /// A container's own limit comes before any of the namespace's defaults.
+    /// A container's own limit takes precedence over the namespace's defaults.
     fn default_resources(&self, container: &mut Container, namespace: &Sym) {
         let resources = container.resources.get_or_insert_default();
         let ranges = self.limits.iter().filter(|(own, _)| own == namespace);
@@ -214,13 +216,13 @@ impl Policies {
     }
 }
 
-/// As in `containers[0].name`.
-fn spell(path: &Path) -> String {
+/// Formats a path, as in `containers[0].name`.
+fn format_path(path: &Path) -> String {
     match path {
         Path::Root => String::new(),
-        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
-        Path::Map { parent, key } => format!("{}.{key}", spell(parent)).trim_start_matches('.').into(),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
+        Path::Seq { parent, index } => format!("{}[{index}]", format_path(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", format_path(parent)).trim_start_matches('.').into(),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => format_path(parent),
     }
 }
 
@@ -262,25 +264,26 @@ fn merge_label_keys(pod: &mut Value) {
 }
 
 /// Every namespace that has a pod exists, and is labelled with its name.
-pub(super) fn add_namespaces(world: &mut World) {
+pub(super) fn add_namespaces(loaded: &mut LoadedCluster) {
     let own_label = |name: &Sym| (Sym::from(NAME_LABEL), name.clone());
     let mut known = HashSet::default();
-    for object in &mut world.objects {
+    for object in &mut loaded.objects {
         if let Object::Namespace { name, labels } = object {
             *labels = labels.iter().filter(|(key, _)| &**key != NAME_LABEL).cloned().chain([own_label(name)]).collect();
             known.insert(name.clone());
         }
     }
-    for name in world.pods.iter().map(|resident| resident.pod.namespace()).filter(|name| known.insert((*name).clone()))
+    for name in
+        loaded.pods.iter().map(|input_pod| input_pod.pod.namespace()).filter(|name| known.insert((*name).clone()))
     {
-        world.objects.push(Object::Namespace { name: name.clone(), labels: Labels::from_iter([own_label(name)]) });
+        loaded.objects.push(Object::Namespace { name: name.clone(), labels: Labels::from_iter([own_label(name)]) });
     }
 }
 
 /// Notes the fields of a manifest's `spec` and template that its kind lacks, which are likely typos.
-pub(super) fn note_unknown_fields(draft: &Draft, policies: &mut Policies) -> Result<()> {
-    let own = match &*draft.kind {
-        _ if draft.is_real => return Ok(()),
+pub(super) fn note_unknown_fields(deferred: &DeferredObject, policies: &mut Policies) -> Result<()> {
+    let own = match &*deferred.kind {
+        _ if deferred.is_real => return Ok(()),
         "Deployment" => "replicas minReadySeconds revisionHistoryLimit strategy paused progressDeadlineSeconds",
         "DaemonSet" => "minReadySeconds revisionHistoryLimit updateStrategy",
         "StatefulSet" => {
@@ -294,12 +297,12 @@ pub(super) fn note_unknown_fields(draft: &Draft, policies: &mut Policies) -> Res
         }
         _ => "replicas minReadySeconds",
     };
-    let spec = &draft.value()?["spec"];
+    let spec = &deferred.value()?["spec"];
     let own = format!("selector template {own}");
     for (path, map, known) in [("spec", spec, &*own), ("spec.template", &spec["template"], "metadata spec")] {
         let keys = map.as_object().into_iter().flat_map(serde_json::Map::keys);
         for key in keys.filter(|key| !known.split(' ').any(|known| known == *key)) {
-            policies.note_unknown(draft, format!("{path}.{key}"));
+            policies.note_unknown(deferred, format!("{path}.{key}"));
         }
     }
     Ok(())

@@ -1,16 +1,17 @@
-//! The claims that the volume controller would bind before any pod came, and those that the input says nothing of.
+//! Binds the claims that the volume controller would bind immediately, and handles claims that are missing from the
+//! input.
 
 use foldhash::{HashMap, HashSet};
 
-use super::World;
+use super::LoadedCluster;
 use crate::{
     model::{Claim, Key, Kind, Mount, Object, Shared, Storage, StorageClass, Sym, Volume, counted},
     sim::volumes::{bind, provision},
 };
 
-pub(super) fn bind_at_once(world: &mut World) {
+pub(super) fn bind_at_once(loaded: &mut LoadedCluster) {
     let (mut classes, mut volumes, mut claims) = (HashMap::default(), Vec::<Volume>::new(), Vec::<Claim>::new());
-    for object in &world.objects {
+    for object in &loaded.objects {
         match object {
             Object::Storage(key, Storage::Class(class)) => _ = classes.insert(key.clone(), class.clone()),
             Object::Storage(_, Storage::Volume(volume)) => volumes.push((**volume).clone()),
@@ -21,7 +22,7 @@ pub(super) fn bind_at_once(world: &mut World) {
     // A dump of only nodes and pods is common, and a running pod's claim evidently exists.
     let names: HashSet<_> = claims.iter().map(|claim| &claim.name).collect();
     let mut count = 0;
-    for pod in world.pods.iter_mut().map(|resident| &mut resident.pod).filter(|pod| pod.node.is_some()) {
+    for pod in loaded.pods.iter_mut().map(|input_pod| &mut input_pod.pod).filter(|pod| pod.node.is_some()) {
         let is_known =
             |mount: &&Mount| mount.claim().is_none_or(|name| names.contains(&(pod.namespace().clone(), name.clone())));
         if !pod.mounts.iter().all(|mount| is_known(&mount)) {
@@ -29,7 +30,7 @@ pub(super) fn bind_at_once(world: &mut World) {
             count += 1;
         }
     }
-    world.notes.extend((count > 0).then(|| {
+    loaded.notes.extend((count > 0).then(|| {
         format!(
             "the input lacks claims of {}, so those volumes are taken to reach every node",
             counted(count, "running pod")
@@ -54,13 +55,13 @@ pub(super) fn bind_at_once(world: &mut World) {
             None => volume.is_for(claim) || (volume.claim.is_none() && volume.suits(claim)),
         };
         if let Some(index) = volumes.iter().position(serves) {
-            world.objects.extend(bind(claim, volumes.remove(index)));
+            loaded.objects.extend(bind(claim, volumes.remove(index)));
         } else if class.is_none_or(StorageClass::provisions) || lacks_volume {
             assumed += 1;
-            world.objects.extend(bind(claim, provision(claim, class, None)));
+            loaded.objects.extend(bind(claim, provision(claim, class, None)));
         }
     }
-    world.notes.extend(
+    loaded.notes.extend(
         (assumed > 0).then(|| format!("a volume that reaches every node is assumed for {}", counted(assumed, "claim"))),
     );
 }

@@ -15,7 +15,7 @@ use serde::{
 };
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
-/// Several times what etcd will store.
+/// This is several times the size of the largest object that etcd stores.
 const MAX_OBJECT_BYTES: usize = 8 << 20;
 const TOO_LARGE: &str = "an object is larger than the limit of 8 MiB";
 const MAX_DEPTH: usize = 100;
@@ -23,11 +23,12 @@ const MAX_DEPTH: usize = 100;
 pub(super) struct Document {
     pub json: String,
     pub line: u64,
-    /// The `apiVersion` and `kind` of its list, as far as they came before it.
+    /// The `apiVersion` and `kind` of the enclosing list, if they came before the object.
     pub list: Option<(String, String)>,
 }
 
-// The YAML parser takes only types with no state, so what they need is here, and one thread reads one stream.
+// The YAML parser cannot pass state to the types that it reads, so the state is thread-local, with one stream for each
+// thread.
 thread_local! {
     static SINK: RefCell<Option<SyncSender<Document>>> = const { RefCell::new(None) };
     static LINE: Cell<u64> = const { Cell::new(1) };
@@ -43,9 +44,9 @@ fn emit<E: de::Error>(json: Vec<u8>, line: u64, list: Option<(String, String)>) 
 }
 
 /// Counts lines, and stops an object that never ends.
-struct Metered<R>(BufReader<R>);
+struct CountingReader<R>(BufReader<R>);
 
-impl<R: Read> Read for Metered<R> {
+impl<R: Read> Read for CountingReader<R> {
     /// serde_json asks for one byte at a time.
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -61,7 +62,7 @@ impl<R: Read> Read for Metered<R> {
     }
 }
 
-impl<R: Read> Metered<R> {
+impl<R: Read> CountingReader<R> {
     #[inline(never)]
     fn read_many(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let available = self.0.fill_buf()?;
@@ -78,24 +79,24 @@ impl<R: Read> Metered<R> {
     }
 }
 
-/// Writes a value as JSON, and gives whether it was other than null.
-struct Copier<'a> {
+/// Writes a value as JSON, and returns false if it was null.
+struct JsonWriter<'a> {
     out: &'a mut Vec<u8>,
     depth: usize,
 }
 
-impl Copier<'_> {
+impl JsonWriter<'_> {
     fn scalar<E: de::Error>(&mut self, value: &impl Serialize) -> Result<bool, E> {
         serde_json::to_writer(&mut *self.out, value).map_err(E::custom)?;
-        // An alias is short to read but may be long to write.
+        // A short YAML alias can expand to a long value.
         if self.out.len() > MAX_OBJECT_BYTES { Err(E::custom(TOO_LARGE)) } else { Ok(true) }
     }
 
-    fn inner<E: de::Error>(&mut self) -> Result<Copier<'_>, E> {
+    fn inner<E: de::Error>(&mut self) -> Result<JsonWriter<'_>, E> {
         if self.depth >= MAX_DEPTH {
             return Err(E::custom(format_args!("the nesting is deeper than the limit of {MAX_DEPTH}")));
         }
-        Ok(Copier { out: self.out, depth: self.depth + 1 })
+        Ok(JsonWriter { out: self.out, depth: self.depth + 1 })
     }
 
     fn entry<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
@@ -119,7 +120,7 @@ impl Copier<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Copier<'_> {
+impl<'de> DeserializeSeed<'de> for JsonWriter<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
@@ -135,7 +136,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Copier<'_> {
+impl<'de> Visitor<'de> for JsonWriter<'_> {
     type Value = bool;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -167,7 +168,7 @@ impl<'de> Visitor<'de> for Copier<'_> {
     }
 }
 
-/// An object's JSON and the line that the reader was on at its start, unless it was a list, whose items have gone out.
+/// An object's JSON and its first line. A list has neither, because its items have already been sent.
 #[derive(Default)]
 struct Parsed<const YAML: bool>(Option<(Vec<u8>, u64)>);
 
@@ -202,7 +203,7 @@ impl<'de, const YAML: bool> Visitor<'de> for Parsed<YAML> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
         let (line, mut out, mut is_list) = (LINE.get(), vec![b'{'], false);
-        let (mut copier, mut list) = (Copier { out: &mut out, depth: 0 }, (String::new(), String::new()));
+        let (mut copier, mut list) = (JsonWriter { out: &mut out, depth: 0 }, (String::new(), String::new()));
         while let Some(key) = map.next_key::<String>()? {
             match &*key {
                 "items" if list.1.is_empty() || list.1.ends_with("List") => {
@@ -264,7 +265,7 @@ impl<'de, const YAML: bool> Visitor<'de> for Items<YAML> {
 /// Sends each object of `text` to `sink`. It must have a thread to itself.
 pub(super) fn split(text: impl Read, is_json: bool, sink: SyncSender<Document>) -> Result<(), String> {
     SINK.set(Some(sink));
-    let text = Metered(BufReader::with_capacity(1 << 16, text));
+    let text = CountingReader(BufReader::with_capacity(1 << 16, text));
     let result = if is_json { split_json(text) } else { split_yaml(text) };
     SINK.take();
     result

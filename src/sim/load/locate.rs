@@ -59,7 +59,7 @@ impl<'de> Deserialize<'de> for Outline {
 }
 
 impl Outline {
-    /// The line of as much of `path` as there is. Keys may have dots in them.
+    /// The line of the longest prefix of `path` that exists. Keys may contain dots.
     fn follow(&self, path: &str) -> Option<u64> {
         let rest_after = |key: &str| path.strip_prefix(key).filter(|rest| rest.is_empty() || rest.starts_with('.'));
         let steps = self.0.iter().filter_map(|(key, line, child)| Some((rest_after(key)?, line, child)));

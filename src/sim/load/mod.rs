@@ -27,7 +27,7 @@ use self::{
     documents::Document,
     source::{Format, Origin, Source},
 };
-use super::{Resident, World};
+use super::{InputPod, LoadedCluster};
 use crate::{
     engine::Input,
     model::{Billed, Kind, Object, Sym, counted},
@@ -43,33 +43,33 @@ const MAX_CSV_BYTES: u64 = 256 << 20;
 struct Header {
     api_version: Sym,
     kind: Sym,
-    metadata: Identity,
+    metadata: HeaderMetadata,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Identity {
+struct HeaderMetadata {
     name: Sym,
     generate_name: String,
     namespace: Sym,
     uid: Option<IgnoredAny>,
     creation_timestamp: Option<Time>,
-    owner_references: Vec<OwnerReference>,
+    owner_references: Vec<HeaderOwner>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct OwnerReference {
+struct HeaderOwner {
     kind: Sym,
     name: Sym,
     controller: bool,
 }
 
-/// An object that can be made sense of only once all have been read.
-struct Draft {
+/// An object that can be decoded only after all the others have been read, because admission depends on them.
+struct DeferredObject {
     origin: Origin,
     kind: Sym,
-    /// The same, if the scheduler follows it.
+    /// The kind, if it is one that the scheduler watches.
     followed: Option<Kind>,
     namespace: Sym,
     name: Sym,
@@ -79,12 +79,12 @@ struct Draft {
     lifetime: [Option<u64>; 2],
 }
 
-impl Draft {
-    fn blame(&self, defect: &Defect) -> anyhow::Error {
-        self.origin.blame(&format!("{} {:?}", self.kind, self.name), defect)
+impl DeferredObject {
+    fn error_at(&self, defect: &Defect) -> anyhow::Error {
+        self.origin.error_at(&format!("{} {:?}", self.kind, self.name), defect)
     }
 
-    /// With the name and namespace that it would get.
+    /// The object's JSON, with the name and namespace that it would get.
     fn value(&self) -> Result<Value> {
         let mut value: Value = serde_json::from_str(&self.json)?;
         let metadata = &mut value["metadata"];
@@ -93,31 +93,31 @@ impl Draft {
     }
 
     fn decode(&self, kind: Kind, value: &Value) -> Result<Option<Object>> {
-        let input = wire::decode_strictly(kind, &value.to_string()).map_err(|defect| self.blame(&defect))?;
+        let input = wire::decode_strictly(kind, &value.to_string()).map_err(|defect| self.error_at(&defect))?;
         Ok(if let Input::Apply(object) = input { Some(object) } else { None })
     }
 }
 
-enum Entry {
+enum LoadedObject {
     Object(Option<Object>),
-    Pod(Option<Box<Resident>>),
-    Draft(Box<Draft>),
+    Pod(Option<Box<InputPod>>),
+    Deferred(Box<DeferredObject>),
 }
 
 #[derive(Default)]
 pub(crate) struct Loader {
-    /// For objects that name none.
+    /// The namespace for objects that name none.
     namespace: Sym,
-    entries: Vec<Entry>,
+    entries: Vec<LoadedObject>,
     /// By kind, namespace and name.
     positions: HashMap<(Sym, Sym, Sym), usize>,
     skipped: BTreeMap<String, usize>,
     replaced: BTreeMap<String, usize>,
     /// What each queue that was replaced had spent.
     billed: HashMap<Sym, Billed>,
-    /// The time that a measurement is fresh or stale by, if that is later than the latest of them.
+    /// The time against which load measurements are judged stale, unless the newest measurement is later.
     measured_by: i64,
-    world: World,
+    loaded: LoadedCluster,
 }
 
 const WORKLOADS: [(&str, &str); 6] = [
@@ -134,7 +134,7 @@ const POLICIES: [(&str, &str); 3] =
 
 impl Loader {
     pub fn note(&mut self, note: String) {
-        self.world.notes.push(note);
+        self.loaded.notes.push(note);
     }
 
     pub fn measured_by(&mut self, time: i64) {
@@ -164,7 +164,7 @@ impl Loader {
         }
         let result = parser.join().map_err(|_| anyhow!("the parser failed"))?;
         result.map_err(|cause| anyhow!("{}: {cause}", source.name))?;
-        self.world.notes.extend((count == 0).then(|| format!("{} has no objects", source.name)));
+        self.loaded.notes.extend((count == 0).then(|| format!("{} has no objects", source.name)));
         Ok(())
     }
 
@@ -183,18 +183,22 @@ impl Loader {
         if matches!(kind, Kind::Pod | Kind::StorageClass) {
             return self.take_other((collection.api_version(), collection.kind), json);
         }
-        let Header { metadata: Identity { namespace, name, .. }, .. } = serde_json::from_str(json)?;
+        let Header { metadata: HeaderMetadata { namespace, name, .. }, .. } = serde_json::from_str(json)?;
         let input = wire::with_annotations(wire::decode(kind, json)?.input, json);
         let object = if let Input::Apply(object) = input { Some(object) } else { None };
-        self.file((Collection::title(kind).as_str().into(), namespace, name), Entry::Object(object), "the cluster")
+        self.insert(
+            (Collection::title(kind).as_str().into(), namespace, name),
+            LoadedObject::Object(object),
+            "the cluster",
+        )
     }
 
     pub fn take_config_map(&mut self, json: &str) -> Result<()> {
-        self.world.config_maps.push(serde_json::from_str(json)?);
+        self.loaded.config_maps.push(serde_json::from_str(json)?);
         Ok(())
     }
 
-    /// Takes an object of the cluster that is read as a file's would be.
+    /// Takes an object from the cluster, and reads it as if it came from a file.
     pub fn take_other(&mut self, (api_version, kind): (&str, &str), json: &str) -> Result<()> {
         let list = Some((api_version.into(), format!("{kind}List")));
         self.take(json.into(), list, Origin(Source::named("the cluster"), 0), [None; 2])
@@ -207,21 +211,21 @@ impl Loader {
         origin: Origin,
         lifetime: [Option<u64>; 2],
     ) -> Result<()> {
-        let header = wire::parse(&json).map_err(|defect| origin.blame("object", &defect));
+        let header = wire::parse(&json).map_err(|defect| origin.error_at("object", &defect));
         let Header { mut api_version, mut kind, metadata } = header?;
         if let Some((version, list_kind)) = list.filter(|_| kind.is_empty()) {
             (api_version, kind) = (version.as_str().into(), list_kind.trim_end_matches("List").into());
         }
         let (followed, what) = (wire::kind_of(&api_version, &kind), (&*api_version, &*kind));
-        let is_draft = WORKLOADS.contains(&what) || POLICIES.contains(&what);
+        let is_deferred = WORKLOADS.contains(&what) || POLICIES.contains(&what);
         if what == ("v1", "ConfigMap") && json.contains("KubeSchedulerConfiguration") {
             return self.take_config_map(&json).with_context(|| origin.to_string());
         }
         if what == wire::NODE_METRICS {
-            self.world.loads.extend([wire::decode_load(&json).map_err(|defect| origin.blame(&kind, &defect))?]);
+            self.loaded.loads.extend([wire::decode_load(&json).map_err(|defect| origin.error_at(&kind, &defect))?]);
             return Ok(());
         }
-        if followed.is_none() && !is_draft {
+        if followed.is_none() && !is_deferred {
             return self.skip(what, &origin);
         }
         let name = match (&*metadata.name, &*metadata.generate_name) {
@@ -243,7 +247,7 @@ impl Loader {
             metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| (owner.kind, owner.name));
         let created = lifetime[0].or_else(|| metadata.creation_timestamp?.0.as_second().try_into().ok());
         let is_real = metadata.uid.is_some() && namespace == metadata.namespace;
-        let draft = Draft {
+        let deferred = DeferredObject {
             origin,
             kind,
             followed,
@@ -254,28 +258,33 @@ impl Loader {
             is_real,
             lifetime: [created, lifetime[1]],
         };
-        let source = draft.origin.0.clone();
-        // What a cluster has admitted needs no defaults, and there may be too much of it to keep as text.
-        let entry = match followed.filter(|kind| is_real && !is_draft && *kind != Kind::StorageClass) {
+        let source = deferred.origin.0.clone();
+        // An object from a cluster already has its defaults. It is decoded now, because a dump may be too large to keep
+        // as text.
+        let entry = match followed.filter(|kind| is_real && !is_deferred && *kind != Kind::StorageClass) {
             Some(Kind::Pod) => {
-                let pod = wire::decode_movable(&draft.json).map_err(|defect| draft.blame(&defect))?;
-                let Draft { controller, lifetime, .. } = draft;
-                Entry::Pod(pod.map(|pod| Box::new(Resident { pod, controller, is_real, is_made: false, lifetime })))
+                let pod = wire::decode_movable(&deferred.json).map_err(|defect| deferred.error_at(&defect))?;
+                let DeferredObject { controller, lifetime, .. } = deferred;
+                LoadedObject::Pod(
+                    pod.map(|pod| Box::new(InputPod { pod, controller, is_real, is_made: false, lifetime })),
+                )
             }
-            Some(kind) => match wire::decode_strictly(kind, &draft.json).map_err(|defect| draft.blame(&defect))? {
-                Input::Apply(object) => Entry::Object(Some(object)),
-                _ => Entry::Object(None),
-            },
-            None => Entry::Draft(Box::new(draft)),
+            Some(kind) => {
+                match wire::decode_strictly(kind, &deferred.json).map_err(|defect| deferred.error_at(&defect))? {
+                    Input::Apply(object) => LoadedObject::Object(Some(object)),
+                    _ => LoadedObject::Object(None),
+                }
+            }
+            None => LoadedObject::Deferred(Box::new(deferred)),
         };
-        self.file(key, entry, &source.name)
+        self.insert(key, entry, &source.name)
     }
 
-    /// As with `kubectl apply`, a later object replaces its namesake.
-    fn file(&mut self, key: (Sym, Sym, Sym), entry: Entry, source: &str) -> Result<()> {
+    /// As with `kubectl apply`, a later object replaces an earlier one with the same name.
+    fn insert(&mut self, key: (Sym, Sym, Sym), entry: LoadedObject, source: &str) -> Result<()> {
         let position = *self.positions.entry(key).or_insert(self.entries.len());
         if let Some(old) = self.entries.get_mut(position) {
-            if let Entry::Object(Some(Object::Queue(spec, status))) = std::mem::replace(old, entry) {
+            if let LoadedObject::Object(Some(Object::Queue(spec, status))) = std::mem::replace(old, entry) {
                 self.billed.insert(spec.name, status.billed);
             }
             *self.replaced.entry(source.into()).or_default() += 1;
@@ -315,53 +324,55 @@ impl Loader {
     }
 
     /// Applies the API server's defaults to what came from manifests, and has the controllers make their pods.
-    pub fn finish(mut self) -> Result<World> {
+    pub fn finish(mut self) -> Result<LoadedCluster> {
         if !self.skipped.is_empty() {
             let counts = Vec::from_iter(self.skipped.iter().map(|(kind, count)| format!("{count} {kind}")));
             self.note(format!("skipped, as berth does not read their kinds: {}", counts.join(", ")));
         }
         for (source, count) in &self.replaced {
-            self.world.notes.push(format!("{source} replaces {} of the same name", counted(*count, "earlier object")));
+            self.loaded.notes.push(format!("{source} replaces {} of the same name", counted(*count, "earlier object")));
         }
-        let (mut world, mut drafts, mut pods) = (self.world, Vec::new(), Vec::new());
+        let (mut loaded, mut deferred_objects, mut pods) = (self.loaded, Vec::new(), Vec::new());
         for (position, entry) in self.entries.into_iter().enumerate() {
             match entry {
-                Entry::Object(object) => world.objects.extend(object),
-                Entry::Pod(pod) => pods.extend(pod.map(|pod| (position, *pod))),
-                Entry::Draft(draft) => drafts.push((position, *draft)),
+                LoadedObject::Object(object) => loaded.objects.extend(object),
+                LoadedObject::Pod(pod) => pods.extend(pod.map(|pod| (position, *pod))),
+                LoadedObject::Deferred(deferred) => deferred_objects.push((position, *deferred)),
             }
         }
-        let mut policies = Policies::read(drafts.iter().map(|(_, draft)| draft))?;
-        for (position, draft) in &drafts {
-            match &*draft.kind {
+        let mut policies = Policies::read(deferred_objects.iter().map(|(_, deferred)| deferred))?;
+        for (position, deferred) in &deferred_objects {
+            match &*deferred.kind {
                 "Pod" => {
-                    pods.extend(policies.admit_pod(draft, draft.value()?, "", &mut world)?.map(|pod| (*position, pod)));
+                    pods.extend(
+                        policies.admit_pod(deferred, deferred.value()?, "", &mut loaded)?.map(|pod| (*position, pod)),
+                    );
                 }
-                _ => world.objects.extend(policies.admit_other(draft, draft.value()?)?),
+                _ => loaded.objects.extend(policies.admit_other(deferred, deferred.value()?)?),
             }
         }
         // Applying a manifest leaves the status alone.
-        for object in &mut world.objects {
+        for object in &mut loaded.objects {
             if let Object::Queue(spec, status) = object
                 && status.billed == Billed::default()
             {
                 status.billed = self.billed.get(&spec.name).copied().unwrap_or_default();
             }
         }
-        workloads::expand(&drafts, &mut pods, &mut policies, &mut world)?;
+        workloads::expand(&deferred_objects, &mut pods, &mut policies, &mut loaded)?;
         ensure!(pods.len() <= MAX_PODS, "there are more pods than the limit of {MAX_PODS}");
         pods.sort_by_key(|(position, _)| *position);
         let mut by_uid = HashMap::default();
-        for (_, Resident { pod, .. }) in &pods {
+        for (_, InputPod { pod, .. }) in &pods {
             if let Some(other) = by_uid.insert(&pod.uid, pod) {
                 bail!("the pods {other} and {pod} have the same metadata.uid; leave it out of a copy");
             }
         }
-        world.pods = pods.into_iter().map(|(_, pod)| pod).collect();
-        world.date_loads(self.measured_by);
-        admission::add_namespaces(&mut world);
-        claims::bind_at_once(&mut world);
-        world.notes.extend(policies.notes);
-        Ok(world)
+        loaded.pods = pods.into_iter().map(|(_, pod)| pod).collect();
+        loaded.drop_stale_loads(self.measured_by);
+        admission::add_namespaces(&mut loaded);
+        claims::bind_at_once(&mut loaded);
+        loaded.notes.extend(policies.notes);
+        Ok(loaded)
     }
 }

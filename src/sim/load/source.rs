@@ -45,7 +45,7 @@ impl std::fmt::Display for Origin {
 
 impl Origin {
     /// A message about a field of the object here, with the field's own line.
-    pub fn blame(&self, object: &str, defect: &Defect) -> anyhow::Error {
+    pub fn error_at(&self, object: &str, defect: &Defect) -> anyhow::Error {
         let line = locate(&self.0.head, self.1, &defect.path).unwrap_or(self.1);
         anyhow::anyhow!("{}: {object}: {defect}", Self(self.0.clone(), line))
     }
@@ -74,7 +74,7 @@ fn extension(path: &Path) -> String {
 }
 
 impl Source {
-    /// A source that is no file.
+    /// A source that is not a file, such as the cluster.
     pub fn named(name: &str) -> Arc<Self> {
         Arc::new(Self { name: name.into(), incidental: false, head: Vec::new() })
     }
@@ -90,7 +90,7 @@ impl Source {
             ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, "the file is larger than the limit of 8 GiB");
             let mut text = encoding_rs_io::DecodeReaderBytesBuilder::new()
                 .strip_bom(true)
-                .build(progress.wrap_read(Capped(file, 0)));
+                .build(progress.wrap_read(SizeLimitedReader(file, 0)));
             let mut head = Vec::new();
             text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
             Ok((head, text))
@@ -118,9 +118,9 @@ fn format(head: &[u8]) -> Format {
 }
 
 /// A pipe has no size to check beforehand.
-struct Capped(File, u64);
+struct SizeLimitedReader(File, u64);
 
-impl Read for Capped {
+impl Read for SizeLimitedReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         self.1 += count as u64;

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 const MODEL_LABEL: &str = "alibabacloud.com/gpu-card-model";
 
 #[derive(Debug, PartialEq)]
-pub struct Entry {
+pub struct TraceObject {
     /// A Node, or a Pod with no `schedulerName`.
     pub object: Value,
     /// When a pod is created and deleted, in seconds, if the list says.
     pub lifetime: [Option<u64>; 2],
 }
 
-fn node(row: &mut Row) -> Result<Entry> {
+fn node(row: &mut Row) -> Result<TraceObject> {
     let (name, mut size, model) = (row.name("sn")?, row.size("gpu")?, model(row.get("model")?)?);
     size["pods"] = "110".into();
     let mut labels =
@@ -28,10 +28,10 @@ fn node(row: &mut Row) -> Result<Entry> {
     }
     let (metadata, status) = (json!({"name": name, "labels": labels}), json!({"capacity": size, "allocatable": size}));
     let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
-    Ok(Entry { object, lifetime: [None; 2] })
+    Ok(TraceObject { object, lifetime: [None; 2] })
 }
 
-fn pod(row: &mut Row) -> Result<Entry> {
+fn pod(row: &mut Row) -> Result<TraceObject> {
     let (name, size) = (row.name("name")?, row.size("num_gpu")?);
     let container = json!({"name": "main", "image": "app", "resources": {"requests": size, "limits": size}});
     let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
@@ -48,7 +48,7 @@ fn pod(row: &mut Row) -> Result<Entry> {
     ensure!(lifetime[1].is_none() || lifetime[1] >= lifetime[0], "deletion_time is before creation_time");
     let object =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name}, "spec": spec});
-    Ok(Entry { object, lifetime })
+    Ok(TraceObject { object, lifetime })
 }
 
 fn model(text: &str) -> Result<String> {
@@ -112,7 +112,7 @@ impl Row<'_> {
 }
 
 /// Reads a list of nodes or of pods, and gives `take` each row with its line.
-pub fn read(text: &str, mut take: impl FnMut(Entry, u64) -> Result<()>) -> Result<()> {
+pub fn read(text: &str, mut take: impl FnMut(TraceObject, u64) -> Result<()>) -> Result<()> {
     // A spreadsheet saves with the list separator of its locale.
     let first_line = text.trim_start().lines().next().unwrap_or_default();
     let delimiter =
@@ -157,7 +157,7 @@ mod tests {
 
     const PODS: &str = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\na,1500,2048,1,500,T4|V100\nb,0,1,0,0,\n";
 
-    fn pods(text: &str) -> Result<Vec<Entry>> {
+    fn pods(text: &str) -> Result<Vec<TraceObject>> {
         let mut entries = Vec::new();
         read(text, |entry, _| {
             entries.push(entry);

@@ -15,7 +15,7 @@ pub(crate) enum ListPart<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum ListPosition {
     Magic,
     Envelope,
     /// This many bytes of the list are left.
@@ -24,13 +24,13 @@ enum Stage {
 
 pub(crate) struct ListReader {
     schema: Schema,
-    stage: Stage,
-    /// What has come of the next field.
+    stage: ListPosition,
+    /// The bytes of the next field that have arrived so far.
     partial: Vec<u8>,
     transcoder: Transcoder,
 }
 
-/// The number of a field that has a length, the size of its header, and its length. `None` until those have come.
+/// The number, header size and length of a length-delimited field. Returns `None` until the whole header has arrived.
 fn header(bytes: &[u8]) -> Option<(u32, usize, usize)> {
     let mut reader = BytesReader::from_bytes(bytes);
     let (tag, length) = (reader.next_tag(bytes).ok()?, reader.read_varint32(bytes).ok()?);
@@ -39,24 +39,24 @@ fn header(bytes: &[u8]) -> Option<(u32, usize, usize)> {
 
 impl ListReader {
     pub fn new(schema: Schema) -> Self {
-        Self { schema, stage: Stage::Magic, partial: Vec::new(), transcoder: Transcoder::default() }
+        Self { schema, stage: ListPosition::Magic, partial: Vec::new(), transcoder: Transcoder::default() }
     }
 
     /// Gives `take` the parts that `data` completes.
     pub fn read(&mut self, data: &[u8], mut take: impl FnMut(ListPart) -> Result<()>) -> Result<()> {
         self.partial.extend_from_slice(data);
         let mut rest = &self.partial[..];
-        if self.stage == Stage::Magic && rest.len() >= MAGIC.len() {
+        if self.stage == ListPosition::Magic && rest.len() >= MAGIC.len() {
             ensure!(rest.starts_with(MAGIC), "the list is not Kubernetes' protobuf");
-            (self.stage, rest) = (Stage::Envelope, &rest[MAGIC.len()..]);
+            (self.stage, rest) = (ListPosition::Envelope, &rest[MAGIC.len()..]);
         }
-        while let Some((number, start, length)) = header(rest).filter(|_| self.stage != Stage::Magic) {
-            if (self.stage, number) == (Stage::Envelope, ENVELOPED) {
-                (self.stage, rest) = (Stage::List(length), &rest[start..]);
+        while let Some((number, start, length)) = header(rest).filter(|_| self.stage != ListPosition::Magic) {
+            if (self.stage, number) == (ListPosition::Envelope, ENVELOPED) {
+                (self.stage, rest) = (ListPosition::List(length), &rest[start..]);
                 continue;
             }
             let Some(field) = rest.get(start..start + length) else { break };
-            if let Stage::List(left @ 1..) = &mut self.stage {
+            if let ListPosition::List(left @ 1..) = &mut self.stage {
                 ensure!(start + length <= *left, "an item runs past the end of its list");
                 *left -= start + length;
                 match number {
@@ -73,7 +73,7 @@ impl ListReader {
 
     /// A list that was cut short must not pass for a shorter one.
     pub fn finish(self) -> Result<()> {
-        ensure!(self.stage == Stage::List(0), "the list was cut short");
+        ensure!(self.stage == ListPosition::List(0), "the list was cut short");
         Ok(())
     }
 }

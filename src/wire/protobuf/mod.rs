@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use quick_protobuf::BytesReader;
 
 pub(crate) use self::list::{ListPart, ListReader};
-use self::schema::{Schema, Type};
+use self::schema::{FieldType, Schema};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
@@ -72,7 +72,7 @@ pub(crate) struct Transcoder(Vec<u8>);
 impl Transcoder {
     pub fn json(&mut self, schema: Schema, message: &[u8]) -> Result<&str> {
         self.0.clear();
-        self.value(Type::Message(schema), Payload { int: 0, bytes: message })?;
+        self.value(FieldType::Message(schema), Payload { int: 0, bytes: message })?;
         Ok(str::from_utf8(&self.0)?)
     }
 
@@ -83,22 +83,22 @@ impl Transcoder {
         let mut open: Option<(u32, u8)> = None;
         each_field(message, |number, payload| {
             let Some(&(_, name, kind)) = schema.iter().find(|(known, ..)| *known == number) else { return Ok(()) };
-            // Protobuf spells out the blanks that JSON omits.
-            if matches!(kind, Type::Text | Type::Time) && payload.bytes.is_empty() {
+            // Protobuf includes the empty values that JSON omits.
+            if matches!(kind, FieldType::Text | FieldType::Time) && payload.bytes.is_empty() {
                 return Ok(());
             }
             let kind = match kind {
-                Type::Picked(keys) => {
+                FieldType::Picked(keys) => {
                     let [key, _] = pair(payload.bytes)?;
                     if !keys.iter().any(|wanted| wanted.as_bytes() == key.bytes) {
                         return Ok(());
                     }
-                    Type::Map(&Type::Text)
+                    FieldType::Map(&FieldType::Text)
                 }
                 kind => kind,
             };
             self.0.extend(open.take_if(|(last, _)| *last != number).map(|(_, bracket)| bracket));
-            if let Type::Flattened(schema) = kind {
+            if let FieldType::Flattened(schema) = kind {
                 return self.fields(schema, payload.bytes);
             }
             if self.0.last() != Some(&b'{') {
@@ -107,8 +107,8 @@ impl Transcoder {
             if open.is_none() {
                 [&b"\""[..], name.as_bytes(), b"\":"].into_iter().for_each(|part| self.0.extend_from_slice(part));
                 let brackets = match kind {
-                    Type::List(_) => Some(b"[]"),
-                    Type::Map(_) => Some(b"{}"),
+                    FieldType::List(_) => Some(b"[]"),
+                    FieldType::Map(_) => Some(b"{}"),
                     _ => None,
                 };
                 self.0.extend(brackets.map(|[opening, _]| opening));
@@ -121,33 +121,33 @@ impl Transcoder {
     }
 
     /// For a list or a map, one entry.
-    fn value(&mut self, kind: Type, payload: Payload) -> Result<()> {
+    fn value(&mut self, kind: FieldType, payload: Payload) -> Result<()> {
         match kind {
-            // Nearly all of it is names, which need no escapes.
-            Type::Text
+            // Nearly all strings are names, which need no escaping.
+            FieldType::Text
                 if payload.bytes.iter().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) =>
             {
                 [&b"\""[..], payload.bytes, b"\""].into_iter().for_each(|part| self.0.extend_from_slice(part));
             }
-            Type::Text => serde_json::to_writer(&mut self.0, &String::from_utf8_lossy(payload.bytes))?,
-            Type::Int => serde_json::to_writer(&mut self.0, &payload.int)?,
-            Type::Bool => serde_json::to_writer(&mut self.0, &(payload.int != 0))?,
-            Type::Quantity => self.value(Type::Text, pair(payload.bytes)?[0])?,
-            Type::Time => match jiff::Timestamp::from_second(pair(payload.bytes)?[0].int) {
+            FieldType::Text => serde_json::to_writer(&mut self.0, &String::from_utf8_lossy(payload.bytes))?,
+            FieldType::Int => serde_json::to_writer(&mut self.0, &payload.int)?,
+            FieldType::Bool => serde_json::to_writer(&mut self.0, &(payload.int != 0))?,
+            FieldType::Quantity => self.value(FieldType::Text, pair(payload.bytes)?[0])?,
+            FieldType::Time => match jiff::Timestamp::from_second(pair(payload.bytes)?[0].int) {
                 Ok(time) => write!(self.0, "\"{time}\"")?,
                 // Only that one object is then undecodable.
                 Err(_) => self.0.extend_from_slice(b"\"\""),
             },
-            Type::Message(schema) => {
+            FieldType::Message(schema) => {
                 self.0.push(b'{');
                 self.fields(schema, payload.bytes)?;
                 self.0.push(b'}');
             }
-            Type::Flattened(_) | Type::Picked(_) => bail!("this is a type of field, not of value"),
-            Type::List(item) => self.value(*item, payload)?,
-            Type::Map(item) => {
+            FieldType::Flattened(_) | FieldType::Picked(_) => bail!("this is a type of field, not of value"),
+            FieldType::List(item) => self.value(*item, payload)?,
+            FieldType::Map(item) => {
                 let [key, value] = pair(payload.bytes)?;
-                self.value(Type::Text, key)?;
+                self.value(FieldType::Text, key)?;
                 self.0.push(b':');
                 self.value(*item, value)?;
             }

@@ -1,12 +1,12 @@
 //! The fields of pods and nodes that the slim types read, by their numbers in Kubernetes' `generated.proto` files.
 
-use Type::{Bool, Flattened, Int, List, Map, Message, Picked, Quantity, Text, Time};
+use FieldType::{Bool, Flattened, Int, List, Map, Message, Picked, Quantity, Text, Time};
 
 /// Each field's number, its name in JSON, and its type.
-pub(crate) type Schema = &'static [(u32, &'static str, Type)];
+pub(crate) type Schema = &'static [(u32, &'static str, FieldType)];
 
 #[derive(Clone, Copy)]
-pub(crate) enum Type {
+pub(crate) enum FieldType {
     Text,
     Int,
     Bool,
@@ -15,21 +15,21 @@ pub(crate) enum Type {
     Message(Schema),
     /// A message whose fields JSON puts in its parent.
     Flattened(Schema),
-    List(&'static Type),
-    Map(&'static Type),
+    List(&'static FieldType),
+    Map(&'static FieldType),
     /// A map of texts, of which only these keys are read.
     Picked(&'static [&'static str]),
 }
 
-const TEXTS: Type = List(&Text);
-const LABELS: Type = Map(&Text);
-const RESOURCES: Type = Map(&Quantity);
+const TEXTS: FieldType = List(&Text);
+const LABELS: FieldType = Map(&Text);
+const RESOURCES: FieldType = Map(&Quantity);
 /// A message of which only the presence matters.
-const PRESENT: Type = Message(&[]);
+const PRESENT: FieldType = Message(&[]);
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-const OWNER: Type = Message(&[
+const OWNER: FieldType = Message(&[
     (1, "kind", Text),
     (3, "name", Text),
     (4, "uid", Text),
@@ -37,7 +37,7 @@ const OWNER: Type = Message(&[
     (6, "controller", Bool),
 ]);
 
-const ANNOTATIONS: Type = Picked(&[
+const ANNOTATIONS: FieldType = Picked(&[
     "berth.dev/min-members",
     "pv.kubernetes.io/bind-completed",
     "scheduling.k8s.io/group-name",
@@ -46,8 +46,8 @@ const ANNOTATIONS: Type = Picked(&[
     "volume.kubernetes.io/selected-node",
 ]);
 
-const fn metadata(annotations: Type) -> [(u32, &'static str, Type); 11] {
-    const OWNERS: Type = List(&OWNER);
+const fn metadata(annotations: FieldType) -> [(u32, &'static str, FieldType); 11] {
+    const OWNERS: FieldType = List(&OWNER);
     [
         (1, "name", Text),
         (3, "namespace", Text),
@@ -63,39 +63,40 @@ const fn metadata(annotations: Type) -> [(u32, &'static str, Type); 11] {
     ]
 }
 
-const METADATA: Type = Message(&metadata(ANNOTATIONS));
-const ANNOTATED: Type = Message(&metadata(LABELS));
+const METADATA: FieldType = Message(&metadata(ANNOTATIONS));
+const ANNOTATED: FieldType = Message(&metadata(LABELS));
 
-const EXPRESSIONS: Type = List(&Message(&[(1, "key", Text), (2, "operator", Text), (3, "values", TEXTS)]));
-const SELECTOR: Type = Message(&[(1, "matchLabels", LABELS), (2, "matchExpressions", EXPRESSIONS)]);
-const NODE_TERM: Type = Message(&[(1, "matchExpressions", EXPRESSIONS), (2, "matchFields", EXPRESSIONS)]);
+const EXPRESSIONS: FieldType = List(&Message(&[(1, "key", Text), (2, "operator", Text), (3, "values", TEXTS)]));
+const SELECTOR: FieldType = Message(&[(1, "matchLabels", LABELS), (2, "matchExpressions", EXPRESSIONS)]);
+const NODE_TERM: FieldType = Message(&[(1, "matchExpressions", EXPRESSIONS), (2, "matchFields", EXPRESSIONS)]);
 
-const NODE_AFFINITY: Type = Message(&[
+const NODE_AFFINITY: FieldType = Message(&[
     (1, REQUIRED, Message(&[(1, "nodeSelectorTerms", List(&NODE_TERM))])),
     (2, PREFERRED, List(&Message(&[(1, "weight", Int), (2, "preference", NODE_TERM)]))),
 ]);
 
-const POD_TERM: Type = Message(&[
+const POD_TERM: FieldType = Message(&[
     (1, "labelSelector", SELECTOR),
     (2, "namespaces", TEXTS),
     (3, "topologyKey", Text),
     (4, "namespaceSelector", SELECTOR),
 ]);
 
-const POD_AFFINITY: Type = Message(&[
+const POD_AFFINITY: FieldType = Message(&[
     (1, REQUIRED, List(&POD_TERM)),
     (2, PREFERRED, List(&Message(&[(1, "weight", Int), (2, "podAffinityTerm", POD_TERM)]))),
 ]);
 
-const AFFINITY: Type = Message(&[
+const AFFINITY: FieldType = Message(&[
     (1, "nodeAffinity", NODE_AFFINITY),
     (2, "podAffinity", POD_AFFINITY),
     (3, "podAntiAffinity", POD_AFFINITY),
 ]);
 
-const TOLERATION: Type = Message(&[(1, "key", Text), (2, "operator", Text), (3, "value", Text), (4, "effect", Text)]);
+const TOLERATION: FieldType =
+    Message(&[(1, "key", Text), (2, "operator", Text), (3, "value", Text), (4, "effect", Text)]);
 
-const SPREAD: Type = Message(&[
+const SPREAD: FieldType = Message(&[
     (1, "maxSkew", Int),
     (2, "topologyKey", Text),
     (3, "whenUnsatisfiable", Text),
@@ -106,9 +107,9 @@ const SPREAD: Type = Message(&[
     (8, "matchLabelKeys", TEXTS),
 ]);
 
-const REQUIREMENTS: Type = Message(&[(2, "requests", RESOURCES)]);
+const REQUIREMENTS: FieldType = Message(&[(2, "requests", RESOURCES)]);
 
-const CONTAINER: Type = Message(&[
+const CONTAINER: FieldType = Message(&[
     (1, "name", Text),
     (2, "image", Text),
     (6, "ports", List(&Message(&[(2, "hostPort", Int), (4, "protocol", Text), (5, "hostIP", Text)]))),
@@ -116,7 +117,7 @@ const CONTAINER: Type = Message(&[
     (24, "restartPolicy", Text),
 ]);
 
-const VOLUME_SOURCE: Type = Flattened(&[
+const VOLUME_SOURCE: FieldType = Flattened(&[
     (3, "gcePersistentDisk", Message(&[(1, "pdName", Text), (4, "readOnly", Bool)])),
     (4, "awsElasticBlockStore", Message(&[(1, "volumeID", Text), (4, "readOnly", Bool)])),
     (8, "iscsi", Message(&[(2, "iqn", Text), (6, "readOnly", Bool)])),
@@ -128,7 +129,7 @@ const VOLUME_SOURCE: Type = Flattened(&[
     (29, "ephemeral", PRESENT),
 ]);
 
-const POD_SPEC: Type = Message(&[
+const POD_SPEC: FieldType = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
     (7, "nodeSelector", LABELS),
@@ -147,12 +148,13 @@ const POD_SPEC: Type = Message(&[
     (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
 ]);
 
-const CONDITION: Type = Message(&[(1, "type", Text), (2, "status", Text), (5, "reason", Text), (6, "message", Text)]);
+const CONDITION: FieldType =
+    Message(&[(1, "type", Text), (2, "status", Text), (5, "reason", Text), (6, "message", Text)]);
 
-const CONTAINER_STATUS: Type =
+const CONTAINER_STATUS: FieldType =
     Message(&[(1, "name", Text), (10, "allocatedResources", RESOURCES), (11, "resources", REQUIREMENTS)]);
 
-const POD_STATUS: Type = Message(&[
+const POD_STATUS: FieldType = Message(&[
     (1, "phase", Text),
     (2, "conditions", List(&CONDITION)),
     (7, "startTime", Time),
@@ -164,8 +166,8 @@ const POD_STATUS: Type = Message(&[
 pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC), (3, "status", POD_STATUS)];
 pub(crate) const ANNOTATED_POD: Schema = &[(1, "metadata", ANNOTATED), POD[1], POD[2]];
 
-const TAINT: Type = Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]);
-const IMAGE: Type = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
+const TAINT: FieldType = Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]);
+const IMAGE: FieldType = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
 
 pub(crate) const NODE: Schema = &[
     (1, "metadata", METADATA),

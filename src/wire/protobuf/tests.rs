@@ -9,12 +9,12 @@ use serde::{
 
 use super::{
     ListPart, ListReader,
-    schema::{NODE, POD, Schema, Type},
+    schema::{FieldType, NODE, POD, Schema},
 };
 use crate::wire::{node::NodeJson, pod::PodJson};
 
 /// Gives a slim type a value for each field that it reads, and fails if the schema lacks one.
-struct Probe(Type);
+struct Probe(FieldType);
 
 impl IntoDeserializer<'_> for Probe {
     type Deserializer = Self;
@@ -26,7 +26,7 @@ impl IntoDeserializer<'_> for Probe {
 
 fn probes(schema: Schema) -> Vec<(&'static str, Probe)> {
     let each = schema.iter().flat_map(|&(_, name, kind)| match kind {
-        Type::Flattened(inner) => probes(inner),
+        FieldType::Flattened(inner) => probes(inner),
         _ => vec![(name, Probe(kind))],
     });
     each.collect()
@@ -37,18 +37,18 @@ impl<'de> Deserializer<'de> for Probe {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0 {
-            Type::Text | Type::Quantity => visitor.visit_str("1"),
-            Type::Time => visitor.visit_str("2030-01-01T00:00:00Z"),
-            Type::Int => visitor.visit_i64(1),
-            Type::Bool => visitor.visit_bool(true),
-            Type::Message(schema) | Type::Flattened(schema) => {
+            FieldType::Text | FieldType::Quantity => visitor.visit_str("1"),
+            FieldType::Time => visitor.visit_str("2030-01-01T00:00:00Z"),
+            FieldType::Int => visitor.visit_i64(1),
+            FieldType::Bool => visitor.visit_bool(true),
+            FieldType::Message(schema) | FieldType::Flattened(schema) => {
                 visitor.visit_map(MapDeserializer::new(probes(schema).into_iter()))
             }
-            Type::Picked(keys) => {
-                visitor.visit_map(MapDeserializer::new(keys.iter().map(|key| (*key, Probe(Type::Text)))))
+            FieldType::Picked(keys) => {
+                visitor.visit_map(MapDeserializer::new(keys.iter().map(|key| (*key, Probe(FieldType::Text)))))
             }
-            Type::List(item) => visitor.visit_seq(SeqDeserializer::new([Probe(*item)].into_iter())),
-            Type::Map(item) => visitor.visit_map(MapDeserializer::new([("cpu", Probe(*item))].into_iter())),
+            FieldType::List(item) => visitor.visit_seq(SeqDeserializer::new([Probe(*item)].into_iter())),
+            FieldType::Map(item) => visitor.visit_map(MapDeserializer::new([("cpu", Probe(*item))].into_iter())),
         }
     }
 
@@ -59,8 +59,8 @@ impl<'de> Deserializer<'de> for Probe {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let known = match self.0 {
-            Type::Message(schema) => probes(schema).iter().map(|(name, _)| *name).collect(),
-            Type::Picked(keys) => keys.to_vec(),
+            FieldType::Message(schema) => probes(schema).iter().map(|(name, _)| *name).collect(),
+            FieldType::Picked(keys) => keys.to_vec(),
             _ => Vec::new(),
         };
         if let Some(lost) = fields.iter().find(|field| !known.contains(field)) {
@@ -94,9 +94,9 @@ impl<'de> Deserializer<'de> for Probe {
 
 #[test]
 fn the_schemas_have_every_field_that_is_read_from_json() {
-    assert_eq!(PodJson::deserialize(Probe(Type::Message(POD))).err(), None);
-    assert_eq!(NodeJson::deserialize(Probe(Type::Message(NODE))).err(), None);
-    let lost = NodeJson::deserialize(Probe(Type::Message(&NODE[..2]))).err();
+    assert_eq!(PodJson::deserialize(Probe(FieldType::Message(POD))).err(), None);
+    assert_eq!(NodeJson::deserialize(Probe(FieldType::Message(NODE))).err(), None);
+    let lost = NodeJson::deserialize(Probe(FieldType::Message(&NODE[..2]))).err();
     assert_eq!(lost.unwrap().to_string(), "the schema lacks NodeJson's status");
 }
 

@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Draft, MAX_OBJECTS, MAX_PODS, Resident, WORKLOADS, World,
+    DeferredObject, InputPod, LoadedCluster, MAX_OBJECTS, MAX_PODS, WORKLOADS,
     admission::{Policies, note_unknown_fields},
 };
 use crate::{
     model::{Key, Kind, Name, Object, Pod, Requirement, Sym, Uid},
-    sim::{daemon_pod, stamp},
+    sim::{copy_pod, daemon_pod},
     wire::{self, Defect},
 };
 
@@ -23,15 +23,15 @@ const MAX_REPLICAS: usize = 200_000;
 
 #[derive(Deserialize)]
 struct Workload {
-    spec: Spec,
+    spec: WorkloadSpec,
     #[serde(default)]
-    status: Status,
+    status: WorkloadStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
-    template: Template,
+struct WorkloadSpec {
+    template: WorkloadTemplate,
     replicas: Option<u64>,
     parallelism: Option<u64>,
     completions: Option<u64>,
@@ -44,7 +44,7 @@ struct Spec {
 }
 
 #[derive(Deserialize)]
-struct Template {
+struct WorkloadTemplate {
     #[serde(default)]
     metadata: TemplateMetadata,
     spec: serde_json::Map<String, Value>,
@@ -72,7 +72,7 @@ struct Ordinals {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct WorkloadStatus {
     succeeded: u64,
     conditions: Vec<Value>,
 }
@@ -116,11 +116,11 @@ struct Existing {
 }
 
 impl Existing {
-    fn of(pods: &[(usize, Resident)], world: &World) -> Self {
+    fn of(pods: &[(usize, InputPod)], loaded: &LoadedCluster) -> Self {
         let claims =
-            world.objects.iter().map(Object::key).filter(|key| key.kind() == Kind::PersistentVolumeClaim).collect();
+            loaded.objects.iter().map(Object::key).filter(|key| key.kind() == Kind::PersistentVolumeClaim).collect();
         let mut existing = Self { claims, ..Self::default() };
-        for Resident { pod, controller, .. } in pods.iter().map(|(_, resident)| resident) {
+        for InputPod { pod, controller, .. } in pods.iter().map(|(_, input_pod)| input_pod) {
             existing.names.insert((pod.namespace().clone(), (*pod.name).into()));
             let Some((kind, name)) = controller.as_ref().filter(|_| !pod.terminating) else { continue };
             let deployment = name
@@ -142,41 +142,45 @@ impl Existing {
 
 /// Adds the missing pods to `pods`, each with the position of its workload.
 pub(super) fn expand(
-    drafts: &[(usize, Draft)],
-    pods: &mut Vec<(usize, Resident)>,
+    deferred_objects: &[(usize, DeferredObject)],
+    pods: &mut Vec<(usize, InputPod)>,
     policies: &mut Policies,
-    world: &mut World,
+    loaded: &mut LoadedCluster,
 ) -> Result<()> {
-    let is_workload = |draft: &Draft| WORKLOADS.iter().any(|(_, kind)| **kind == *draft.kind);
-    let deployments: HashSet<_> =
-        drafts.iter().filter(|(_, d)| &*d.kind == "Deployment").map(|(_, d)| (&d.namespace, &d.name)).collect();
-    let is_managed = |draft: &Draft| {
-        draft.controller.as_ref().is_some_and(|(_, name)| deployments.contains(&(&draft.namespace, name)))
+    let is_workload = |deferred: &DeferredObject| WORKLOADS.iter().any(|(_, kind)| **kind == *deferred.kind);
+    let deployments: HashSet<_> = deferred_objects
+        .iter()
+        .filter(|(_, d)| &*d.kind == "Deployment")
+        .map(|(_, d)| (&d.namespace, &d.name))
+        .collect();
+    let is_managed = |deferred: &DeferredObject| {
+        deferred.controller.as_ref().is_some_and(|(_, name)| deployments.contains(&(&deferred.namespace, name)))
     };
-    let mut workloads: Vec<_> = drafts.iter().filter(|(_, draft)| is_workload(draft) && !is_managed(draft)).collect();
+    let mut workloads: Vec<_> =
+        deferred_objects.iter().filter(|(_, deferred)| is_workload(deferred) && !is_managed(deferred)).collect();
     if workloads.is_empty() {
         return Ok(());
     }
-    // Their pods' names are fixed, so they choose first.
-    workloads.sort_by_key(|(_, draft)| &*draft.kind != "StatefulSet");
-    let mut existing = Existing::of(pods, world);
+    // A StatefulSet's pod names are fixed, so StatefulSets are expanded before other workloads can take those names.
+    workloads.sort_by_key(|(_, deferred)| &*deferred.kind != "StatefulSet");
+    let mut existing = Existing::of(pods, loaded);
 
     // Every size is checked before any pod is made.
-    let nodes = world.objects.iter().filter(|object| matches!(object, Object::Node(_))).count();
-    let (mut total, mut others, mut sized) = (pods.len(), world.objects.len(), Vec::new());
-    for (position, draft) in workloads {
-        let workload: Workload = wire::parse(&draft.json).map_err(|defect| draft.blame(&defect))?;
-        note_unknown_fields(draft, policies)?;
-        let (size, path) = workload.size(&draft.kind);
+    let nodes = loaded.objects.iter().filter(|object| matches!(object, Object::Node(_))).count();
+    let (mut total, mut others, mut sized) = (pods.len(), loaded.objects.len(), Vec::new());
+    for (position, deferred) in workloads {
+        let workload: Workload = wire::parse(&deferred.json).map_err(|defect| deferred.error_at(&defect))?;
+        note_unknown_fields(deferred, policies)?;
+        let (size, path) = workload.size(&deferred.kind);
         let present = existing
             .owned
-            .get(&(draft.namespace.clone(), draft.kind.clone(), draft.name.clone()))
+            .get(&(deferred.namespace.clone(), deferred.kind.clone(), deferred.name.clone()))
             .map_or(0, |(_, nodes)| nodes.len());
-        let over = |cause: String| Err(draft.blame(&Defect { path: path.into(), cause }));
+        let over = |cause: String| Err(deferred.error_at(&Defect { path: path.into(), cause }));
         if size > MAX_REPLICAS as u64 {
             return over(format!("{size} is more than the limit of {MAX_REPLICAS}"));
         }
-        let missing = (if &*draft.kind == "DaemonSet" { nodes } else { size as usize }).saturating_sub(present);
+        let missing = (if &*deferred.kind == "DaemonSet" { nodes } else { size as usize }).saturating_sub(present);
         total += missing;
         others += missing * workload.claims_per_pod();
         if total <= MAX_PODS && total + others > MAX_OBJECTS {
@@ -185,29 +189,30 @@ pub(super) fn expand(
         if total > MAX_PODS {
             return over(format!("this makes more pods in all than the limit of {MAX_PODS}"));
         }
-        sized.push((*position, draft, workload, size as usize));
+        sized.push((*position, deferred, workload, size as usize));
     }
     let mut new = Vec::new();
-    for (position, draft, workload, size) in sized {
-        let made = Maker { draft, spec: &workload.spec, existing: &mut existing, policies, world }.make(size)?;
-        new.extend(made.into_iter().map(|resident| (position, resident)));
+    for (position, deferred, workload, size) in sized {
+        let made =
+            PodFactory { deferred, spec: &workload.spec, existing: &mut existing, policies, loaded }.make(size)?;
+        new.extend(made.into_iter().map(|input_pod| (position, input_pod)));
     }
-    pods.retain(|(_, resident)| !existing.retired.contains(&resident.pod.uid));
+    pods.retain(|(_, input_pod)| !existing.retired.contains(&input_pod.pod.uid));
     pods.append(&mut new);
     Ok(())
 }
 
-struct Maker<'a> {
-    draft: &'a Draft,
-    spec: &'a Spec,
+struct PodFactory<'a> {
+    deferred: &'a DeferredObject,
+    spec: &'a WorkloadSpec,
     existing: &'a mut Existing,
     policies: &'a mut Policies,
-    world: &'a mut World,
+    loaded: &'a mut LoadedCluster,
 }
 
-impl Maker<'_> {
-    fn make(mut self, size: usize) -> Result<Vec<Resident>> {
-        let Draft { kind, namespace, name, .. } = self.draft;
+impl PodFactory<'_> {
+    fn make(mut self, size: usize) -> Result<Vec<InputPod>> {
+        let DeferredObject { kind, namespace, name, .. } = self.deferred;
         let (owner, present) = self.existing.owned.remove(&(namespace.clone(), kind.clone(), name.clone())).unzip();
         let (template, mut present) = (self.template(owner)?, present.unwrap_or_default());
         self.roll_out(&template, size, &mut present)?;
@@ -217,11 +222,11 @@ impl Maker<'_> {
             let home =
                 |pod: &Pod| pod.node.clone().or_else(|| Some((*pod.shape.node_rule.named_nodes()?.first()?).clone()));
             let served: HashSet<_> = present.iter().filter_map(home).collect();
-            for object in &self.world.objects {
+            for object in &self.loaded.objects {
                 if let Object::Node(node) = object
                     && !served.contains(&node.name)
                 {
-                    made.extend(daemon_pod(&model.pod, node).map(|pod| Resident { pod, ..model.clone() }));
+                    made.extend(daemon_pod(&model.pod, node).map(|pod| InputPod { pod, ..model.clone() }));
                 }
             }
         } else if &**kind == "StatefulSet" {
@@ -235,13 +240,13 @@ impl Maker<'_> {
             let names: Vec<_> =
                 (0..).filter_map(|index| self.claim_name(index)).take(size.saturating_sub(present.len())).collect();
             for name in names {
-                // Only a pod with an ephemeral volume has more of its own than a name.
+                // Pods of one template differ only in name, unless they have an ephemeral volume.
                 made.extend(
                     match made
                         .last()
-                        .filter(|last: &&Resident| last.pod.mounts.iter().all(|mount| !mount.is_ephemeral()))
+                        .filter(|last: &&InputPod| last.pod.mounts.iter().all(|mount| !mount.is_ephemeral()))
                     {
-                        Some(last) => Some(Resident { pod: stamp(&last.pod, &name), ..last.clone() }),
+                        Some(last) => Some(InputPod { pod: copy_pod(&last.pod, &name), ..last.clone() }),
                         None => self.admit(template.clone(), &name)?,
                     },
                 );
@@ -252,18 +257,19 @@ impl Maker<'_> {
 
     /// The name of the pod with this number, unless it is taken.
     fn claim_name(&mut self, number: usize) -> Option<String> {
-        let name = format!("{}-{number}", self.draft.name);
-        self.existing.names.insert((self.draft.namespace.clone(), name.as_str().into())).then_some(name)
+        let name = format!("{}-{number}", self.deferred.name);
+        self.existing.names.insert((self.deferred.namespace.clone(), name.as_str().into())).then_some(name)
     }
 
-    fn admit(&mut self, mut pod: Value, name: &str) -> Result<Option<Resident>> {
+    fn admit(&mut self, mut pod: Value, name: &str) -> Result<Option<InputPod>> {
         pod["metadata"]["name"] = name.into();
-        self.policies.admit_pod(self.draft, pod, "spec.template.", self.world)
+        self.policies.admit_pod(self.deferred, pod, "spec.template.", self.loaded)
     }
 
-    /// The pod, with its controller's additions. A Deployment's joins the ReplicaSet `set`, or else gets one.
+    /// The pod, with what its controller adds. A Deployment's pod joins the ReplicaSet `set`, or else gets a new one.
     fn template(&mut self, set: Option<Sym>) -> Result<Value> {
-        let (Draft { kind, namespace, name, .. }, Template { metadata, spec }) = (self.draft, &self.spec.template);
+        let (DeferredObject { kind, namespace, name, .. }, WorkloadTemplate { metadata, spec }) =
+            (self.deferred, &self.spec.template);
         let (mut labels, mut spec) = (json!(metadata.labels), json!(spec));
         let mut owner = json!({"apiVersion": if &**kind == "ReplicationController" { "v1" } else { "apps/v1" }, "kind": kind, "name": name, "controller": true});
         match &**kind {
@@ -272,14 +278,14 @@ impl Maker<'_> {
                 let set = set.map_or_else(|| format!("{name}-{hash:08x}"), |set| set.to_string());
                 labels["pod-template-hash"] = set.rsplit('-').next().into();
                 (owner["kind"], owner["name"]) = ("ReplicaSet".into(), set.clone().into());
-                let selector = &self.draft.value()?["spec"]["selector"];
+                let selector = &self.deferred.value()?["spec"]["selector"];
                 let group = json!({"metadata": {"namespace": namespace, "name": set}, "spec": {"selector": selector}});
-                if let Some(mut group) = self.draft.decode(Kind::ReplicaSet, &group)? {
+                if let Some(mut group) = self.deferred.decode(Kind::ReplicaSet, &group)? {
                     if let Object::Group { selector, .. } = &mut group {
                         let hash = set.rsplit('-').next().unwrap_or_default().into();
                         selector.0.push(Requirement::equals(&"pod-template-hash".into(), &hash));
                     }
-                    self.world.objects.push(group);
+                    self.loaded.objects.push(group);
                 }
             }
             "Job" => ["job-name", "batch.kubernetes.io/job-name"].into_iter().for_each(|key| labels[key] = json!(name)),
@@ -297,9 +303,9 @@ impl Maker<'_> {
             (name.into(), ordinal.to_string().into());
         for ClaimTemplate { metadata, spec } in &self.spec.volume_claim_templates {
             let claim = format!("{}-{name}", metadata.name);
-            let identity = json!({"namespace": self.draft.namespace, "name": claim});
-            let made = self.policies.admit_claim(self.draft, json!({"metadata": identity, "spec": spec}))?;
-            self.world.objects.extend(made.filter(|made| self.existing.claims.insert(made.key())));
+            let identity = json!({"namespace": self.deferred.namespace, "name": claim});
+            let made = self.policies.admit_claim(self.deferred, json!({"metadata": identity, "spec": spec}))?;
+            self.loaded.objects.extend(made.filter(|made| self.existing.claims.insert(made.key())));
             let mut volumes = pod["spec"]["volumes"].as_array().cloned().unwrap_or_default();
             volumes.retain(|volume| volume["name"] != *metadata.name);
             volumes.push(json!({"name": metadata.name, "persistentVolumeClaim": {"claimName": claim}}));

@@ -3,26 +3,27 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Draft, Maker, World};
+use super::{DeferredObject, LoadedCluster, PodFactory};
 use crate::model::{Pod, counted};
 
-impl Maker<'_> {
-    /// Retires the pods that differ from a manifest's template, and the surplus. A dump's workload has been acted on
-    /// already, and a Job's pods run to their end.
+impl PodFactory<'_> {
+    /// Removes the pods that differ from a manifest's template, and surplus replicas. A workload from a dump has
+    /// already
+    /// been rolled out, and a Job's pods run to completion.
     pub(super) fn roll_out(&mut self, template: &Value, size: usize, present: &mut Vec<Pod>) -> Result<()> {
-        let Draft { kind, namespace, name, is_real, .. } = self.draft;
+        let DeferredObject { kind, namespace, name, is_real, .. } = self.deferred;
         if *is_real || present.is_empty() || &**kind == "Job" {
             return Ok(());
         }
-        let mut scratch = World::default();
+        let mut scratch = LoadedCluster::default();
         let mut pod = template.clone();
         pod["metadata"]["name"] = json!(name);
-        let Some(model) = self.policies.admit_pod(self.draft, pod, "spec.template.", &mut scratch)? else {
+        let Some(model) = self.policies.admit_pod(self.deferred, pod, "spec.template.", &mut scratch)? else {
             return Ok(());
         };
         let first = self.spec.ordinals.start as usize;
         let (before, mut kept) = (present.len(), 0);
-        // A ReplicaSet gives up its waiting pods first.
+        // A ReplicaSet deletes its pending pods first.
         present.sort_by_key(|pod| pod.node.is_none());
         present.retain(|pod| {
             let ordinal = || pod.name.rsplit('-').next()?.parse::<usize>().ok();
@@ -41,7 +42,7 @@ impl Maker<'_> {
             }
             stays
         });
-        self.world.notes.extend((kept < before).then(|| {
+        self.loaded.notes.extend((kept < before).then(|| {
             format!(
                 "the {kind} {namespace}/{name} loses {}: its manifest asks for fewer or others",
                 counted(before - kept, "pod")

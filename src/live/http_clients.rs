@@ -1,4 +1,4 @@
-//! Posts JSON to a site's own servers: extenders and hooks.
+//! Posts JSON to extenders and hooks.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,14 +17,14 @@ use serde_json::json;
 
 use crate::config::Tls;
 
-/// The start of a URL, and how to connect there.
+/// A base URL and its TLS settings.
 type Address = (String, Tls);
 
 /// Clones share their connections.
 #[derive(Clone, Default)]
-pub(super) struct Peers(Arc<Mutex<HashMap<Address, Client>>>);
+pub(super) struct HttpClients(Arc<Mutex<HashMap<Address, Client>>>);
 
-/// `tlsConfig` is a kubeconfig's TLS settings under other names, so kube's client serves.
+/// `tlsConfig` has a kubeconfig's TLS settings under other names, so kube's client can be used.
 async fn connect((server, tls): &Address) -> anyhow::Result<Client> {
     let [cert, key, ca] = tls.files.clone().map(|(path, pem)| (path, (!pem.is_empty()).then_some(ByteString(pem))));
     let cluster = json!({
@@ -58,7 +58,7 @@ async fn connect((server, tls): &Address) -> anyhow::Result<Client> {
     Ok(Client::try_from(config)?)
 }
 
-impl Peers {
+impl HttpClients {
     fn clients(&self) -> MutexGuard<'_, HashMap<Address, Client>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -74,7 +74,7 @@ impl Peers {
         let client = if let Some(client) = known { client } else { connect(&address).await? };
         let request = http::Request::post(path).header(CONTENT_TYPE, "application/json");
         self.clients().insert(address.clone(), client.clone());
-        // After a failure the client is made anew, which reads certificates that have been replaced.
+        // After a failure the client is rebuilt, so that it picks up rotated certificates.
         let response = client.send(request.body(Body::from(body))?).await;
         let response = response.inspect_err(|_| _ = self.clients().remove(&address))?;
         ensure!(response.status() == 200, "it answered {}", response.status());

@@ -1,4 +1,4 @@
-//! All that was read, which each simulation starts from.
+//! The objects that were read, from which each simulation starts.
 
 use foldhash::HashMap;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -10,10 +10,10 @@ use crate::{
     placement::Profile,
 };
 
-/// A pod, and what a simulation needs to know of it beyond its record.
+/// A pod, and what a simulation needs to know about where it came from.
 #[derive(Clone)]
-pub(crate) struct Resident {
-    /// With all that placing it needs, even if it has a node.
+pub(crate) struct InputPod {
+    /// It has every field that scheduling needs, even if it already has a node.
     pub pod: Pod,
     /// Its controller's kind and name.
     pub controller: Option<(Sym, Sym)>,
@@ -25,7 +25,7 @@ pub(crate) struct Resident {
     pub lifetime: [Option<u64>; 2],
 }
 
-impl Resident {
+impl InputPod {
     /// Whether it comes from a manifest that leaves the choice of a scheduler open.
     pub fn names_no_scheduler(&self) -> bool {
         !self.is_real && self.pod.shape.scheduler_or_default() == DEFAULT_SCHEDULER
@@ -33,26 +33,26 @@ impl Resident {
 }
 
 #[derive(Default)]
-pub(crate) struct World {
-    /// All but the pods.
+pub(crate) struct LoadedCluster {
+    /// Every object other than the pods.
     pub objects: Vec<Object>,
-    pub pods: Vec<Resident>,
+    pub pods: Vec<InputPod>,
     pub loads: HashMap<Sym, Load>,
-    /// Answers for the scoring hooks, if they may be called.
+    /// Calls the scoring hooks, if that is allowed.
     pub call_hook: Option<HookCaller>,
     /// The ConfigMaps that may hold an installed berth's config.
     pub config_maps: Vec<ConfigMap>,
-    /// What the user should know of how the input was read.
+    /// Notes for the user about how the input was read.
     pub notes: Vec<String>,
 }
 
-impl World {
+impl LoadedCluster {
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
     }
 
     /// Whether a disruption budget's status forbids evicting the pod now.
-    pub(super) fn guards(&self) -> impl Fn(&Pod) -> bool {
+    pub(super) fn eviction_is_blocked(&self) -> impl Fn(&Pod) -> bool {
         let spent = self.objects.iter().filter_map(|object| match object {
             Object::DisruptionBudget((namespace, _), budget) if budget.disruptions_allowed <= 0 => {
                 Some((namespace, budget))
@@ -68,7 +68,7 @@ impl World {
         let mut cache = ClusterState::default();
         cache.queues.set_pool_label(Profile::pool_label(profiles));
         for object in
-            self.objects.iter().cloned().chain(self.pods.iter().map(|resident| Object::Pod(resident.pod.clone())))
+            self.objects.iter().cloned().chain(self.pods.iter().map(|input_pod| Object::Pod(input_pod.pod.clone())))
         {
             cache.restore(object);
             cache.take_changes();
@@ -78,12 +78,12 @@ impl World {
         cache
     }
 
-    /// Drops the stale measurements, and notes for the rest what the pods that run in the input request.
-    pub(super) fn date_loads(&mut self, now: i64) {
+    /// Drops the stale measurements. For each of the others, records the requests of the pods on its node.
+    pub(super) fn drop_stale_loads(&mut self, now: i64) {
         let now = self.loads.values().map(|load| load.at).fold(now, i64::max);
         self.loads.retain(|_, load| load.at >= now - Load::MAX_AGE_SECONDS);
         self.loads.values_mut().for_each(|load| load.requested = Some([0; 2]));
-        for Resident { pod, .. } in &self.pods {
+        for InputPod { pod, .. } in &self.pods {
             let sums = pod.node.as_ref().and_then(|node| self.loads.get_mut(node)?.requested.as_mut());
             for (sum, name) in sums.into_iter().flatten().zip(&Load::RESOURCES) {
                 *sum = sum.saturating_add(pod.shape.demand.requests.get(name));

@@ -1,4 +1,4 @@
-//! A simulation, and the pods that it has to account for.
+//! A simulation together with the pods submitted to it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{Resident, driver::Simulation};
+use super::{InputPod, driver::Simulation};
 use crate::{
     config::{self, Config},
     engine::HookCaller,
@@ -17,7 +17,7 @@ use crate::{
 /// Decides which profile places each pod.
 pub(super) struct Router {
     pub profiles: Vec<Sym>,
-    /// Takes every pod, if it is set.
+    /// If set, this profile places every pod.
     forced: Option<Sym>,
     shapes: HashMap<Shared<Shape>, Shared<Shape>>,
     /// How many pods got the first profile in place of another scheduler.
@@ -25,8 +25,8 @@ pub(super) struct Router {
 }
 
 impl Router {
-    /// The pod with no node, under a profile.
-    pub fn adopt(&mut self, pod: &Pod) -> Pod {
+    /// A copy of the pod with no node, assigned to one of the profiles.
+    pub fn assign_profile(&mut self, pod: &Pod) -> Pod {
         let is_served = self.profiles.contains(&pod.shape.scheduler);
         self.adopted += usize::from(!is_served && self.forced.is_none());
         let scheduler =
@@ -37,12 +37,14 @@ impl Router {
     }
 
     /// A pod that waits in a real cluster for another scheduler is left to it, as `berth run` would leave it.
-    pub fn takes(&self, resident: &Resident) -> bool {
-        self.forced.is_some() || self.profiles.contains(&resident.pod.shape.scheduler) || resident.names_no_scheduler()
+    pub fn takes(&self, input_pod: &InputPod) -> bool {
+        self.forced.is_some()
+            || self.profiles.contains(&input_pod.pod.shape.scheduler)
+            || input_pod.names_no_scheduler()
     }
 }
 
-pub(super) struct Trial {
+pub(super) struct ScenarioRun {
     pub sim: Simulation,
     pub router: Router,
     /// In order of arrival.
@@ -52,7 +54,7 @@ pub(super) struct Trial {
     replaced: usize,
 }
 
-impl Trial {
+impl ScenarioRun {
     /// On an empty cluster. `forced` is the profile for every pod.
     pub fn new(
         config: Config<Profile>,
@@ -75,15 +77,15 @@ impl Trial {
         self.sim.apply(Object::Pod(pod));
     }
 
-    /// Settles, with a new pod for each victim of preemption that has a controller.
+    /// Runs the simulation until it is idle. Each preempted pod that has a controller is replaced by a new pod.
     pub fn settle(&mut self, until: Time) {
         self.sim.settle(until);
         while let Some(victim) = self.sim.evictions.get(self.replaced).map(|eviction| eviction.victim.clone()) {
             self.replaced += 1;
             if !self.bare.contains(&victim.uid) {
                 let uid = Uid(Arc::from(format!("{} again", victim.uid.0)));
-                let heir = self.router.adopt(&Pod { uid, status: None, ..(*victim).clone() });
-                self.submit(heir);
+                let replacement = self.router.assign_profile(&Pod { uid, status: None, ..(*victim).clone() });
+                self.submit(replacement);
             }
             if self.replaced == self.sim.evictions.len() {
                 self.sim.settle(until);
