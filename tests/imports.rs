@@ -43,7 +43,7 @@ fn used_modules(code: TokenStream, depth: usize) -> Vec<String> {
         match token {
             TokenTree::Group(_) if is_word(before(2), "mod") && is_word(before(1), "tests") => {}
             TokenTree::Group(group) => {
-                used.extend(used_modules(group.stream(), depth + usize::from(is_word(before(2), "mod"))))
+                used.extend(used_modules(group.stream(), depth + usize::from(is_word(before(2), "mod"))));
             }
             _ => {}
         }

@@ -48,6 +48,13 @@ struct Victim {
     retries: u32,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Deletions {
+    NoneSent,
+    Sent,
+    SomeDone,
+}
+
 struct RunningPlan {
     /// Its victims are those that are not known to be deleted. With no reservations, it needs no check.
     plan: EvictionPlan,
@@ -61,8 +68,7 @@ struct RunningPlan {
     step: Option<EvictStep>,
     unsent: VecDeque<Victim>,
     in_flight: usize,
-    has_sent_deletion: bool,
-    has_deleted: bool,
+    deletions: Deletions,
     /// The gangs that it has begun to delete.
     broken_gangs: Vec<Key>,
     /// The cluster's revision at the last check, and when the next may be made at the earliest.
@@ -203,8 +209,7 @@ impl Evictor {
             step: None,
             unsent: VecDeque::new(),
             in_flight: 0,
-            has_sent_deletion: false,
-            has_deleted: false,
+            deletions: Deletions::NoneSent,
             broken_gangs: Vec::new(),
             checked: None,
             deadline,
@@ -356,9 +361,10 @@ impl Evictor {
         }
         if step == EvictStep::Delete {
             running.broken_gangs.extend(victim.gang.clone().filter(|key| !running.broken_gangs.contains(key)));
-            if !std::mem::replace(&mut running.has_sent_deletion, true)
+            if running.deletions == Deletions::NoneSent
                 && let Some((_, node)) = running.plan.reservations.first()
             {
+                running.deletions = Deletions::Sent;
                 let (pod, node, victims) = (running.preemptor.clone(), node.clone(), running.victims.len());
                 ctx.outbox.note(Note::Preempting { pod, node, victims });
             }
@@ -383,7 +389,9 @@ impl Evictor {
         match reply {
             Reply::Done if step != EvictStep::Delete => {}
             Reply::Done | Reply::Failed { code: Some(404), .. } => {
-                running.has_deleted |= step == EvictStep::Delete;
+                if step == EvictStep::Delete {
+                    running.deletions = Deletions::SomeDone;
+                }
                 running.drop_victim(victim.id);
             }
             Reply::Throttled(pause) if may_retry => {
@@ -398,9 +406,10 @@ impl Evictor {
                     _ => "the API server keeps answering 429 Too Many Requests",
                 };
                 // If nobody has gone yet, nothing is lost, and another victim is looked for at once.
-                let must_pause = running.has_deleted || victim.cause == Cause::Release;
+                let has_deleted = running.deletions == Deletions::SomeDone;
+                let must_pause = has_deleted || victim.cause == Cause::Release;
                 let why = must_pause.then(|| format!("{} could not be evicted: {message}", victim.pod));
-                running.broken_gangs.retain(|_| running.has_deleted);
+                running.broken_gangs.retain(|_| has_deleted);
                 running.drop_victim(victim.id);
                 self.abort(id, why.as_deref(), ctx);
                 ctx.cluster.edit(|cache| cache.unmark_evicting(victim.id, Some(message.into())));

@@ -127,7 +127,7 @@ impl Engine {
     }
 
     fn carry_out(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: EvictionPlan, is_vetted: bool) {
-        if !self.evictor.may_start(&pods, &plan, &mut diagnosis, &mut self.ctx) {
+        if !self.evictor.may_start(&pods, &plan, &mut diagnosis, &self.ctx) {
             return self.reserve_or_reject(pods, diagnosis);
         }
         self.starvation.release(&Waiter::of(&pods), &mut self.ctx);

@@ -41,7 +41,7 @@ fn budgets(claimant: &Claimant, nodes: &NodeSet, cluster: &ClusterState) -> BTre
                         "no pod can be evicted that is under both the PodDisruptionBudget {} and {}",
                         name(0),
                         name(1)
-                    ))
+                    ));
                 }
             }
         }

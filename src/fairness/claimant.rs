@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Ledger,
+    Amounts, Ledger,
     entitlement::{DemandShift, Entitlements},
     ledger::Stage,
     pools::PoolId,
@@ -77,7 +77,7 @@ impl<'a> Claimant<'a> {
             .0
             .iter()
             .flat_map(|(pool, asked)| {
-                let guarantee = self.ledger.guarantee_for(self.leaf, *pool, asked).into_iter().flat_map(|it| it.iter());
+                let guarantee = self.ledger.guarantee_for(self.leaf, *pool, asked).into_iter().flat_map(Amounts::iter);
                 guarantee.filter(|(name, _)| asked.get(name) > 0).map(|(name, _)| (*pool, name))
             })
             .peekable();
@@ -208,7 +208,7 @@ impl<'a> Claimant<'a> {
         for queue in ledger.queues().into_iter().filter(is_other) {
             for (pool, asked) in &self.asked.0 {
                 let is_contested = |name| asked.get(name) > 0 && ledger.usage(queue, *pool).used.get(name) > 0;
-                let guarantee = ledger.guaranteed(queue, *pool).into_iter().flat_map(|it| it.iter());
+                let guarantee = ledger.guaranteed(queue, *pool).into_iter().flat_map(Amounts::iter);
                 found.extend(guarantee.filter(|(name, _)| is_contested(name)).map(|(name, amount)| {
                     format!("the queue {:?} is guaranteed {} {name}", ledger.name(queue), name.show_sum(amount))
                 }));

@@ -91,7 +91,7 @@ impl ClusterState {
         match key {
             Key::Named { kind: Kind::Queue, name, .. } => self.queues.replace_queue(name, None),
             Key::Named { kind: Kind::Bid, namespace, name } => {
-                self.queues.replace_bid((namespace.clone(), name.clone()), None)
+                self.queues.replace_bid((namespace.clone(), name.clone()), None);
             }
             _ => self.edit(|cache| cache.remove(key)),
         }

@@ -19,12 +19,12 @@ pub(crate) struct FormulaScore {
     pub auction: Option<AuctionRules>,
     /// How many evaluations have given no value.
     pub failures: u64,
-    sheets: Memo<View, Sheet>,
-    sheets_made: u64,
+    by_view: Memo<View, ViewValues>,
+    views_made: u64,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Block {
+struct BlockExtremes {
     /// The nodes that the rest was taken from; 0 once one of the block's nodes has changed.
     among: u64,
     worst: f64,
@@ -34,17 +34,17 @@ struct Block {
 
 /// Its merits are the values, turned so that more is better. A node with no value has NaN.
 #[derive(Default)]
-struct Sheet {
+struct ViewValues {
     serial: u64,
     cursor: Cursor,
     merits: Vec<f64>,
     known: NodeSet,
-    blocks: Vec<Block>,
+    blocks: Vec<BlockExtremes>,
 }
 
 /// A formula's values for one pod and its feasible nodes.
 pub(crate) struct Reading<'a> {
-    sheet: &'a Sheet,
+    values: &'a ViewValues,
     sign: f64,
     worst: f64,
     best: f64,
@@ -53,7 +53,7 @@ pub(crate) struct Reading<'a> {
     slope: f64,
 }
 
-impl Block {
+impl BlockExtremes {
     fn of(index: usize, among: u64, merits: &[f64]) -> Self {
         let mut block = Self { among, worst: f64::NAN, best: f64::NAN, top: 0 };
         let members = || NodeSet::members(index, among).map(|node| (node, merits[node.index()]));
@@ -65,38 +65,38 @@ impl Block {
 
 impl FormulaScore {
     pub fn new(formula: Formula, auction: Option<AuctionRules>) -> Self {
-        Self { formula, auction, failures: 0, sheets: Memo::default(), sheets_made: 0 }
+        Self { formula, auction, failures: 0, by_view: Memo::default(), views_made: 0 }
     }
 
     pub fn read(&mut self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Reading<'_> {
         let blank = || {
-            self.sheets_made += 1;
-            Sheet { serial: self.sheets_made, ..Sheet::default() }
+            self.views_made += 1;
+            ViewValues { serial: self.views_made, ..ViewValues::default() }
         };
-        let (nodes, sheet) = (cache.nodes(), self.sheets.get_or(&self.formula.view(pod), blank));
+        let (nodes, values) = (cache.nodes(), self.by_view.get_or(&self.formula.view(pod), blank));
         // The lowest ask stands well clear of the rest, so that small differences in other scores don't overturn it.
         let (sign, floor, span) = if self.auction.is_some() { (-1.0, 1.0, 49.0) } else { (1.0, 0.0, 100.0) };
-        sheet.merits.resize(nodes.capacity(), f64::NAN);
-        sheet.blocks.resize(nodes.capacity() / 64, Block::default());
+        values.merits.resize(nodes.capacity(), f64::NAN);
+        values.blocks.resize(nodes.capacity() / 64, BlockExtremes::default());
         let journal = if self.formula.follows_pods() { nodes.all_changes() } else { nodes.spec_changes() };
-        journal.catch_up(&mut sheet.cursor, |node| {
-            sheet.known.set(node, false);
-            sheet.blocks[node.index() / 64].among = 0;
+        journal.catch_up(&mut values.cursor, |node| {
+            values.known.set(node, false);
+            values.blocks[node.index() / 64].among = 0;
         });
-        for node in feasible.minus(&sheet.known).iter() {
+        for node in feasible.minus(&values.known).iter() {
             let value = self.formula.evaluate(pod, &nodes[node]);
             self.failures += u64::from(value.is_err());
-            sheet.merits[node.index()] = value.map_or(f64::NAN, |value| sign * value.clamp(-MAX_VALUE, MAX_VALUE));
-            sheet.known.set(node, true);
+            values.merits[node.index()] = value.map_or(f64::NAN, |value| sign * value.clamp(-MAX_VALUE, MAX_VALUE));
+            values.known.set(node, true);
         }
         let (mut worst, mut best) = (f64::NAN, f64::NAN);
         for (index, &word) in feasible.words().iter().enumerate().filter(|(_, word)| **word != 0) {
-            if sheet.blocks[index].among != word {
-                sheet.blocks[index] = Block::of(index, word, &sheet.merits);
+            if values.blocks[index].among != word {
+                values.blocks[index] = BlockExtremes::of(index, word, &values.merits);
             }
-            (worst, best) = (worst.min(sheet.blocks[index].worst), best.max(sheet.blocks[index].best));
+            (worst, best) = (worst.min(values.blocks[index].worst), best.max(values.blocks[index].best));
         }
-        Reading { sheet, sign, worst, best, floor, slope: span / (best - worst).max(1.0 / MAX_VALUE) }
+        Reading { values, sign, worst, best, floor, slope: span / (best - worst).max(1.0 / MAX_VALUE) }
     }
 }
 
@@ -112,16 +112,16 @@ impl Reading<'_> {
 
     /// Two readings of one formula that agree in this give the same points to a node that has not changed.
     pub fn scale(&self) -> [u64; 3] {
-        [self.sheet.serial, self.worst.to_bits(), self.best.to_bits()]
+        [self.values.serial, self.worst.to_bits(), self.best.to_bits()]
     }
 
     pub fn points(&self, node: NodeId) -> Score {
-        self.points_for(self.sheet.merits[node.index()])
+        self.points_for(self.values.merits[node.index()])
     }
 
     /// The most points among the feasible nodes of a block, and the nodes that have them.
     pub fn top_of(&self, block: usize) -> (Score, u64) {
-        let Block { best, top, .. } = self.sheet.blocks[block];
+        let BlockExtremes { best, top, .. } = self.values.blocks[block];
         (self.points_for(best), top)
     }
 
@@ -132,14 +132,14 @@ impl Reading<'_> {
 
     /// Those of the `feasible` nodes that have it, or all if none has a value.
     pub fn best_nodes(&self, feasible: &NodeSet) -> NodeSet {
-        let blocks = feasible.words().iter().zip(&self.sheet.blocks);
-        let top = |(word, block): (&u64, &Block)| {
+        let blocks = feasible.words().iter().zip(&self.values.blocks);
+        let top = |(word, block): (&u64, &BlockExtremes)| {
             if block.best >= self.best || self.best.is_nan() { word & block.top } else { 0 }
         };
         NodeSet::from_words(blocks.map(top).collect())
     }
 
     pub fn value(&self, node: NodeId) -> Option<f64> {
-        Some(self.sign * self.sheet.merits[node.index()]).filter(|value| !value.is_nan())
+        Some(self.sign * self.values.merits[node.index()]).filter(|value| !value.is_nan())
     }
 }

@@ -33,6 +33,12 @@ impl Sale {
     }
 }
 
+pub(super) struct GangSale {
+    pub assignments: Vec<(PodId, Assignment)>,
+    /// `None` if some member's node has no ask.
+    pub price: Option<f64>,
+}
+
 /// A rack's cheapest way to hold a gang.
 struct RackOffer {
     is_away_from_gang: bool,
@@ -148,11 +154,7 @@ impl Placer<'_> {
 
     /// Nodes for the members that the gang needs, and the price, in the cheapest rack that could hold all its members;
     /// else in the cheapest that holds those; else, if that is allowed, across racks.
-    pub(super) fn auction(
-        &mut self,
-        pods: &PodSet,
-        cluster: &mut ClusterState,
-    ) -> Option<(Vec<(PodId, Assignment)>, Option<f64>)> {
+    pub(super) fn auction(&mut self, pods: &PodSet, cluster: &mut ClusterState) -> Option<GangSale> {
         let rules = self.profiles.of(cluster.pod(pods.leader())).gang_auction()?;
         let (bidders, mut offers) = (self.bidders(pods, &rules, cluster), Vec::<RackOffer>::new());
         let all = PodSet { need: pods.members.len(), ..pods.clone() };
@@ -179,6 +181,6 @@ impl Placer<'_> {
         let (second, mut best) = (offers.get(1).and_then(RackOffer::price), offers.into_iter().next()?);
         best.assignments.truncate(pods.need);
         let price = best.price().map(|own| own.max(second.unwrap_or(own)));
-        Some((best.assignments, price))
+        Some(GangSale { assignments: best.assignments, price })
     }
 }

@@ -78,7 +78,7 @@ impl Placer<'_> {
             return Err(woken_by_anything(Diagnosis::held(Reason::QueueLimit, &cannot_start(&why))));
         }
         let (assignments, price) = match self.auction(pods, cluster) {
-            Some(sold) => sold,
+            Some(sold) => (sold.assignments, sold.price),
             None => (self.place_by_any_strategy(key, pods, cluster)?, None),
         };
         if cluster.gangs().pod_group(key).is_some_and(|group| group.min_resources.iter().next().is_some()) {

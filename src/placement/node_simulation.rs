@@ -54,7 +54,7 @@ impl Profile {
     }
 }
 
-impl NodeSimulation<'_> {
+impl<'a> NodeSimulation<'a> {
     fn each_open(&mut self, mut act: impl FnMut(&mut dyn WhatIf)) {
         for stage in &mut self.stages {
             if let FilterStage::Open(_, what_if) = stage {
@@ -65,7 +65,7 @@ impl NodeSimulation<'_> {
 
     /// Starts over, from this node as it is, with the reservations that evictions have to make room for.
     pub fn visit(&mut self, node: NodeId) {
-        self.visit_with(node, |reservation| reservation.counts_in_evictions());
+        self.visit_with(node, Respected::counts_in_evictions);
     }
 
     /// The same, with the reservations of starving pods too.
@@ -74,7 +74,7 @@ impl NodeSimulation<'_> {
     }
 
     /// The same, with those of the reservations that the pod has to respect which `counts` picks.
-    pub(super) fn visit_with(&mut self, node: NodeId, counts: impl Fn(&Respected) -> bool) {
+    pub(super) fn visit_with(&mut self, node: NodeId, counts: impl Fn(&Respected<'a>) -> bool) {
         let (pod, all) = (self.pod, respected(self.pod, node, self.daemon_hold, self.cluster));
         self.node = node;
         self.expected.clear();

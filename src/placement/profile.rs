@@ -80,7 +80,7 @@ impl Profile {
                         Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
                         Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
                         Some(Scorer::FormulaScore(formula_score)) => {
-                            profile.formula_scores.push((entry, *formula_score))
+                            profile.formula_scores.push((entry, *formula_score));
                         }
                         Some(Scorer::Hook(hook)) => profile.hook = Some((entry, hook)),
                         None => {}

@@ -13,7 +13,7 @@ use crate::{
     cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner},
     fairness::Claimant,
     framework::{ClusterState, Findings, Rejection},
-    model::{Pod, Time},
+    model::{Key, Pod, Time},
 };
 
 /// A message names this many of the reservations that keep its pod out.
@@ -36,7 +36,7 @@ impl Respected<'_> {
 
     /// As in `the gang default/training`.
     pub fn owner(&self) -> String {
-        match (self.kind, self.pod.shape.daemon_set(), self.pod.gang().map(|key| key.name())) {
+        match (self.kind, self.pod.shape.daemon_set(), self.pod.gang().map(Key::name)) {
             (ReservationKind::Daemon, Some(set), _) => format!("the DaemonSet {}/{set}", self.pod.namespace()),
             (.., Some((namespace, gang))) => format!("the gang {namespace}/{gang}"),
             _ => format!("the pod {}", self.pod),

@@ -33,7 +33,7 @@ pub(crate) fn fallback_note(cache: &Cache) -> Option<String> {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Placement {
+pub(crate) struct PlacedPod {
     pub pod: String,
     pub node: Sym,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +89,7 @@ pub(crate) struct Run {
     /// `None` if each pod used its own `schedulerName`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
-    pub placements: Vec<Placement>,
+    pub placements: Vec<PlacedPod>,
     pub pending: Vec<Pending>,
     pub evictions: Vec<Evicted>,
     pub nodes_freed: Vec<Sym>,

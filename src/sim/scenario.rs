@@ -11,7 +11,7 @@ use crate::{
     config::Config,
     model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time, counted},
     placement::Profile,
-    report::{Evicted, Pending, Picture, Placement, Run, fallback_note},
+    report::{Evicted, Pending, Picture, PlacedPod, Run, fallback_note},
 };
 
 const LOST: &str = "a real drain would lose PODS with no controller";
@@ -208,7 +208,7 @@ impl Scenario {
         Ok(Run {
             profile: forced.map(Into::into),
             placements: kept
-                .map(|(pod, node, _)| Placement {
+                .map(|(pod, node, _)| PlacedPod {
                     pod: pod.to_string(),
                     node: node.clone(),
                     auction: scenario_run.sim.sales.get(&pod.uid).cloned(),

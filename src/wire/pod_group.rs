@@ -30,7 +30,7 @@ struct PodGroupSpecJson {
     min_task_member: Map<String, Value>,
     scheduling_policy: SchedulingPolicyJson,
     // berth implements none of the rest.
-    network_topology: Option<Topology>,
+    network_topology: Option<NetworkTopologyJson>,
     sub_group_policy: Vec<IgnoredAny>,
     scheduling_constraints: Map<String, Value>,
     resource_claims: Vec<IgnoredAny>,
@@ -49,7 +49,7 @@ struct GangPolicy {
 }
 
 #[derive(Deserialize)]
-struct Topology {
+struct NetworkTopologyJson {
     mode: Option<String>,
 }
 

@@ -142,7 +142,7 @@ fn a_bad_queue_is_refused_or_marked() {
         (queue("x").parent("y"), "Cycle"),
         (queue("y").parent("x"), "Cycle"),
         (queue("orphan").parent("gone"), "MissingParent"),
-        (queue("greedy").parent("top").guaranteed("cpu", 2), "GuaranteeAboveParent"),
+        (queue("greedy").parent("top").guaranteed("cpu", 2).max("cpu", 1), "GuaranteeAboveLimit"),
         (queue("typo").max("gpu", 2), "InvalidSpec"),
     ];
     marked.iter().for_each(|(queue, _)| drop(cluster.create(queue.clone())));

@@ -92,7 +92,7 @@ pub(super) struct Binder {
     awaiting_permit: BTreeSet<PodId>,
     due: VecDeque<PodId>,
     timers: Timers<PodId>,
-    pre_binder: PreBinder,
+    writes: PreBinder,
     recent: RecentBinds,
 }
 
@@ -106,7 +106,7 @@ impl Binder {
     }
 
     pub fn has_due_write(&self) -> bool {
-        self.pre_binder.has_due()
+        self.writes.has_due()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -170,7 +170,7 @@ impl Binder {
                 record.hints.failed_nodes.clear();
             }
         }
-        self.pre_binder.insert(id, assignment.allocations);
+        self.writes.insert(id, assignment.allocations);
         let assumed = AssumedPod {
             node,
             sale,
@@ -193,7 +193,7 @@ impl Binder {
         if ctx.news.changes.is_empty() {
             return;
         }
-        let in_pre_bind = self.pre_binder.affected_by(&ctx.news.changes);
+        let in_pre_bind = self.writes.affected_by(&ctx.news.changes);
         ctx.news.changes.clear();
         self.awaiting_permit.clone().into_iter().for_each(|id| self.ask_permit(id, ctx));
         in_pre_bind.into_iter().for_each(|id| self.review_pre_bind(id, ctx));
@@ -223,7 +223,7 @@ impl Binder {
     }
 
     fn start_pre_bind(&mut self, id: PodId, ctx: &mut Context) {
-        let Some(timeout) = self.pre_binder.timeout(id) else { return self.await_gang(id, ctx) };
+        let Some(timeout) = self.writes.timeout(id) else { return self.await_gang(id, ctx) };
         // An autoscaler must not go on reading that the pod fits nowhere.
         let shows_reason = ctx.cluster.pod(id).status.as_ref().is_some_and(|status| status.condition.is_some());
         let (now, quiet) =
@@ -235,7 +235,7 @@ impl Binder {
     /// Asks the pod's plugins again, if it is in pre-bind.
     pub fn review_pre_bind(&mut self, id: PodId, ctx: &mut Context) {
         if self.assumed.get(&id).is_some_and(|pod| matches!(pod.step, BindStep::PreBind { .. })) {
-            match self.pre_binder.review(id, &ctx.cluster) {
+            match self.writes.review(id, &ctx.cluster) {
                 Ok(true) => self.await_gang(id, ctx),
                 Ok(false) => {}
                 Err(why) => self.fail_pre_bind(id, UnreserveCause::Rejected, &why, ctx),
@@ -244,11 +244,11 @@ impl Binder {
     }
 
     pub fn next_write_call(&mut self, ctx: &Context) -> Option<Call> {
-        self.pre_binder.next_call(ctx.outbox.next_id(), &ctx.cluster)
+        self.writes.next_call(ctx.outbox.next_id(), &ctx.cluster)
     }
 
     pub fn write_answered(&mut self, call: CallId, reply: &Reply, ctx: &mut Context) {
-        match self.pre_binder.answered(call, reply, &ctx.cluster) {
+        match self.writes.answered(call, reply, &ctx.cluster) {
             // The watch may have shown meanwhile that the write landed after all.
             Some((id, Some(why))) if self.progress(id) == Some(BindProgress::Preparing) => {
                 self.fail_pre_bind(id, UnreserveCause::Rejected, &why, ctx);
@@ -259,7 +259,7 @@ impl Binder {
     }
 
     fn pre_bind_timer(&mut self, id: PodId, deadline: Time, ctx: &mut Context) {
-        let Some((reason, awaited, timed_out)) = self.pre_binder.describe_wait(id, &ctx.cluster) else {
+        let Some((reason, awaited, timed_out)) = self.writes.describe_wait(id, &ctx.cluster) else {
             return self.await_gang(id, ctx);
         };
         if deadline <= ctx.now() {
@@ -347,7 +347,7 @@ impl Binder {
             ctx.revisions.outside += 1;
             return;
         }
-        self.pre_binder.finish(id);
+        self.writes.finish(id);
         let pod = ctx.cluster.pod(id).clone();
         ctx.reports.raise(Event { pod: pod.clone(), at: now, what: EventKind::Scheduled { node: node.clone() } });
         let outcome = Outcome::Scheduled { node: node.clone(), history };
@@ -386,7 +386,7 @@ impl Binder {
 
     fn unreserve(&mut self, id: PodId, cause: UnreserveCause, ctx: &mut Context) {
         ctx.cluster.edit(|cache| cache.deallocate(id));
-        self.pre_binder.unreserve(id, cause, &ctx.cluster);
+        self.writes.unreserve(id, cause, &ctx.cluster);
     }
 
     /// Frees the pod's assignment, which must be safe, and returns how long it was held.

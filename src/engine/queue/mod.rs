@@ -321,7 +321,7 @@ impl SchedulingQueue {
     pub fn park(&mut self, id: PodId, pod: &Arc<Pod>, parking: &Parking, now: Time) {
         self.fail(id, false, now);
         self.entries.entry(id).and_modify(|entry| {
-            (entry.serves_backoff, entry.paused_until) = (parking.serves_backoff, now + parking.pause)
+            (entry.serves_backoff, entry.paused_until) = (parking.serves_backoff, now + parking.pause);
         });
         let key = self.parked.insert(id, pod, parking.cause, parking.watches_arrivals);
         self.relocate(id, Place::Parked(key), "ScheduleAttemptFailure");

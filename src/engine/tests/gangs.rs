@@ -246,9 +246,9 @@ fn a_refused_bind_is_made_good_and_one_that_is_always_refused_releases_the_gang(
 }
 
 /// Holds the pod `g1` for 30 seconds, or until a node named `key` exists.
-struct Doorman;
+struct MemberPermit;
 
-impl Permit for Doorman {
+impl Permit for MemberPermit {
     fn permit(&mut self, pod: &model::Pod, _: NodeId, cache: &Cache) -> Verdict {
         if &*pod.name == "g1" && cache.nodes().id(&"key".into()).is_none() {
             Verdict::Wait(Duration::from_secs(30))
@@ -261,7 +261,7 @@ impl Permit for Doorman {
 #[test]
 fn no_bind_goes_out_until_every_member_has_its_permit() {
     let mut config = fixtures::config(&built_in());
-    config.profiles[0].permits.push(Box::new(Doorman));
+    config.profiles[0].permits.push(Box::new(MemberPermit));
     let mut rig = Rig::with(config);
     rig.create(node("a").cpu(3));
     rig.create_all([gang(3, 1), vec![pod("rival").cpu(3)]].concat());

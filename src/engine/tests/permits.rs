@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// Holds a pod named `held` until its node has three workloads, and denies one named `denied`.
-struct Doorman;
+struct TestPermit;
 
-impl Permit for Doorman {
+impl Permit for TestPermit {
     fn permit(&mut self, pod: &Pod, node: NodeId, cache: &Cache) -> Verdict {
         match &*pod.name {
             "held" if cache.nodes()[node].workloads < 3 => Verdict::Wait(Duration::from_secs(30)),
@@ -30,7 +30,7 @@ impl Permit for Doorman {
 /// `held` has the only CPU, and `rival` wants it.
 fn holding() -> Rig {
     let mut config = fixtures::config(&built_in());
-    config.profiles[0].permits.push(Box::new(Doorman));
+    config.profiles[0].permits.push(Box::new(TestPermit));
     let mut rig = Rig::with(config);
     rig.create(node("a").cpu(1));
     rig.create_all([pod("held").cpu(1), pod("rival").cpu(1)]);

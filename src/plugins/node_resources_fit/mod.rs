@@ -32,7 +32,7 @@ fn build(args: &Field, settings: &Settings) -> Result<PluginParts> {
         names.unused("the extenders' ignoredByScheduler resources replace it");
         ignored.names = left_to_extenders.iter().map(ToString::to_string).collect();
     }
-    let fit = Fit { ignored, fitting: SetMemo::default() };
+    let fit = ResourcesFit { ignored, fitting: SetMemo::default() };
     Ok(PluginParts::filter(fit).with_local_score(AllocationScore::read(&strategy)?))
 }
 
@@ -60,7 +60,7 @@ impl Ignored {
     }
 }
 
-struct Fit {
+struct ResourcesFit {
     ignored: Ignored,
     fitting: SetMemo<Shared<Demand>>,
 }
@@ -98,7 +98,7 @@ impl WhatIf for Needs<'_> {
     }
 }
 
-impl Filter for Fit {
+impl Filter for ResourcesFit {
     fn filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         let (demand, nodes) = (&pod.shape.demand, cluster.nodes());
         let test = |id| nodes.get(id).is_some_and(|node| self.ignored.fits(demand, node));

@@ -9,14 +9,14 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Strategy {
+enum ScoringStrategy {
     Least,
     Most,
     Ratio,
 }
 
 pub(super) struct AllocationScore {
-    strategy: Strategy,
+    strategy: ScoringStrategy,
     resources: ScoredResources,
     /// RequestedToCapacityRatio's points: utilization and score, both out of 100.
     shape: Vec<(i64, i64)>,
@@ -26,11 +26,11 @@ impl AllocationScore {
     pub fn read(field: &Field) -> Result<Self> {
         let [kind, resources, ratio] = field.fields(["type", "resources", "requestedToCapacityRatio"])?;
         let strategies = [
-            ("LeastAllocated", Strategy::Least),
-            ("MostAllocated", Strategy::Most),
-            ("RequestedToCapacityRatio", Strategy::Ratio),
+            ("LeastAllocated", ScoringStrategy::Least),
+            ("MostAllocated", ScoringStrategy::Most),
+            ("RequestedToCapacityRatio", ScoringStrategy::Ratio),
         ];
-        let strategy = if field.is_set() { kind.required_choice(&strategies)? } else { Strategy::Least };
+        let strategy = if field.is_set() { kind.required_choice(&strategies)? } else { ScoringStrategy::Least };
 
         let [points] = ratio.fields(["shape"])?;
         let mut shape: Vec<(i64, i64)> = Vec::new();
@@ -41,10 +41,10 @@ impl AllocationScore {
             utilization.require(rises, "must be higher than that of the point before")?;
             shape.push((percent, score.int(0..=10)?.unwrap_or(0) * 10));
         }
-        if strategy != Strategy::Ratio {
+        if strategy != ScoringStrategy::Ratio {
             ratio.unused("the type is not RequestedToCapacityRatio");
         }
-        let needs_shape = strategy == Strategy::Ratio || ratio.is_set();
+        let needs_shape = strategy == ScoringStrategy::Ratio || ratio.is_set();
         points.require(!(needs_shape && shape.is_empty()), "needs at least one {utilization, score} point")?;
         Ok(Self { strategy, resources: ScoredResources::read(&resources, 100)?, shape })
     }
@@ -52,9 +52,9 @@ impl AllocationScore {
     fn resource_score(&self, level: Level, request: i64) -> i64 {
         let used = (level.requested + i128::from(request)).min(level.allocatable.into()) as i64;
         match self.strategy {
-            Strategy::Least => percent(level.allocatable - used, level.allocatable),
-            Strategy::Most => percent(used, level.allocatable),
-            Strategy::Ratio => self.interpolate(percent(used, level.allocatable)),
+            ScoringStrategy::Least => percent(level.allocatable - used, level.allocatable),
+            ScoringStrategy::Most => percent(used, level.allocatable),
+            ScoringStrategy::Ratio => self.interpolate(percent(used, level.allocatable)),
         }
     }
 
@@ -73,7 +73,7 @@ impl AllocationScore {
             let level = level(name);
             if level.allocatable > 0 {
                 let score = self.resource_score(level, request);
-                if score > 0 || self.strategy != Strategy::Ratio {
+                if score > 0 || self.strategy != ScoringStrategy::Ratio {
                     sum += score * weight;
                     weights += weight;
                 }
@@ -81,7 +81,7 @@ impl AllocationScore {
         }
         match self.strategy {
             _ if weights == 0 => 0,
-            Strategy::Ratio => (2 * sum + weights) / (2 * weights),
+            ScoringStrategy::Ratio => (2 * sum + weights) / (2 * weights),
             _ => sum / weights,
         }
     }

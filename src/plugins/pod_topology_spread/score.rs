@@ -16,7 +16,7 @@ pub(super) struct SoftSpread {
     hostname: Sym,
 }
 
-enum Counts {
+enum DomainCounts {
     /// Every node is a domain of its own, whatever its label says.
     ByNode(NodeCounts),
     ByDomain(HashMap<Domain, i64>),
@@ -25,14 +25,14 @@ enum Counts {
 /// One constraint's view of the cluster.
 struct Term {
     topology: Arc<LabelDomains>,
-    counts: Counts,
+    counts: DomainCounts,
     slack: f64,
 }
 
 impl Term {
     /// What a pod counts for, by the number of domains that the `scored` nodes are in.
     fn weight(&self, scored: &NodeSet) -> f64 {
-        let domains = if let Counts::ByNode(_) = self.counts {
+        let domains = if let DomainCounts::ByNode(_) = self.counts {
             scored.len()
         } else {
             // A missing label reads as an empty one.
@@ -46,8 +46,8 @@ impl Term {
     fn cost(&self, node: NodeId, weight: f64) -> f64 {
         let Some(domain) = self.topology.domain_of(node) else { return 0.0 };
         let count = match &self.counts {
-            Counts::ByNode(counts) => counts.get(&node).map(|count| i64::from(*count)),
-            Counts::ByDomain(counts) => counts.get(&domain).copied(),
+            DomainCounts::ByNode(counts) => counts.get(&node).map(|count| i64::from(*count)),
+            DomainCounts::ByDomain(counts) => counts.get(&domain).copied(),
         };
         count.unwrap_or(0) as f64 * weight + self.slack
     }
@@ -66,7 +66,7 @@ impl SoftSpread {
         let terms = constraints.iter().zip(label_domains).map(|(constraint, topology)| {
             let counts = cache.count(&constraint.pods, |by_node| {
                 if constraint.topology_key == self.hostname {
-                    return Counts::ByNode(by_node.clone());
+                    return DomainCounts::ByNode(by_node.clone());
                 }
                 let (counted, blank) =
                     (counted_nodes(constraint, pod, &eligible, cache), topology.domain_named(&Sym::default()));
@@ -76,7 +76,7 @@ impl SoftSpread {
                         *sums.entry(domain).or_default() += i64::from(*count);
                     }
                 }
-                Counts::ByDomain(sums)
+                DomainCounts::ByDomain(sums)
             });
             Term { topology, counts, slack: f64::from(constraint.max_skew - 1) }
         });
@@ -89,8 +89,8 @@ impl SetScore for SoftSpread {
         for Term { topology, counts, .. } in self.terms(pod, cache).into_iter().flat_map(|(terms, _)| terms) {
             classes.split(topology.labelled());
             match counts {
-                Counts::ByNode(counts) => counts.keys().for_each(|node| classes.isolate(*node)),
-                Counts::ByDomain(counts) => counts.keys().for_each(|domain| classes.separate(&topology, *domain)),
+                DomainCounts::ByNode(counts) => counts.keys().for_each(|node| classes.isolate(*node)),
+                DomainCounts::ByDomain(counts) => counts.keys().for_each(|domain| classes.separate(&topology, *domain)),
             }
         }
     }

@@ -178,7 +178,7 @@ pub(crate) const ANNOTATED_NODE: Schema = &[(1, "metadata", ANNOTATED), NODE[1],
 
 pub(super) const LIST_METADATA: Schema = &[(2, "resourceVersion", Text), (3, "continue", Text)];
 
-const STATUS_CAUSE: Type = Message(&[(1, "reason", Text)]);
+const STATUS_CAUSE: FieldType = Message(&[(1, "reason", Text)]);
 
 pub(crate) const STATUS: Schema =
     &[(3, "message", Text), (5, "details", Message(&[(4, "causes", List(&STATUS_CAUSE))])), (6, "code", Int)];

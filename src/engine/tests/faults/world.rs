@@ -28,7 +28,7 @@ const KINDS: [Kind; 6] =
 /// How often each thing of note happened.
 pub type Tally = BTreeMap<&'static str, usize>;
 
-enum Event {
+enum WorldEvent {
     /// The server gets a request. The answer is sent if there is someone to send it to, after a delay.
     Land(Box<Call>, Option<(CallId, Duration)>),
     Answer(CallId, Reply),
@@ -56,7 +56,7 @@ pub struct World {
     /// Counts the leaders. What was on its way to an earlier one is dropped.
     life: usize,
     watches: BTreeMap<Kind, Watch>,
-    events: BTreeMap<(Time, usize), (usize, Event)>,
+    events: BTreeMap<(Time, usize), (usize, WorldEvent)>,
     planned: usize,
     /// The percentage of requests that something goes wrong with.
     unrest: u32,
@@ -90,7 +90,7 @@ impl World {
             down_until: Time::ZERO,
             is_traced,
         };
-        world.plan(Duration::ZERO, Event::Start);
+        world.plan(Duration::ZERO, WorldEvent::Start);
         world
     }
 
@@ -105,7 +105,7 @@ impl World {
         *self.tally.entry(what).or_default() += 1;
     }
 
-    fn plan(&mut self, after: Duration, event: Event) {
+    fn plan(&mut self, after: Duration, event: WorldEvent) {
         self.planned += 1;
         self.events.insert((self.now + after, self.planned), (self.life, event));
     }
@@ -122,7 +122,7 @@ impl World {
             _ => unreachable!("a watch brings only objects"),
         };
         self.watches.entry(kind).or_default().owed.push_back(input);
-        self.plan(self.within(20), Event::Flow(kind));
+        self.plan(self.within(20), WorldEvent::Flow(kind));
     }
 
     fn tell(&mut self, input: Input) {
@@ -132,7 +132,7 @@ impl World {
     fn hold_watch(&mut self, kind: Kind, is_broken: bool, time: Duration) {
         let watch = self.watches.entry(kind).or_default();
         (watch.is_broken, watch.flows_at) = (watch.is_broken || is_broken, watch.flows_at.max(self.now + time));
-        self.plan(time, Event::Flow(kind));
+        self.plan(time, WorldEvent::Flow(kind));
         if is_broken {
             self.tell(Input::Feed(kind, FeedEvent::Interrupted));
         }
@@ -171,7 +171,7 @@ impl World {
     fn lose_leader(&mut self) -> Option<Engine> {
         let old = self.leader.take()?;
         self.life += 1;
-        self.plan(LEASE + self.within(2000), Event::Start);
+        self.plan(LEASE + self.within(2000), WorldEvent::Start);
         Some(old)
     }
 
@@ -216,24 +216,24 @@ impl World {
         let (call, soon) = (Box::new(call), self.within(20));
         let refusal = match if self.dice.percent(self.unrest) { self.dice.int(1..=7) } else { 0 } {
             _ if self.now < self.down_until => failure(None),
-            0 => return self.plan(soon, Event::Land(call, Some((id, self.within(20))))),
-            1 => return self.plan(soon, Event::Land(call, Some((id, self.within(CALL_LIMIT - 20))))),
+            0 => return self.plan(soon, WorldEvent::Land(call, Some((id, self.within(20))))),
+            1 => return self.plan(soon, WorldEvent::Land(call, Some((id, self.within(CALL_LIMIT - 20))))),
             2 => Reply::Throttled(Duration::from_secs(1)),
             3 => failure(self.dice.pick(&[401, 403, 500, 503])),
             4 => failure(None),
             // It lands, before or after berth is told that it failed.
             _ => {
                 self.count("late landing");
-                self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT - 100])), Event::Land(call, None));
+                self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT - 100])), WorldEvent::Land(call, None));
                 failure(self.dice.pick(&[None, Some(500), Some(504)]))
             }
         };
-        self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT])), Event::Answer(id, refusal));
+        self.plan(self.within(self.dice.pick(&[20, CALL_LIMIT])), WorldEvent::Answer(id, refusal));
     }
 
-    fn happen(&mut self, life: usize, event: Event) {
+    fn happen(&mut self, life: usize, event: WorldEvent) {
         match event {
-            Event::Land(call, answer) => {
+            WorldEvent::Land(call, answer) => {
                 let (reply, edit) = server::serve(&call, &self.store);
                 self.trace(format_args!("{} gets {reply:?}", super::invariants::title(&call)));
                 if let Some(edit) = edit {
@@ -247,13 +247,13 @@ impl World {
                 }
                 answer.into_iter().filter(|_| life == self.life).for_each(|(id, delay)| {
                     self.planned += 1;
-                    self.events.insert((self.now + delay, self.planned), (life, Event::Answer(id, reply.clone())));
+                    self.events.insert((self.now + delay, self.planned), (life, WorldEvent::Answer(id, reply.clone())));
                 });
             }
-            Event::Answer(id, reply) if life == self.life => self.tell(Input::Reply(id, reply)),
-            Event::Answer(..) => {}
-            Event::Flow(kind) => self.flow(kind),
-            Event::Start => self.start(),
+            WorldEvent::Answer(id, reply) if life == self.life => self.tell(Input::Reply(id, reply)),
+            WorldEvent::Answer(..) => {}
+            WorldEvent::Flow(kind) => self.flow(kind),
+            WorldEvent::Start => self.start(),
         }
     }
 
