@@ -19,7 +19,7 @@ pub(crate) enum Change {
     Released(NodeId),
     NamespaceLabels,
     /// A Service or controller in this namespace came, went or changed its selector.
-    Groups(Sym),
+    Selectors(Sym),
     /// This claim changed, or a volume that is meant for it.
     Claim(Name),
     /// Any other storage object changed.
@@ -39,7 +39,7 @@ impl Change {
             Self::PodArrived(..) => "AssignedPodAdd",
             Self::PodLeft(..) => "AssignedPodDelete",
             Self::NamespaceLabels => "NamespaceUpdate",
-            Self::Groups(_) => "SelectorUpdate",
+            Self::Selectors(_) => "SelectorUpdate",
             Self::Reserved(_) | Self::Released(_) => "ReservationUpdate",
             Self::Claim(_) => "PvcUpdate",
             Self::Storage => "StorageUpdate",

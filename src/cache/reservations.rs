@@ -50,7 +50,7 @@ impl Reservation {
 #[derive(Default)]
 pub(crate) struct Reservations {
     by_node: HashMap<Sym, Vec<Reservation>>,
-    /// A pod has at most one reservation beside that of a daemon. This is its node.
+    /// A pod has at most one reservation that is not of the kind `Daemon`. This is its node.
     node_of: HashMap<PodId, Sym>,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::model::{Demand, ResourceName, Resources, Sym};
 
-/// Sums are wider than amounts, so that adding and removing any pods is exact.
+/// How much of one resource a node has, and how much its pods request. The sum is wide, so that it never overflows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Level {
     pub allocatable: i64,

@@ -17,7 +17,7 @@ impl Cache {
             Object::Namespace { name, labels } => self.replace_namespace(&name, Some(labels)),
             Object::Group { namespace, selector, .. } => {
                 if self.groups.upsert(key, &namespace, selector) {
-                    self.changes.push(Change::Groups(namespace));
+                    self.changes.push(Change::Selectors(namespace));
                 }
             }
             Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
@@ -44,7 +44,7 @@ impl Cache {
             _ => {
                 self.storage.replace(key, None, &mut self.changes);
                 if self.groups.remove(key) {
-                    self.changes.push(Change::Groups(namespace.clone()));
+                    self.changes.push(Change::Selectors(namespace.clone()));
                 }
             }
         }

@@ -45,8 +45,8 @@ impl Engine {
     fn attempt_pod(&mut self, id: PodId, pod: &Arc<Pod>, lap: Lap) {
         let (ctx, pods) = (&mut self.ctx, PodSet::lone(id));
         let has_history = ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.search.is_some());
-        let is_ordinary = !has_history && ctx.cluster.reservations().of(id).is_none() && !self.searches.has(id);
-        if is_ordinary
+        let is_shareable = !has_history && ctx.cluster.reservations().of(id).is_none() && !self.searches.has(id);
+        if is_shareable
             && !ctx.diagnoses.is_empty()
             && let Some(known) = ctx.diagnoses.get(&pod.equivalence_key()).cloned()
             && known.retry_at.is_none_or(|at| at > ctx.now())
@@ -55,7 +55,7 @@ impl Engine {
         }
 
         // A hook and extenders are asked about the feasible nodes. The pod then takes its turn again, with their answers.
-        let asks_hook = is_ordinary && ctx.profiles.of(pod).hook.is_some();
+        let asks_hook = is_shareable && ctx.profiles.of(pod).hook.is_some();
         if (asks_hook || self.extenders.manage(pod)) && pod.shape.unsupported.is_none() {
             let feasible = ctx.profiles.of(pod).feasible(pod, &ctx.cluster);
             if !feasible.is_empty()
@@ -66,7 +66,7 @@ impl Engine {
             }
         }
         match self.decide(&pods, &mut |point| lap(&pod.shape.scheduler, point)) {
-            Decision::Wait(diagnosis) => self.make_room(pods, diagnosis, is_ordinary),
+            Decision::Wait(diagnosis) => self.make_room(pods, diagnosis, is_shareable),
             Decision::Place(_) if self.extenders.holds_for_binder(id, &mut self.ctx) => {}
             Decision::Place(placements) => placements.into_iter().for_each(|placement| self.assume(placement)),
         }

@@ -38,7 +38,7 @@ pub(super) struct Context {
 #[derive(Default)]
 pub(super) struct Revisions {
     /// Rises with each change that an earlier placement may not have allowed for.
-    pub outside: u64,
+    pub unforeseen: u64,
     /// Rises with every change.
     pub all: u64,
 }

@@ -137,7 +137,7 @@ impl Evictor {
     pub fn may_start(&mut self, pods: &PodSet, plan: &EvictionPlan, diagnosis: &mut Diagnosis, ctx: &Context) -> bool {
         let mut records = pods.members.iter().filter_map(|id| ctx.queue.record(*id));
         plan.victims.is_empty()
-            || !(records.any(|record| record.preemption.holds(diagnosis, ctx.now()))
+            || !(records.any(|record| record.preemption.is_backing_off(diagnosis, ctx.now()))
                 || self.awaits_grace(plan, diagnosis, ctx))
     }
 
@@ -175,7 +175,7 @@ impl Evictor {
     pub fn release_gang(&mut self, leader: PodId, placed: Vec<PodId>, diagnosis: &mut Diagnosis, ctx: &mut Context) {
         self.cancel_preemption_for(leader, ctx);
         if !self.has_plan_for(leader)
-            && !ctx.queue.record(leader).is_some_and(|it| it.preemption.holds(diagnosis, ctx.now()))
+            && !ctx.queue.record(leader).is_some_and(|it| it.preemption.is_backing_off(diagnosis, ctx.now()))
         {
             let victims = vec![VictimGroup { pods: placed, gang: None, cause: Cause::Release }];
             self.insert(EvictionPlan { victims, ..EvictionPlan::default() }, vec![leader], false, ctx);

@@ -68,7 +68,7 @@ impl Engine {
         match old {
             Some(old) if terms(&old) == terms(&pod) => {}
             Some(_) if ctx.cluster.node_of(id).is_some() => {
-                ctx.revisions.outside += 1;
+                ctx.revisions.unforeseen += 1;
                 _ = pod.terminating && self.binder.recall(id, UnreserveCause::Interrupted, ctx);
             }
             old => {
@@ -118,7 +118,7 @@ impl Engine {
         ctx.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
         ctx.outbox.limiter.configure(&settings.client, ctx.cluster.now);
         ctx.diagnoses.clear();
-        ctx.revisions.outside += 1;
+        ctx.revisions.unforeseen += 1;
         ctx.revisions.all += 1;
         (self.extenders, self.hooks) = (ExtenderCalls::new(settings.extenders), HookRounds::default());
         self.searches.cancel_all(ctx);

@@ -18,8 +18,8 @@ use crate::{
 const PLANS_TO_VET: usize = 100;
 
 impl Engine {
-    /// `is_ordinary` says that the diagnosis holds for every pod like this one.
-    pub(super) fn make_room(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_ordinary: bool) {
+    /// `is_shareable` says that the diagnosis holds for every pod like this one.
+    pub(super) fn make_room(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
         let (ctx, leader) = (&mut self.ctx, pods.leader());
         if diagnosis.is_final {
             pods.members.iter().for_each(|id| self.evictor.cancel_preemption_for(*id, ctx));
@@ -51,18 +51,18 @@ impl Engine {
         }
         let alternatives = must_vet.then_some(PLANS_TO_VET);
         match Search::for_victims(pods.clone(), diagnosis, alternatives, &mut ctx.profiles, &ctx.cluster) {
-            Ok(search) => self.start_search(search, is_ordinary),
-            Err(diagnosis) => self.found_no_victims(pods, diagnosis, is_ordinary),
+            Ok(search) => self.start_search(search, is_shareable),
+            Err(diagnosis) => self.found_no_victims(pods, diagnosis, is_shareable),
         }
     }
 
-    fn start_search(&mut self, search: Search, is_ordinary: bool) {
+    fn start_search(&mut self, search: Search, is_shareable: bool) {
         if let Poll::Ready(search) = self.searches.start(search, &mut self.ctx) {
-            self.conclude(FinishedSearch { search, revision: self.ctx.revisions.all, was_woken: false, is_ordinary });
+            self.conclude(FinishedSearch { search, revision: self.ctx.revisions.all, was_woken: false, is_shareable });
         }
     }
 
-    fn conclude(&mut self, FinishedSearch { search, revision, was_woken, is_ordinary }: FinishedSearch) {
+    fn conclude(&mut self, FinishedSearch { search, revision, was_woken, is_shareable }: FinishedSearch) {
         let (ctx, is_for_victims, work) = (&mut self.ctx, search.is_for_victims(), search.work);
         let (pods, mut diagnosis, mut plans) = search.finish(&mut ctx.profiles, &ctx.cluster);
         diagnosis.work += work;
@@ -79,7 +79,7 @@ impl Engine {
             diagnosis.retry_by(ctx.now() + diagnosis.work.pause().max(Duration::from_secs(1)));
         }
         match plans.first() {
-            None if is_for_victims => self.found_no_victims(pods, diagnosis, is_ordinary),
+            None if is_for_victims => self.found_no_victims(pods, diagnosis, is_shareable),
             None => {
                 self.starvation.found_no_nodes(&pods, &self.ctx);
                 self.reject_with_no_room(&pods, &diagnosis);
@@ -145,10 +145,10 @@ impl Engine {
         self.reject(&pods, &diagnosis);
     }
 
-    fn found_no_victims(&mut self, pods: PodSet, diagnosis: Diagnosis, is_ordinary: bool) {
+    fn found_no_victims(&mut self, pods: PodSet, diagnosis: Diagnosis, is_shareable: bool) {
         let (ctx, pod) = (&mut self.ctx, pods.leader());
         let pod = ctx.cluster.pod(pod);
-        if is_ordinary && ctx.profiles.of(pod).ignores_names(diagnosis.rejected_by) {
+        if is_shareable && ctx.profiles.of(pod).ignores_names(diagnosis.rejected_by) {
             ctx.diagnoses.insert(pod.equivalence_key(), diagnosis.clone());
         }
         self.reserve_or_reject(pods, diagnosis);

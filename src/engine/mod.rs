@@ -110,7 +110,7 @@ impl Engine {
             self.ctx.cluster.edit(|cache| cache.measure(&loads));
         }
         self.propagate();
-        self.ctx.revisions.outside += u64::from(self.ctx.revisions.all != revision);
+        self.ctx.revisions.unforeseen += u64::from(self.ctx.revisions.all != revision);
         // An edit that lets no pod in, as of a budget, can still undo an eviction plan.
         self.ctx.revisions.all += u64::from(is_edit);
     }
@@ -176,7 +176,7 @@ impl Engine {
         }
         Vec::from_iter(ctx.cluster.pod_ids()).into_iter().for_each(|id| ctx.reassign(id));
         ctx.order.start_over(&mut ctx.queue, &ctx.cluster);
-        ctx.revisions.outside += 1;
+        ctx.revisions.unforeseen += 1;
         self.searches.cancel_all(ctx);
         self.statuses.start_over();
         self.billing.touch();

@@ -25,7 +25,7 @@ pub(super) struct FinishedSearch {
     /// Something happened while it ran that might help its pods.
     pub was_woken: bool,
     /// Its result holds for every pod like this one.
-    pub is_ordinary: bool,
+    pub is_shareable: bool,
 }
 
 struct RunningSearch {
@@ -124,7 +124,7 @@ impl Searches {
             ctx.queue.resume(leader);
         }
         if let Some(record) = ctx.queue.record_mut(leader) {
-            record.search = Some(Box::new(FinishedSearch { search, revision, was_woken, is_ordinary: false }));
+            record.search = Some(Box::new(FinishedSearch { search, revision, was_woken, is_shareable: false }));
         }
         true
     }

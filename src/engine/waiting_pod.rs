@@ -91,7 +91,7 @@ impl PreemptionBackoff {
     }
 
     /// Whether the pod has to wait before it may evict again. If so, the diagnosis says that.
-    pub fn holds(&self, diagnosis: &mut Diagnosis, now: Time) -> bool {
+    pub fn is_backing_off(&self, diagnosis: &mut Diagnosis, now: Time) -> bool {
         if self.is_paused(now) {
             diagnosis.add_preemption(format_args!("backing off, because {}", self.why));
             diagnosis.retry_by(self.until);

@@ -36,7 +36,8 @@ pub(super) struct VictimPolicy {
     /// Set if priority counts only within this queue.
     queue: Option<QueueId>,
     reclaimable: HashSet<PodId>,
-    shielded: HashSet<PodId>,
+    /// Pods of the claimant's own queue that would reclaim from another queue if they were evicted.
+    would_come_back: HashSet<PodId>,
 }
 
 /// What a gang can give up.
@@ -50,8 +51,15 @@ pub(super) struct GangVictims {
 impl VictimPolicy {
     /// Any pod may be waited for, but for a service's, which is not meant to end.
     pub fn waiting(pod: &Pod) -> Self {
-        let (reclaimable, shielded) = Default::default();
-        Self { rules: None, priority: pod.priority(), gang: pod.gang().cloned(), queue: None, reclaimable, shielded }
+        let (reclaimable, would_come_back) = Default::default();
+        Self {
+            rules: None,
+            priority: pod.priority(),
+            gang: pod.gang().cloned(),
+            queue: None,
+            reclaimable,
+            would_come_back,
+        }
     }
 
     /// Takes only pods of lower priority. `None` if the pod may evict nobody.
@@ -71,12 +79,12 @@ impl VictimPolicy {
     ) -> Self {
         let Some(claimant) = claimant.filter(|_| self.queue.is_some()) else { return self };
         let is_critical = self.priority >= CRITICAL_PRIORITY;
-        if may_reclaim && (is_critical || claimant.has_prospects()) {
+        if may_reclaim && (is_critical || claimant.may_find_victims()) {
             self.reclaimable = claimant.reclaimable(is_critical, cluster);
             *work += Work::scan(2 * cluster.pod_ids().len());
         }
         if !is_critical && cluster.has_pods_below(self.priority) {
-            self.shielded = claimant.shielded(cluster);
+            self.would_come_back = claimant.would_come_back(cluster);
         }
         self
     }
@@ -86,7 +94,7 @@ impl VictimPolicy {
     }
 
     /// False if it allows no eviction anywhere.
-    pub fn has_prospects(&self, cluster: &ClusterState) -> bool {
+    pub fn may_find_victims(&self, cluster: &ClusterState) -> bool {
         !self.evicts() || cluster.has_pods_below(self.priority) || !self.reclaimable.is_empty()
     }
 
@@ -105,7 +113,7 @@ impl VictimPolicy {
         is_worth_it.then_some(by)
     }
 
-    /// Why a pod that runs on may be evicted. `None` if it may not. Its gang and its budgets have a say too.
+    /// The cause for which a running pod may be evicted, if there is one. Its gang and its budgets have a say too.
     pub fn cause(&self, id: PodId, cluster: &ClusterState) -> Option<Cause> {
         self.cause_if_running(id, cluster).filter(|_| cluster.eviction_state(id) == EvictionState::Evictable)
     }
@@ -123,7 +131,7 @@ impl VictimPolicy {
                 (rules.may_evict(pod) && !is_refused && !is_exempt).then_some(Cause::Reclaim)
             }
             Some(rules) => {
-                let is_allowed = is_lower && rules.may_evict(pod) && !self.shielded.contains(&id);
+                let is_allowed = is_lower && rules.may_evict(pod) && !self.would_come_back.contains(&id);
                 (is_allowed && !self.is_of_other_queue(pod, cluster)).then_some(Cause::Priority)
             }
         };

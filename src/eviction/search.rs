@@ -155,7 +155,7 @@ impl Search {
             let has_reservation = self.pods.members.iter().any(|id| cluster.reserved_node(*id).is_some());
             let may_choose_victims = |policy: &VictimPolicy| {
                 let may_wait = self.pods.gang.is_some() && cluster.disruptions().leaving().next().is_some();
-                (policy.has_prospects(cluster) || may_wait)
+                (policy.may_find_victims(cluster) || may_wait)
                     && !(self.pods.gang.is_none() && self.diagnosis.awaits_daemon_room)
             };
             let usable = known.as_ref().map(|(_, policy)| (policy, may_choose_victims(policy)));

@@ -137,7 +137,7 @@ impl<'a> VictimSelector<'a> {
         simulation.visit(node);
         shift(simulation, &leaving, -1);
         candidates.iter().for_each(|candidate| shift(simulation, &candidate.listed, -1));
-        let is_refused = simulation.object(&mut |filter, reason| {
+        let is_refused = simulation.report_failure(&mut |filter, reason| {
             refusals.filters.insert(filter);
             refusals.reasons.add(reason, 1);
         });

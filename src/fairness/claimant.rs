@@ -123,7 +123,7 @@ impl<'a> Claimant<'a> {
     }
 
     /// False if `reclaimable` would be empty. It is quick.
-    pub fn has_prospects(&self) -> bool {
+    pub fn may_find_victims(&self) -> bool {
         self.is_entitled() && self.borrowers().next().is_some()
     }
 
@@ -131,7 +131,7 @@ impl<'a> Claimant<'a> {
     pub fn reclaimable(&self, is_critical: bool, cache: &Cache) -> HashSet<PodId> {
         let (leaves, least): (HashSet<_>, _) = if is_critical {
             (self.ledger.tree.leaves().filter(|leaf| *leaf != self.leaf).collect(), Protection::Entitled)
-        } else if self.has_prospects() && self.borrows_nothing(cache) {
+        } else if self.may_find_victims() && self.borrows_nothing(cache) {
             (self.borrowers().collect(), Protection::Borrowed)
         } else {
             return HashSet::default();
@@ -159,18 +159,18 @@ impl<'a> Claimant<'a> {
 
     /// The pods of the claimant's own queue that its priority does not let it evict. Such a pod would come back
     /// within the entitlement and reclaim from another queue, which could reclaim from the claimant, and so on for ever.
-    pub fn shielded(&self, cache: &Cache) -> HashSet<PodId> {
+    pub fn would_come_back(&self, cache: &Cache) -> HashSet<PodId> {
         if self.is_entitled() || !self.has_rivals() {
             return HashSet::default();
         }
-        let (mut known, mut shielded) = (HashMap::default(), HashSet::default());
+        let (mut known, mut would_come_back) = (HashMap::default(), HashSet::default());
         for (id, pool) in self.ledger.running(|leaf| leaf == self.leaf, cache).into_values().flatten() {
             let demand = &cache.pod(id).shape.demand;
             if *known.entry((demand, pool)).or_insert_with(|| self.would_reclaim(demand, pool)) {
-                shielded.insert(id);
+                would_come_back.insert(id);
             }
         }
-        shielded
+        would_come_back
     }
 
     /// Whether a running pod with this demand would be entitled to room, once the claimant had taken its place.

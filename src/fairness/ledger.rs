@@ -35,8 +35,9 @@ pub(super) enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Usage {
     pub used: Amounts,
-    /// These two are parts of `used`.
+    /// The part of `used` that is for driver pods, such as those of Spark.
     pub drivers: Amounts,
+    /// The part of `used` that is for pods on their way out.
     pub leaving: Amounts,
     pub reserved: Amounts,
     pub reserved_drivers: Amounts,
@@ -114,8 +115,9 @@ pub(super) struct QueueAccounts {
     /// By namespace and name.
     pub applications: HashMap<(Sym, Sym), Account>,
     pub guaranteed: Vec<(PoolId, Amounts)>,
-    /// These three mean something only for a seller and for a buyer.
+    /// Set if it sells to its children.
     pub offer: SellerTerms,
+    /// These two are set if it buys from its parent.
     pub position: BuyerAccount,
     pub unaffordable: Option<Unaffordable>,
     /// The ledger's revision when the account or the weight last changed.

@@ -119,7 +119,7 @@ impl FilterContext {
     }
 
     /// Refuses the pod as a whole, for a cause that no new node would lift. That outranks any other refusal.
-    pub fn hold(&mut self, reason: Reason, message: &str) {
+    pub fn refuse_as(&mut self, reason: Reason, message: &str) {
         if let Some(findings) = &mut self.findings {
             findings.rejections.extend(findings.refusal.take());
             findings.held_as = Some(reason);

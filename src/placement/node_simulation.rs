@@ -88,13 +88,13 @@ impl<'a> NodeSimulation<'a> {
     }
 
     pub fn passes(&mut self) -> bool {
-        !self.object(&mut |_, _| {})
+        !self.report_failure(&mut |_, _| {})
     }
 
     /// Gives `say` the position and the reasons of the first filter that fails. Returns whether one did.
     ///
     /// A pod that room is reserved for may never come, so this one has to pass both with those pods and without them.
-    pub fn object(&mut self, say: &mut dyn FnMut(usize, &str)) -> bool {
+    pub fn report_failure(&mut self, say: &mut dyn FnMut(usize, &str)) -> bool {
         let expected = std::mem::take(&mut self.expected);
         expected.iter().for_each(|pod| self.shift(pod, 1));
         let fails_beside_them = !expected.is_empty() && self.object_as_is(say);

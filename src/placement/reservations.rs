@@ -175,7 +175,7 @@ impl Profile {
             for of_kind in respected.chunk_by(|a, b| a.reason() == b.reason()) {
                 let (own_reason, last_kind) = (of_kind[0].reason(), of_kind[of_kind.len() - 1].kind);
                 simulation.visit_with(node, |it| it.kind <= last_kind);
-                let fails = simulation.object(&mut |filter, reason| {
+                let fails = simulation.report_failure(&mut |filter, reason| {
                     filters.insert(filter);
                     let key =
                         own_reason.map_or_else(|| (filter, reason.into()), |own| (FilterSet::RESERVATIONS, own.into()));

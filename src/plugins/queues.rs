@@ -34,7 +34,7 @@ impl Filter for Limits {
     /// This comes before the other filters, so that a pod that no new node would help is not called unschedulable.
     fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         if let Some(why) = refusal(pod, cluster) {
-            return context.hold(Reason::InvalidQueue, &why);
+            return context.refuse_as(Reason::InvalidQueue, &why);
         }
         let Some(ledger) = cluster.ledger().filter(|ledger| ledger.is_limited(pod)) else { return };
         let mut closed: Vec<_> =
@@ -54,7 +54,7 @@ impl Filter for Limits {
         }
         closed.sort_by_key(|(pool, _)| (!usable.contains(pool), &ledger.pools[*pool].name));
         if usable.iter().all(|pool| closed.iter().any(|(closed, _)| closed == pool)) {
-            return context.hold(Reason::QueueLimit, &closed[0].1);
+            return context.refuse_as(Reason::QueueLimit, &closed[0].1);
         }
         for (pool, _) in closed {
             context.remove(&ledger.pools[pool].nodes, "node(s) were in a pool where the pod's queue is at a limit");

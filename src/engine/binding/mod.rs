@@ -77,7 +77,7 @@ struct AssumedPod {
     gang_deadline: Option<Time>,
     step: BindStep,
     assumed_at: Time,
-    /// `Revisions::outside` when the pod was last seen to fit.
+    /// `Revisions::unforeseen` when the pod was last seen to fit.
     checked_at: u64,
     sends: u32,
     throttles: u32,
@@ -178,7 +178,7 @@ impl Binder {
             gang_deadline,
             step: BindStep::Paused,
             assumed_at: ctx.now(),
-            checked_at: ctx.revisions.outside,
+            checked_at: ctx.revisions.unforeseen,
             sends: 0,
             throttles: 0,
             doubt_until: None,
@@ -324,7 +324,7 @@ impl Binder {
     /// Whether an assumed pod still fits on its node.
     pub fn choice_holds(&self, id: PodId, ctx: &mut Context) -> bool {
         let Some(pod) = ctx.cluster.get(id).filter(|pod| !pod.terminating) else { return false };
-        if self.assumed.get(&id).is_some_and(|assumed| assumed.checked_at == ctx.revisions.outside) {
+        if self.assumed.get(&id).is_some_and(|assumed| assumed.checked_at == ctx.revisions.unforeseen) {
             return true;
         }
         let pod = pod.clone();
@@ -344,7 +344,7 @@ impl Binder {
         if assumed.node != *node {
             self.unreserve(id, UnreserveCause::Interrupted, ctx);
             ctx.cluster.edit(|cache| cache.place(id, node));
-            ctx.revisions.outside += 1;
+            ctx.revisions.unforeseen += 1;
             return;
         }
         self.writes.finish(id);
@@ -395,7 +395,7 @@ impl Binder {
         ctx.cluster.unassign(id);
         ctx.news.touch_gang(ctx.cluster.get(id).and_then(|pod| pod.gang()), true);
         // A pod placed since may have been placed because of this one.
-        ctx.revisions.outside += 1;
+        ctx.revisions.unforeseen += 1;
         self.remove(id).map_or(Duration::ZERO, |assumed| ctx.now().saturating_sub(assumed.assumed_at))
     }
 

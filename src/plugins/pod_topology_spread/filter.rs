@@ -142,7 +142,7 @@ impl Filter for HardSpread {
                 other.namespace() == pod.namespace()
                     && self.0.of(pod, true, cluster).iter().any(|constraint| constraint.pods.matches(other, None))
             }
-            Change::Groups(namespace) => namespace == pod.namespace() && pod.shape.spread.is_empty(),
+            Change::Selectors(namespace) => namespace == pod.namespace() && pod.shape.spread.is_empty(),
             _ => false,
         })
     }
