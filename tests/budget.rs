@@ -65,14 +65,14 @@ fn bytes_kept_under_turnover() -> [isize; 2] {
 #[test]
 fn placements_and_pods_stay_within_their_budgets() {
     let budgets = [
-        ("basic", [19, 2_700, 330]),
-        ("real", [19, 2_900, 340]),
-        ("spread", [50, 6_500, 330]),
-        ("anti", [26, 3_400, 330]),
-        ("preferred", [44, 4_200, 330]),
-        ("replicasets", [71, 8_600, 330]),
+        ("basic", [19, 2_700, 350]),
+        ("real", [19, 2_900, 370]),
+        ("spread", [50, 6_500, 350]),
+        ("anti", [26, 3_400, 350]),
+        ("preferred", [44, 4_200, 350]),
+        ("replicasets", [71, 8_600, 350]),
         ("queues", [25, 3_400, 1_950]),
-        ("unique", [39, 46_000, 330]),
+        ("unique", [39, 46_000, 350]),
     ];
     let [settled, later] = bytes_kept_under_turnover();
     assert!(later - settled < 20_000, "{settled} bytes grew to {later}");

@@ -82,7 +82,8 @@ impl Cache {
         }
         if let Some(template) = lacking {
             let (owner, since) = (ReservationOwner::Template(template), old.map_or(self.now, |old| old.since));
-            self.reservations.insert(Reservation { owner, kind: ReservationKind::Daemon, node: node.clone(), since });
+            let reservation = self.reservations.make(owner, ReservationKind::Daemon, node, since);
+            self.reservations.insert(reservation);
         }
     }
 
@@ -97,8 +98,8 @@ impl Cache {
             self.changes.extend(self.nodes.id(node).map(Change::Released));
         }
         if let Some(node) = new {
-            let (owner, since) = (ReservationOwner::Pod(id), self.now);
-            self.reservations.insert(Reservation { owner, kind, node: node.clone(), since });
+            let reservation = self.reservations.make(ReservationOwner::Pod(id), kind, node, self.now);
+            self.reservations.insert(reservation);
             self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }
     }

@@ -35,6 +35,8 @@ pub(crate) struct Reservation {
     pub kind: ReservationKind,
     pub node: Sym,
     pub since: Time,
+    /// A later reservation has a higher one.
+    pub serial: u64,
 }
 
 impl Reservation {
@@ -52,6 +54,7 @@ pub(crate) struct Reservations {
     by_node: HashMap<Sym, Vec<Reservation>>,
     /// A pod has at most one reservation that is not of the kind `Daemon`. This is its node.
     node_of: HashMap<PodId, Sym>,
+    made: u64,
 }
 
 impl Reservations {
@@ -77,6 +80,18 @@ impl Reservations {
     /// The node that the pod's status should show as nominated.
     pub fn nomination(&self, id: PodId) -> Option<&Sym> {
         self.of(id).filter(|it| it.kind == ReservationKind::Nomination).map(|it| &it.node)
+    }
+
+    /// A reservation that is not in the table yet.
+    pub(super) fn make(
+        &mut self,
+        owner: ReservationOwner,
+        kind: ReservationKind,
+        node: &Sym,
+        since: Time,
+    ) -> Reservation {
+        self.made += 1;
+        Reservation { owner, kind, node: node.clone(), since, serial: self.made }
     }
 
     pub(super) fn insert(&mut self, reservation: Reservation) {

@@ -196,12 +196,8 @@ impl Cache {
     pub fn reserve(&mut self, id: PodId, node: &Sym, kind: ReservationKind) {
         if self.get(id).is_some() && self.reservations.of(id).is_none_or(|old| (&old.node, old.kind) != (node, kind)) {
             self.unreserve(id);
-            self.restore_reservation(Reservation {
-                owner: ReservationOwner::Pod(id),
-                kind,
-                node: node.clone(),
-                since: self.now,
-            });
+            let reservation = self.reservations.make(ReservationOwner::Pod(id), kind, node, self.now);
+            self.restore_reservation(reservation);
         }
     }
 

@@ -116,7 +116,10 @@ fn sort_by_importance(pods: &mut [(PodId, PoolId)], cache: &Cache) {
         let is_held_by_budget =
             budgets.next().is_some_and(|it| it.budget.disruptions_allowed <= 0) || budgets.next().is_some();
         let is_evictable = !is_held_by_budget && disruptions.refusal(*id, cache.now).is_none();
-        (!pod.shape.is_daemon(), Reverse(pod.priority()), is_evictable, pod.start_time(), pod.namespace(), &pod.name)
+        // Pods of one age go by node, so that what is borrowed lies together and a large pod can use its room.
+        let node = cache.node_of(*id).map(|node| cache.nodes().name(node));
+        let tie_breaker = (node.is_none(), node, pod.namespace(), &pod.name);
+        (!pod.shape.is_daemon(), Reverse(pod.priority()), is_evictable, pod.start_time(), tie_breaker)
     });
 }
 
@@ -163,7 +166,7 @@ impl Ledger {
         let mut minimums = HashMap::<&Key, (Protection, usize)>::default();
         let mut protections = Vec::with_capacity(pods.len());
         for &(id, pool) in &pods {
-            let Some(key) = cache.pod(id).gang() else {
+            let Some(key) = cache.pod(id).gang().filter(|key| cache.gangs().minimum(key, cache) != Some(1)) else {
                 protections.push((id, add(&[(id, pool)])));
                 continue;
             };

@@ -144,6 +144,13 @@ impl Queues {
         self.ledger().is_some_and(|ledger| self.bids.are_dirty || ledger.needs_quotes(exact))
     }
 
+    /// The one thing in the ledger that a rebuild would not find again is what buyers could not afford earlier.
+    #[cfg(test)]
+    pub fn forget_earlier_offers(&mut self) {
+        let accounts = self.ledger.iter_mut().flat_map(|ledger| &mut ledger.accounts);
+        accounts.for_each(|account| account.unaffordable = None);
+    }
+
     /// Brings the markets' prices and shares up to date.
     pub fn quote(&mut self, cache: &mut Cache) -> PriceChanges {
         let Some(ledger) = &mut self.ledger else { return PriceChanges::default() };

@@ -53,12 +53,25 @@ impl Respected<'_> {
     }
 }
 
+fn claimant<'a>(pod: &Pod, node: NodeId, cluster: &'a ClusterState) -> Option<Claimant<'a>> {
+    let ledger = cluster.ledger()?;
+    Claimant::new(&[(cluster.pod_id(&pod.uid), pod, ledger.pools.of(node)?)], ledger)
+}
+
 fn is_within_entitlement(pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
-    let claimant = || {
-        let ledger = cluster.ledger()?;
-        Claimant::new(&[(cluster.pod_id(&pod.uid), pod, ledger.pools.of(node)?)], ledger)
+    claimant(pod, node, cluster).is_some_and(|claimant| claimant.is_entitled())
+}
+
+/// Whether the nominee is entitled to room that `pod` could only borrow. Were `pod` to take it, the nominee would
+/// reclaim again.
+fn would_come_back(nominee: &Pod, pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
+    let would_borrow = |mut claimant: Claimant| {
+        claimant.ignore_nominations();
+        claimant.has_rivals() && !claimant.is_entitled()
     };
-    claimant().is_some_and(|claimant| claimant.is_entitled())
+    !pod.is_critical()
+        && claimant(pod, node, cluster).is_some_and(would_borrow)
+        && is_within_entitlement(nominee, node, cluster)
 }
 
 /// The reservations on a node that hold against `pod`. Its own is among them.
@@ -66,6 +79,7 @@ fn is_within_entitlement(pod: &Pod, node: NodeId, cluster: &ClusterState) -> boo
 /// - Within a queue, a reservation holds against pods of no higher priority.
 /// - Against another queue, a nomination always holds, and a starvation reservation only if that queue would be
 ///   above its entitlement.
+/// - A later nomination has allowed for the pod's own, and holds against it only with a higher priority.
 /// - A daemon's holds for as long as the daemon pod exists and is not outranked, and else for `daemon_hold`.
 /// - Room that was freed for `pod` is kept from it by nothing but another nomination or such a daemon pod.
 pub(super) fn respected<'a>(
@@ -80,12 +94,21 @@ pub(super) fn respected<'a>(
         let reserved = cluster.pod_id(&pod.uid).and_then(|id| cluster.reservations().nomination(id));
         reserved.or(pod.nominated()) == Some(&state.node.name)
     };
+    let own_nomination = move || {
+        let own = cluster.reservations().of(cluster.pod_id(&pod.uid)?)?;
+        (own.kind == ReservationKind::Nomination && own.node == state.node.name).then_some(own)
+    };
     let respect = move |(reservation, owner): (&Reservation, &'a Pod)| {
         let is_outranked = owner.priority() < pod.priority();
         let goes_by_priority = || pod.is_critical() || cluster.share_a_queue(owner, pod);
         let mut lapses_at = None;
         let holds = match reservation.kind {
-            ReservationKind::Nomination => !(is_outranked && goes_by_priority()),
+            ReservationKind::Nomination if is_outranked => {
+                !goes_by_priority() || would_come_back(owner, pod, node, cluster)
+            }
+            ReservationKind::Nomination => {
+                owner.priority() > pod.priority() || own_nomination().is_none_or(|own| own.serial >= reservation.serial)
+            }
             ReservationKind::Starvation { .. } if is_nominated_here() => false,
             ReservationKind::Starvation { .. } if goes_by_priority() => !is_outranked,
             ReservationKind::Starvation { .. } => !is_within_entitlement(pod, node, cluster),

@@ -54,7 +54,7 @@ fn each_kind_of_obstacle_is_named() {
             &objects![zoned("a", "x"), zoned("b", "y").cordoned(), tenant()],
             "needs a maxSkew of 2, not 1",
         ),
-        (pod("it").cpu(1), &objects![node("a"), nominee], "a is promised to default/heir"),
+        (pod("it").cpu(1), &objects![node("a"), nominee], "a is reserved for the pod default/heir"),
         (
             pod("it").cpu(1).priority(9),
             &objects![node("a"), tenant().cpu(8)],

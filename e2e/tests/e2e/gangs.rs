@@ -42,7 +42,7 @@ fn a_gang_that_needs_every_node_starts_although_small_pods_refill_each_gap() {
     cluster.create_all(4, |index| pod(&format!("g{index}")).cpu(2).gang("g", 4));
     cluster.await_waiting("g0", "is being kept for the gang");
     for index in 0..8 {
-        cluster.park(pod(&format!("refill{index}")).cpu(1), "Insufficient cpu");
+        cluster.park(pod(&format!("refill{index}")).cpu(1), "0/4 nodes are available");
         cluster.delete(pod(&format!("small{index}")));
     }
     (0..4).for_each(|index| drop(cluster.await_bound(&format!("g{index}"))));

@@ -48,13 +48,13 @@ fn a_reclaim_is_foreseen_and_a_replay_gives_each_queues_waits() {
     let mut objects: Vec<Value> = vec![node("n").cpu(2).into(), queue("a").into(), queue("b").into()];
     objects.extend([pod("b0").on("n"), pod("b1").on("n")].map(|pod| at(pod.queue("b"), 0).into()));
     objects.push(at(pod("a0").queue("a"), 0).into());
-    assert!(offline(&["explain", "a0"], &objects).success().contains("by evicting default/b0"));
+    assert!(offline(&["explain", "a0"], &objects).success().contains("by evicting default/b1"));
 
     objects.extend([at(pod("a1").queue("a"), 10).into(), at(pod("last").queue("b"), 40).into()]);
     let result = simulated(&["--replay"], &objects);
     assert_eq!(
         result["evictions"],
-        json!([{"pod": "default/b0", "node": "n", "by": "default/a0", "cause": "reclaim"}])
+        json!([{"pod": "default/b1", "node": "n", "by": "default/a0", "cause": "reclaim"}])
     );
     assert_eq!(result["replay"]["queues"]["a"], json!({"podsThatWaited": 1, "longestWaitSeconds": 30}));
     assert_eq!(result["queues"][0]["pools"]["default"]["share"], 0.5);
@@ -99,7 +99,8 @@ fn explain_names_the_queue_and_says_what_the_status_would() {
     let objects = [
         node("n").cpu(1).into(),
         queue("a").into(),
-        pod("old").cpu(1).queue("a").on("n").into(),
+        queue("b").guaranteed("cpu", 1).into(),
+        pod("old").cpu(1).queue("b").on("n").into(),
         pod("new").cpu(1).queue("a").into(),
     ];
     let (explained, result) = (offline(&["explain", "new"], &objects).success(), simulated(&[], &objects));

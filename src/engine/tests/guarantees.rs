@@ -160,3 +160,24 @@ fn a_gangs_own_nominations_do_not_count_against_its_queues_limit() {
     rig.create_all(copies(4, "g", |pod| pod.queue("b").gpus(8).gang("g", 2)));
     assert_eq!((rig.bound("g"), rig.victims().len()), (2, 2));
 }
+
+#[test]
+fn borrowed_pods_of_one_age_lie_together_so_that_larger_pods_can_use_their_room() {
+    let mut rig = gpu_cluster(2, [queue("a"), queue("b")]);
+    let home = |index: usize| if [0, 1, 2, 8, 9, 10, 11, 12].contains(&index) { "n0" } else { "n1" };
+    rig.create_all((0..16).map(|index| pod(&format!("a{index:02}")).queue("a").gpus(1).on(home(index))));
+    rig.create_all(copies(4, "b", |pod| pod.queue("b").gpus(2).gang("b", 4)));
+    assert_eq!((rig.victims().len(), rig.bound("b")), (8, 4));
+}
+
+#[test]
+fn a_pod_takes_the_room_that_was_freed_for_it_though_a_later_nominee_still_waits() {
+    let mut rig = Rig::unthrottled();
+    rig.create(node("n").cpu(2));
+    rig.create_all(copies(2, "low", |pod| pod.cpu(1).on("n").spec(json!({"terminationGracePeriodSeconds": 30}))));
+    rig.create(pod("first").cpu(1).priority(100));
+    let victim = rig.victims()[0].to_owned();
+    rig.create(pod("second").cpu(1).priority(100));
+    rig.delete(pod(&victim));
+    assert_eq!((rig.bound("first"), rig.nomination("second")), (1, Some("n")));
+}

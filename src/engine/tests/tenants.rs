@@ -234,6 +234,8 @@ fn run(seed: u64, sells: bool, is_traced: bool) -> usize {
         rounds.push(world.rig.victims().len());
         assert!(rounds.len() < 12, "seed {seed}: the evictions go on: {rounds:?}");
     }
+    world.rig.engine.ctx.cluster.queues.forget_earlier_offers();
+    world.rig.engine.ctx.cluster.quote();
     let incremental = world.rig.engine.cache().ledger().unwrap().reports();
     world.rig.engine.ctx.cluster.queues.set_pool_label(Some("berth.dev/pool".into()));
     world.rig.engine.ctx.cluster.rebuild_ledger();
