@@ -10,6 +10,7 @@
 mod cache;
 mod cli;
 mod config;
+mod consolidation;
 mod engine;
 mod eviction;
 mod explain;

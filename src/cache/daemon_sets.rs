@@ -73,7 +73,11 @@ impl Cache {
         };
         let lacking = self.daemon_templates.get(&(member.namespace().clone(), set.clone())).filter(is_lacking).cloned();
         let template_of = |reservation: &Reservation| match &reservation.owner {
-            ReservationOwner::Template(template) if same_set(template, member) => Some(template.shape.clone()),
+            ReservationOwner::Template(template)
+                if reservation.kind == ReservationKind::Daemon && same_set(template, member) =>
+            {
+                Some(template.shape.clone())
+            }
             _ => None,
         };
         let old = self.reservations.remove(node, |it| template_of(it).is_some());
@@ -82,7 +86,7 @@ impl Cache {
         }
         if let Some(template) = lacking {
             let (owner, since) = (ReservationOwner::Template(template), old.map_or(self.now, |old| old.since));
-            let reservation = self.reservations.make(owner, ReservationKind::Daemon, node, since);
+            let reservation = Reservation::new(owner, ReservationKind::Daemon, node, since);
             self.reservations.insert(reservation);
         }
     }
@@ -98,7 +102,7 @@ impl Cache {
             self.changes.extend(self.nodes.id(node).map(Change::Released));
         }
         if let Some(node) = new {
-            let reservation = self.reservations.make(ReservationOwner::Pod(id), kind, node, self.now);
+            let reservation = Reservation::new(ReservationOwner::Pod(id), kind, node, self.now);
             self.reservations.insert(reservation);
             self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }

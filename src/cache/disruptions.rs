@@ -61,6 +61,11 @@ impl Disruptions {
         in_namespace.filter(|allowance| allowance.covers(pod))
     }
 
+    /// How many budgets `budgets_of` looks at for the pod.
+    pub fn budgets_beside(&self, pod: &Pod) -> usize {
+        self.budgets.get(pod.namespace()).map_or(0, BTreeMap::len)
+    }
+
     /// The pods that are terminating or being evicted, in no particular order.
     pub fn leaving(&self) -> impl Iterator<Item = PodId> {
         self.marks.iter().filter(|(_, mark)| matches!(mark, Mark::Leaving { .. })).map(|(id, _)| *id)

@@ -25,8 +25,13 @@ mod selectors;
 mod storage;
 mod topology;
 mod updates;
+mod workloads;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::HashMap;
 
@@ -48,9 +53,12 @@ pub(crate) use self::{
     room::{Level, Room},
     storage::StorageObjects,
     topology::{Topology, TopologyDomain},
+    workloads::{Workload, Workloads},
 };
 use self::{groups::Groups, pods::Pods, selectors::Selectors};
-use crate::model::{AffinityTerm, Allocation, Key, Kind, Labels, Name, Pod, PodQuery, Selector, Shared, Time, Uid};
+use crate::model::{
+    AffinityTerm, Allocation, Key, Kind, Labels, Name, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
+};
 
 #[derive(Default)]
 pub(crate) struct Cache {
@@ -66,6 +74,16 @@ pub(crate) struct Cache {
     reservations: Reservations,
     allocations: HashMap<PodId, Vec<Allocation>>,
     gangs: Gangs,
+    workloads: Workloads,
+    /// The old pods of surge moves, unless they are terminating.
+    detached: BTreeSet<PodId>,
+    last_change: LastChange,
+    /// The nodes that moves are emptying. A new pod goes there only if it fits nowhere else.
+    pub emptying: Vec<Sym>,
+    /// Whether the adoption webhook is on.
+    pub adopts_namespaces: bool,
+    /// The Unix time at which `now` was 0, if that is known.
+    pub epoch: Option<Duration>,
     /// What has happened that could let a waiting pod in. The owner takes these out.
     pub changes: Vec<Change>,
     /// What the ledger has to book again. It is `None` where there is no ledger.
@@ -74,7 +92,35 @@ pub(crate) struct Cache {
     pub now: Time,
 }
 
+/// The latest change to the objects that may alter which pods can be moved. A draft makes none.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct LastChange {
+    number: u64,
+    pub at: Time,
+}
+
 impl Cache {
+    pub fn workloads(&self) -> &Workloads {
+        &self.workloads
+    }
+
+    pub fn detached(&self) -> &BTreeSet<PodId> {
+        &self.detached
+    }
+
+    pub fn last_change(&self) -> LastChange {
+        self.last_change
+    }
+
+    /// The time since 1970.
+    pub fn wall_clock(&self) -> Option<Duration> {
+        Some(self.epoch? + self.now)
+    }
+
+    pub fn emptying_nodes(&self) -> NodeSet {
+        self.emptying.iter().filter_map(|name| self.nodes.find(name)).collect()
+    }
+
     pub fn nodes(&self) -> &Nodes {
         &self.nodes
     }
@@ -152,7 +198,7 @@ impl Cache {
         let is_active = move |reservation: &&Reservation| match reservation.kind {
             ReservationKind::Daemon => self.daemon_needs_room(reservation, state),
             ReservationKind::Starvation { expires } if expires <= self.now => false,
-            _ => reservation.pod_id().is_some_and(|id| self.node_of(id).is_none()),
+            _ => reservation.pod_id().is_none_or(|id| self.node_of(id).is_none()),
         };
         self.reservations.on(&state.node.name).iter().filter(is_active).map(|reservation| match &reservation.owner {
             ReservationOwner::Pod(id) => (reservation, &**self.pod(*id)),

@@ -7,12 +7,14 @@ use slab::Slab;
 
 use super::{Cursor, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
 use crate::model::{
-    HostPort, Labels, Load, Node, NodeRule, Operator, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
+    HostPort, Labels, Load, Node, NodeRule, Operator, Pin, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
     Tolerations,
 };
 
 /// Each may need the nodes grouped by another label.
 const MAX_REQUIREMENTS: usize = 16;
+
+const DAEMON_RESOURCES: [ResourceName; 3] = [ResourceName::Pods, ResourceName::Cpu, ResourceName::Memory];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeState {
@@ -20,6 +22,8 @@ pub(crate) struct NodeState {
     pub node: Node,
     /// When berth first saw it.
     pub added: Time,
+    /// When it last changed, or a pod that is not a daemon was bound there or left.
+    pub changed_at: Time,
     pub room: Room,
     pub ports: Vec<HostPort>,
     pub pods: Vec<PodId>,
@@ -27,6 +31,11 @@ pub(crate) struct NodeState {
     pub mounts: i32,
     /// How many of its pods are not daemons.
     pub workloads: i32,
+    /// How many of those have a [`Pin`], and how many have no controller.
+    pub pinned: i32,
+    pub bare: i32,
+    /// What its daemon pods take of each of `DAEMON_RESOURCES`.
+    daemon_use: [i64; 3],
     pub load: Option<Load>,
     unreadable_pods: i32,
     hash: u64,
@@ -40,6 +49,12 @@ impl NodeState {
 
     fn requested(&self, name: &ResourceName) -> i64 {
         self.room.level(name).requested.try_into().unwrap_or(i64::MAX)
+    }
+
+    /// What would have to find room elsewhere if the node were emptied.
+    pub fn workload_use(&self, name: &ResourceName) -> i64 {
+        let of_daemons = DAEMON_RESOURCES.iter().position(|own| own == name).map_or(0, |index| self.daemon_use[index]);
+        self.requested(name).saturating_sub(of_daemons).max(0)
     }
 
     /// What was measured, and the requests that have come since. With no measurement, the requests.
@@ -56,6 +71,11 @@ impl NodeState {
     pub fn charge(&mut self, shape: &Shape, sign: i32) {
         self.room.charge(&shape.demand, sign);
         self.workloads += sign * i32::from(!shape.is_daemon());
+        self.pinned += sign * i32::from(shape.mobility.pin.is_some());
+        self.bare += sign * i32::from(shape.mobility.pin == Some(Pin::NoController));
+        for (used, name) in self.daemon_use.iter_mut().zip(&DAEMON_RESOURCES).filter(|_| shape.is_daemon()) {
+            *used = used.wrapping_add(i64::from(sign) * shape.demand.takes(name));
+        }
         self.unreadable_pods += sign * i32::from(shape.unreadable);
         shape.ports.iter().for_each(|port| add_or_remove(&mut self.ports, port, sign));
     }
@@ -80,6 +100,7 @@ pub(crate) struct Nodes {
     existing: NodeSet,
     readable: NodeSet,
     tainted: NodeSet,
+    being_removed: NodeSet,
     /// The nodes that exist, by the hashes of their names.
     ring: BTreeSet<(u64, NodeId)>,
     occupied: NodeSet,
@@ -131,8 +152,23 @@ impl Nodes {
         &self.readable
     }
 
+    pub fn being_removed(&self) -> &NodeSet {
+        &self.being_removed
+    }
+
     pub fn tainted(&self) -> &NodeSet {
         &self.tainted
+    }
+
+    /// The nodes that have a pod that is not a daemon.
+    pub fn occupied(&self) -> &NodeSet {
+        &self.occupied
+    }
+
+    pub(super) fn record_change(&mut self, name: &Sym, now: Time) {
+        if let Some(id) = self.id(name) {
+            self.slots[id.index()].changed_at = now;
+        }
     }
 
     /// How many nodes have a pod that is not a daemon.
@@ -314,6 +350,7 @@ impl Nodes {
         state.room.set_allocatable(&state.node.allocatable);
         _ = if exists { self.ring.insert((state.hash, id)) } else { self.ring.remove(&(state.hash, id)) };
         self.tainted.set(id, !state.node.taints.is_empty());
+        self.being_removed.set(id, state.node.is_being_removed);
         self.existing.set(id, exists);
         self.spec_changes.record(id);
         self.touch(id);

@@ -19,13 +19,15 @@ pub(crate) enum ReservationKind {
     /// The node lacks the pod of a DaemonSet. It ends when that pod is bound or goes. If there is no such pod, it
     /// ends after the `holdSeconds` of the profile that asks.
     Daemon,
+    /// A pod is being moved here. The reservation passes to its replacement, and ends with the move.
+    Move,
 }
 
 /// The room that a reservation keeps is what this pod would take.
 #[derive(Clone, Debug)]
 pub(crate) enum ReservationOwner {
     Pod(PodId),
-    /// The pod that a DaemonSet has yet to create.
+    /// A pod that a controller has yet to create: a DaemonSet's, or the replacement of this pod.
     Template(Arc<Pod>),
 }
 
@@ -35,11 +37,20 @@ pub(crate) struct Reservation {
     pub kind: ReservationKind,
     pub node: Sym,
     pub since: Time,
-    /// A later reservation has a higher one.
-    pub serial: u64,
+    /// Set once all the victims of a nomination have been evicted. A later one has a higher number.
+    cleared: Option<u64>,
 }
 
 impl Reservation {
+    pub fn new(owner: ReservationOwner, kind: ReservationKind, node: &Sym, since: Time) -> Self {
+        Self { owner, kind, node: node.clone(), since, cleared: None }
+    }
+
+    /// Whether its victims were evicted before those of `other`.
+    pub fn comes_before(&self, other: &Self) -> bool {
+        self.cleared.is_some_and(|own| other.cleared.is_none_or(|other| own < other))
+    }
+
     pub fn pod_id(&self) -> Option<PodId> {
         match self.owner {
             ReservationOwner::Pod(id) => Some(id),
@@ -54,7 +65,7 @@ pub(crate) struct Reservations {
     by_node: HashMap<Sym, Vec<Reservation>>,
     /// A pod has at most one reservation that is not of the kind `Daemon`. This is its node.
     node_of: HashMap<PodId, Sym>,
-    made: u64,
+    cleared: u64,
 }
 
 impl Reservations {
@@ -82,16 +93,12 @@ impl Reservations {
         self.of(id).filter(|it| it.kind == ReservationKind::Nomination).map(|it| &it.node)
     }
 
-    /// A reservation that is not in the table yet.
-    pub(super) fn make(
-        &mut self,
-        owner: ReservationOwner,
-        kind: ReservationKind,
-        node: &Sym,
-        since: Time,
-    ) -> Reservation {
-        self.made += 1;
-        Reservation { owner, kind, node: node.clone(), since, serial: self.made }
+    pub(super) fn mark_cleared(&mut self, id: PodId) {
+        let on_node = self.node_of.get(&id).and_then(|node| self.by_node.get_mut(node)).into_iter().flatten();
+        for reservation in on_node.filter(|it| it.pod_id() == Some(id) && it.kind == ReservationKind::Nomination) {
+            self.cleared += 1;
+            reservation.cleared.get_or_insert(self.cleared);
+        }
     }
 
     pub(super) fn insert(&mut self, reservation: Reservation) {

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Cache, Change, EvictionState, NodeId, PodId, Reservation, ReservationKind, ReservationOwner, Touched};
-use crate::model::{Allocation, DisruptionBudget, Key, Kind, Labels, Load, Name, Node, Object, Pod, Sym};
+use super::{
+    Cache, Change, EvictionState, LastChange, NodeId, PodId, Reservation, ReservationKind, ReservationOwner, Touched,
+};
+use crate::model::{
+    Allocation, DisruptionBudget, Key, Kind, Labels, Load, Name, Node, Object, Pod, Scale, Sym, workload_name,
+};
 
 impl Cache {
     /// Queues and Bids are not for the cache; `ClusterState` gives them to `fairness`.
@@ -15,7 +19,8 @@ impl Cache {
             Object::Pod(pod) => _ = self.upsert_pod(pod),
             Object::Node(node) => self.upsert_node(node),
             Object::Namespace { name, labels } => self.replace_namespace(&name, Some(labels)),
-            Object::Group { namespace, selector, .. } => {
+            Object::Group { kind, namespace, name, selector, scale } => {
+                self.replace_scale(kind, &namespace, &name, Some(scale));
                 if self.groups.upsert(key, &namespace, selector) {
                     self.changes.push(Change::Selectors(namespace));
                 }
@@ -43,6 +48,7 @@ impl Cache {
             _ if kind.is_pod_group() => self.gangs.replace_group(key, None),
             _ => {
                 self.storage.replace(key, None, &mut self.changes);
+                self.replace_scale(*kind, namespace, name, None);
                 if self.groups.remove(key) {
                     self.changes.push(Change::Selectors(namespace.clone()));
                 }
@@ -65,6 +71,8 @@ impl Cache {
     /// Follows a change to a node, whose slot may be free by now.
     fn follow_node(&mut self, id: NodeId, name: &Sym) {
         self.review_daemons(name);
+        self.nodes.record_change(name, self.now);
+        self.record_change();
         if let Some(touched) = &mut self.touched {
             let residents = self.nodes.id(name).into_iter().flat_map(|id| self.nodes[id].pods.iter().copied());
             let expected = self.reservations.on(name).iter().filter_map(Reservation::pod_id);
@@ -73,13 +81,46 @@ impl Cache {
         }
     }
 
+    fn record_change(&mut self) {
+        self.last_change = LastChange { number: self.last_change.number + 1, at: self.now };
+    }
+
+    fn replace_scale(&mut self, kind: Kind, namespace: &Sym, name: &Sym, scale: Option<Scale>) {
+        let is_controller = matches!(kind, Kind::ReplicaSet | Kind::StatefulSet | Kind::ReplicationController);
+        if is_controller
+            && self.workloads.replace_scale(&workload_name(namespace, &format!("{kind:?}"), name), scale, self.now)
+        {
+            self.record_change();
+        }
+    }
+
+    /// Updates what moves depend on, as one record of a pod is replaced by another.
+    fn follow_mobility(&mut self, id: PodId, old: Option<&Pod>, new: Option<&Pod>) {
+        let [from, to] =
+            [old, new].map(|pod| pod.filter(|pod| !pod.shape.is_daemon()).and_then(|pod| pod.node.as_ref()));
+        for node in from.into_iter().chain(to).filter(|_| from != to) {
+            self.nodes.record_change(node, self.now);
+        }
+        let [before, after] = [old, new].map(|pod| pod.map(|pod| (&pod.shape, &pod.labels)));
+        if self.workloads.replace_member(old, new, self.now) || from != to || before != after {
+            self.record_change();
+        }
+        if new.is_some_and(|pod| pod.shape.mobility.surged_from.is_some() && pod.node.is_some() && !pod.terminating) {
+            self.detached.insert(id);
+        } else {
+            self.detached.remove(&id);
+        }
+    }
+
     fn replace_namespace(&mut self, name: &Sym, labels: Option<Labels>) {
         if self.selectors.replace_namespace(name, labels) {
             self.changes.push(Change::NamespaceLabels);
+            self.record_change();
         }
     }
 
     fn replace_budget(&mut self, name: &Name, budget: Option<DisruptionBudget>) {
+        self.record_change();
         let pods = &self.pods;
         self.disruptions.replace_budget(name, budget, |uid| {
             pods.id(uid).and_then(|id| pods.get(id)).is_some_and(|pod| !pod.terminating)
@@ -117,6 +158,7 @@ impl Cache {
         self.demands.replace(old.map(|old| &*old.shape), Some(&new.shape));
         self.follow_waiting_daemon(id, old, Some(new));
         self.gangs.replace_member(id, old, Some(new));
+        self.follow_mobility(id, old, Some(new));
         if new.terminating && !old.is_some_and(|old| old.terminating) {
             self.disruptions.mark_terminating(id, new, self.now);
         }
@@ -139,6 +181,7 @@ impl Cache {
             self.demands.replace(Some(&old.shape), None);
             self.follow_waiting_daemon(id, Some(&old), None);
             self.gangs.replace_member(id, Some(&old), None);
+            self.follow_mobility(id, Some(&old), None);
         }
         self.touch(id);
     }
@@ -169,6 +212,7 @@ impl Cache {
         self.nodes.charge(node, id, pod, sign);
         self.storage.charge(pod, sign);
         self.demands.charge(&pod.shape, sign);
+        self.workloads.charge(pod, node, sign);
         self.selectors.charge(id, pod, node, sign);
         if let Some(name) = node_of_daemon {
             self.review_daemon(&name, pod);
@@ -196,7 +240,7 @@ impl Cache {
     pub fn reserve(&mut self, id: PodId, node: &Sym, kind: ReservationKind) {
         if self.get(id).is_some() && self.reservations.of(id).is_none_or(|old| (&old.node, old.kind) != (node, kind)) {
             self.unreserve(id);
-            let reservation = self.reservations.make(ReservationOwner::Pod(id), kind, node, self.now);
+            let reservation = Reservation::new(ReservationOwner::Pod(id), kind, node, self.now);
             self.restore_reservation(reservation);
         }
     }
@@ -205,8 +249,23 @@ impl Cache {
     pub fn nominate(&mut self, id: PodId, node: Option<&Sym>) {
         match node {
             Some(node) => self.reserve(id, node, ReservationKind::Nomination),
+            None if self.reservations.of(id).is_some_and(|it| it.kind == ReservationKind::Move) => {}
             None => _ = self.unreserve(id),
         }
+    }
+
+    /// Keeps room on a node for the pod that will replace this one.
+    pub fn reserve_for_replacement(&mut self, pod: &Arc<Pod>, node: &Sym) {
+        let reservation =
+            Reservation::new(ReservationOwner::Template(pod.clone()), ReservationKind::Move, node, self.now);
+        self.restore_reservation(reservation);
+    }
+
+    pub fn unreserve_for_replacement(&mut self, pod: &Pod, node: &Sym) -> Option<Reservation> {
+        let is_meant = |it: &Reservation| matches!(&it.owner, ReservationOwner::Template(template) if it.kind == ReservationKind::Move && template.uid == pod.uid);
+        let old = self.reservations.remove(node, is_meant)?;
+        self.changes.extend(self.nodes.id(node).map(Change::Released));
+        Some(old)
     }
 
     pub fn unreserve(&mut self, id: PodId) -> Option<Reservation> {
@@ -214,6 +273,13 @@ impl Cache {
         self.changes.extend(self.nodes.id(&old.node).map(Change::Released));
         self.touch(id);
         Some(old)
+    }
+
+    /// Records that all the victims of the pod's nomination have been evicted.
+    pub fn mark_cleared(&mut self, id: PodId) {
+        self.reservations.mark_cleared(id);
+        let shared = self.reserved_node(id).filter(|node| self.reservations.on(self.nodes.name(*node)).len() > 1);
+        self.changes.extend(shared.map(Change::Released));
     }
 
     /// Puts back what `unreserve` returned.
@@ -253,5 +319,6 @@ fn counts_alike(old: &Pod, new: &Pod) -> bool {
     let (a, b) = (&*old.shape, &*new.shape);
     (&old.labels, &old.mounts, old.terminating) == (&new.labels, &new.mounts, new.terminating)
         && (&a.demand, &a.ports, &a.affinity, &a.membership) == (&b.demand, &b.ports, &b.affinity, &b.membership)
+        && (&a.mobility.workload, a.mobility.pin) == (&b.mobility.workload, b.mobility.pin)
         && (&a.namespace, &a.owner, a.priority, a.unreadable) == (&b.namespace, &b.owner, b.priority, b.unreadable)
 }

@@ -112,6 +112,15 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The fields of a map whose keys are the user's own.
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
+        match self.value {
+            Value::Null => Ok(Vec::new()),
+            Value::Object(map) => Ok(map.keys().map(|key| (key.as_str(), self.get(key))).collect()),
+            _ => self.expected("a map"),
+        }
+    }
+
     /// Stands in for an item that a list lacks.
     pub fn unset_item(&self) -> Self {
         Self { value: &Value::Null, path: format!("{}[0]", self.path), ..*self }

@@ -18,7 +18,7 @@ impl Engine {
 
     fn can_prepare(&self) -> bool {
         self.ctx.outbox.in_flight(CallClass::Preparation) < OTHERS_IN_FLIGHT
-            && (self.binder.has_due_write() || self.evictor.has_due(&self.ctx))
+            && (self.binder.has_due_write() || self.evictor.has_due(&self.ctx) || self.mover.has_due())
             && self.feeds.all_current()
     }
 
@@ -41,7 +41,10 @@ impl Engine {
             } else if self.can_bind() {
                 self.binder.next_bind_call(&mut self.ctx)
             } else if self.can_prepare() {
-                self.binder.next_write_call(&self.ctx).or_else(|| self.evictor.next_call(&mut self.ctx))
+                self.binder
+                    .next_write_call(&self.ctx)
+                    .or_else(|| self.evictor.next_call(&mut self.ctx))
+                    .or_else(|| self.mover.next_call())
             } else if self.can_report() && (self.ctx.reports.has_urgent() || !self.can_place()) {
                 self.ctx.reports.next_call(&self.ctx.cluster, now)
             } else {
@@ -93,7 +96,8 @@ impl Engine {
             }
             Call::Score(question) => self.hooks.answered(id, question, &reply, sent_at, ctx),
             Call::Status { pod, .. } => ctx.reports.status_answered(&pod, &reply, &ctx.cluster),
-            Call::Event(_) => ctx.reports.event_answered(&reply),
+            Call::EditPod { .. } | Call::ReadMoveLog | Call::WriteMoveLog(_) => self.mover.answered(&call, reply, ctx),
+            Call::Event(_) | Call::NodeEvent(_) => ctx.reports.event_answered(&reply),
             Call::Publish { key, update: StatusUpdate::Bill { .. } } => self.billing.answered(&key, &reply, now),
             Call::Publish { key, .. } => self.statuses.answered(&key, &reply),
         }

@@ -43,7 +43,7 @@ struct Victim {
     cause: Cause,
     /// The gang, if that goes whole.
     gang: Option<Key>,
-    /// The text for its event, if it is reclaimed.
+    /// The text for its event, if it is reclaimed or moved.
     why: Sym,
     retries: u32,
 }
@@ -166,7 +166,7 @@ impl Evictor {
         if !plan.victims.is_empty() {
             let owners = Vec::from_iter(plan.reservations.iter().map(|(id, _)| *id));
             let (leader, now) = (owners[0], ctx.now());
-            let id = self.insert(plan, owners, is_vetted, ctx);
+            let id = self.insert(plan, leader, owners, is_vetted, ctx);
             ctx.queue.record_mut(leader).into_iter().for_each(|record| record.preemption.count_plan(id, now));
         }
     }
@@ -178,11 +178,27 @@ impl Evictor {
             && !ctx.queue.record(leader).is_some_and(|it| it.preemption.is_backing_off(diagnosis, ctx.now()))
         {
             let victims = vec![VictimGroup { pods: placed, gang: None, cause: Cause::Release }];
-            self.insert(EvictionPlan { victims, ..EvictionPlan::default() }, vec![leader], false, ctx);
+            self.insert(EvictionPlan { victims, ..EvictionPlan::default() }, leader, vec![leader], false, ctx);
         }
     }
 
-    fn insert(&mut self, plan: EvictionPlan, owners: Vec<PodId>, is_vetted: bool, ctx: &mut Context) -> PlanId {
+    /// Has one pod evicted that no other pod waits for. `why` is the text of its event.
+    pub fn evict(&mut self, id: PodId, cause: Cause, why: &str, ctx: &mut Context) -> PlanId {
+        let victims = vec![VictimGroup { pods: vec![id], gang: None, cause }];
+        let plan = self.insert(EvictionPlan { victims, ..EvictionPlan::default() }, id, Vec::new(), false, ctx);
+        self.plans.entry(plan).and_modify(|running| running.victims[0].why = why.into());
+        self.advance_phase(plan);
+        plan
+    }
+
+    fn insert(
+        &mut self,
+        plan: EvictionPlan,
+        preemptor: PodId,
+        owners: Vec<PodId>,
+        is_vetted: bool,
+        ctx: &mut Context,
+    ) -> PlanId {
         owners.iter().for_each(|owner| self.cancel_for(*owner, ctx));
         let (cluster, mut explanations, mut victims) = (&ctx.cluster, plan.explain_reclaims(&ctx.cluster), Vec::new());
         for VictimGroup { pods, gang, cause } in &plan.victims {
@@ -201,7 +217,7 @@ impl Evictor {
         self.of_pod.extend(owners.iter().map(|owner| (*owner, id)));
         self.timers.set(id, deadline);
         let running = RunningPlan {
-            preemptor: ctx.cluster.pod(owners[0]).clone(),
+            preemptor: ctx.cluster.pod(preemptor).clone(),
             plan,
             is_vetted,
             owners,
@@ -264,7 +280,7 @@ impl Evictor {
     }
 
     /// Spares the plan's victims, but for the rest of any gang that it has begun to delete. Those go on with no owner.
-    fn cancel(&mut self, id: PlanId, ctx: &mut Context) {
+    pub fn cancel(&mut self, id: PlanId, ctx: &mut Context) {
         let Some(mut running) = self.remove(id) else { return };
         let broken = running.broken_gangs.clone();
         let goes_on = |victim: &Victim| victim.gang.as_ref().is_some_and(|key| broken.contains(key));
@@ -393,6 +409,9 @@ impl Evictor {
                     running.deletions = Deletions::SomeDone;
                 }
                 running.drop_victim(victim.id);
+                if running.victims.is_empty() {
+                    ctx.cluster.edit(|cache| running.owners.iter().for_each(|owner| cache.mark_cleared(*owner)));
+                }
             }
             Reply::Throttled(pause) if may_retry => {
                 running.is_paused = true;
@@ -431,6 +450,7 @@ fn record_eviction(plan: PlanId, victim: &Victim, preemptor: &Arc<Pod>, ctx: &mu
         }
         Cause::Reclaim => EventKind::Reclaimed { by, why: victim.why.clone() },
         Cause::Release => EventKind::Released,
+        Cause::Move | Cause::Orphan => EventKind::Moved { why: victim.why.clone() },
     };
     ctx.reports.raise(Event { pod: victim.pod.clone(), at: now, what });
     ctx.outbox.note(Note::Evicted(victim.cause));

@@ -48,6 +48,9 @@ impl Engine {
         }
         let id = ctx.cluster.edit(|cache| cache.upsert_pod(pod));
         let (pod, has_moved) = (ctx.cluster.pod(id).clone(), ctx.cluster.node_of(id) != old_node);
+        if old.is_none() {
+            self.mover.follow_new_pod(id, ctx);
+        }
         let is_same_member =
             |old: &Pod| (old.gang(), old.terminating, old.gated) == (pod.gang(), pod.terminating, pod.gated);
         if has_moved || !old.as_deref().is_some_and(is_same_member) {
@@ -122,6 +125,7 @@ impl Engine {
         ctx.revisions.all += 1;
         (self.extenders, self.hooks) = (ExtenderCalls::new(settings.extenders), HookRounds::default());
         self.searches.cancel_all(ctx);
+        self.mover.configure(&mut self.evictor, ctx);
         // Whoever still has a profile gets its reservation back when it is tried.
         self.starvation.release_all(ctx);
         self.binder.recall_all(ctx);

@@ -1,6 +1,6 @@
 //! What goes into the engine and what comes out.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -9,7 +9,7 @@ use crate::{
     config::{Config, Extender, Hook},
     eviction::Cause,
     fairness::{BidReport, QueueReport},
-    model::{Billed, Condition, Key, Kind, Load, Object, Pod, RawObject, Sym, Time, Uid, Write},
+    model::{Billed, Condition, Key, Kind, Load, Object, Pod, PodEdit, RawObject, Sym, Time, Uid, Write},
     placement::{Advice, Profile, Sale},
 };
 
@@ -91,6 +91,13 @@ pub(crate) enum Call {
         key: Key,
         update: StatusUpdate,
     },
+    EditPod {
+        pod: Arc<Pod>,
+        edit: PodEdit,
+    },
+    NodeEvent(NodeEvent),
+    ReadMoveLog,
+    WriteMoveLog(MoveCounts),
     /// Has each extender filter `nodes`, and then score those that are left.
     Consult {
         pod: Arc<Pod>,
@@ -104,6 +111,26 @@ pub(crate) enum Call {
         plans: Vec<Proposal>,
     },
     Score(Question),
+}
+
+/// How many moves each profile has started in each minute of Unix time.
+pub(crate) type MoveCounts = BTreeMap<Sym, BTreeMap<u64, usize>>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct NodeEvent {
+    pub profile: Sym,
+    pub node: Sym,
+    pub kind: NodeEventKind,
+    pub message: String,
+}
+
+/// The names are the events' reasons, and a public format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NodeEventKind {
+    WouldEmpty,
+    Emptying,
+    Emptied,
+    EmptyingAbandoned,
 }
 
 /// How desirable a hook finds each of some nodes for a pod.
@@ -192,6 +219,7 @@ pub(crate) enum EventKind {
     Preempted { by: Arc<Pod>, node: Sym },
     Reclaimed { by: Arc<Pod>, why: Sym },
     Released,
+    Moved { why: Sym },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -208,6 +236,8 @@ pub(crate) enum Reply {
     Vetted(Vec<Proposal>),
     /// The answer to `Call::Score`: from 0 to 100 for each node.
     Scored(Vec<f64>),
+    /// The answer to `Call::ReadMoveLog`.
+    MoveLog(MoveCounts),
     /// The server did nothing, and asks for a pause.
     Throttled(Duration),
     /// `code` is the HTTP status, if there was an answer.
@@ -241,6 +271,19 @@ pub(crate) enum Note {
         victims: usize,
     },
     Evicted(Cause),
+    /// The pod's replacement is ready on the node `to`.
+    Moved {
+        profile: Sym,
+        pod: Arc<Pod>,
+        from: Sym,
+        to: Sym,
+    },
+    /// `node` is the one to empty, unless the plan made room for a pod. `failure` says why it was abandoned.
+    MovePlanEnded {
+        profile: Sym,
+        node: Option<Sym>,
+        failure: Option<String>,
+    },
     Hook {
         profile: Sym,
         news: HookNews,

@@ -1,7 +1,7 @@
 //! What is done for a pod or a gang that does not fit.
 //!
-//! First comes a plan that is under way, then a search for victims, and if that finds none, a reservation for pods
-//! that have waited long. Each way ends in `reject`, which parks the pods and says why they wait.
+//! First comes a plan that is under way, then a search for pods to move, then one for victims, and if that finds
+//! none, a reservation for pods that have waited long. Each way ends in `reject`, which parks the pods and says why they wait.
 
 use std::{task::Poll, time::Duration};
 
@@ -21,6 +21,12 @@ impl Engine {
     /// `is_shareable` says that the diagnosis holds for every pod like this one.
     pub(super) fn make_room(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
         let (ctx, leader) = (&mut self.ctx, pods.leader());
+        if diagnosis.is_kept_out_by_move && self.mover.give_way(leader, &diagnosis.contested, &mut self.evictor, ctx) {
+            return pods.members.iter().for_each(|id| ctx.queue.resume(*id));
+        }
+        if let Some(why) = self.mover.wait_of(&pods, &diagnosis) {
+            return self.reject(&pods, &why);
+        }
         if diagnosis.is_final {
             pods.members.iter().for_each(|id| self.evictor.cancel_preemption_for(*id, ctx));
         } else if self.evictor.keeps_plan(&pods, &mut diagnosis, ctx) {
@@ -38,6 +44,17 @@ impl Engine {
             return self.conclude(*finished);
         }
 
+        match self.mover.planner_for(&pods, &mut diagnosis, ctx) {
+            Some(planner) => {
+                let search = Search::for_moves(pods, diagnosis, planner, &mut ctx.profiles, &ctx.cluster);
+                self.start_search(search, is_shareable);
+            }
+            None => self.search_for_victims(pods, diagnosis, is_shareable),
+        }
+    }
+
+    fn search_for_victims(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
+        let (ctx, leader) = (&mut self.ctx, pods.leader());
         let must_vet = pods.members.iter().any(|id| self.extenders.vet_for(ctx.cluster.pod(*id)));
         let preempts = ctx.profiles.of(ctx.cluster.pod(leader)).preemption.is_some() && diagnosis.evictions_may_help();
         if preempts && diagnosis.held_as.is_none() {
@@ -63,9 +80,13 @@ impl Engine {
     }
 
     fn conclude(&mut self, FinishedSearch { search, revision, was_woken, is_shareable }: FinishedSearch) {
-        let (ctx, is_for_victims, work) = (&mut self.ctx, search.is_for_victims(), search.work);
+        let (ctx, is_for_victims, is_for_moves, work) =
+            (&mut self.ctx, search.is_for_victims(), search.is_for_moves(), search.work);
         let (pods, mut diagnosis, mut plans) = search.finish(&mut ctx.profiles, &ctx.cluster);
         diagnosis.work += work;
+        if is_for_moves {
+            return self.start_moves(pods, diagnosis, plans.into_iter().next(), is_shareable);
+        }
         let must_vet = self.extenders.vet_for(ctx.cluster.pod(pods.leader()));
         if is_for_victims && !must_vet && revision != ctx.revisions.all && !plans.is_empty() {
             let (mut placer, cluster) = ctx.placer();
@@ -92,6 +113,17 @@ impl Engine {
             Some(_) if must_vet => self.have_vetted(pods, diagnosis, plans),
             Some(_) => self.carry_out(pods, diagnosis, plans.swap_remove(0), false),
         }
+    }
+
+    fn start_moves(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: Option<EvictionPlan>, is_shareable: bool) {
+        let Some(plan) = plan.filter(|plan| self.mover.make_room(plan, &mut self.ctx)) else {
+            self.mover.found_no_moves(&pods, &mut diagnosis, &self.ctx);
+            return self.search_for_victims(pods, diagnosis, is_shareable);
+        };
+        self.starvation.release(&Waiter::of(&pods), &mut self.ctx);
+        self.reserve(&pods, &plan.reservations, ReservationKind::Nomination);
+        let why = self.mover.wait_of(&pods, &diagnosis);
+        self.reject(&pods, &why.unwrap_or(diagnosis));
     }
 
     /// A pod that only waits for its nominated node to clear needs no leave from the extenders.
@@ -215,5 +247,6 @@ impl Engine {
         self.evictor.cancel_for(id, &mut self.ctx);
         self.searches.cancel_for(id, &mut self.ctx);
         self.starvation.forget(&Waiter::Pod(id), &mut self.ctx);
+        self.mover.stop_making_room(id);
     }
 }

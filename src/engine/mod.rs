@@ -22,6 +22,7 @@ mod intake;
 mod io;
 mod limiter;
 mod making_room;
+mod moves;
 mod outbox;
 mod queue;
 mod queue_order;
@@ -44,6 +45,7 @@ use self::{
     feeds::FeedStates,
     gangs::GangStates,
     hooks::HookRounds,
+    moves::Mover,
     searches::Searches,
     starvation::{Starvation, Waiter},
     statuses::Statuses,
@@ -51,7 +53,7 @@ use self::{
 pub(crate) use self::{
     io::{
         BindAnswer, Call, CallId, Effect, Event, EventKind, EvictStep, FeedEvent, GroupPhase, GroupStatus, HookCaller,
-        HookNews, Input, Note, Outcome, Proposal, Question, Reply, StatusUpdate,
+        HookNews, Input, MoveCounts, NodeEvent, NodeEventKind, Note, Outcome, Proposal, Question, Reply, StatusUpdate,
     },
     queue::{History, QueueState},
 };
@@ -70,6 +72,7 @@ pub(crate) struct Engine {
     binder: Binder,
     searches: Searches,
     evictor: Evictor,
+    mover: Mover,
     starvation: Starvation,
     extenders: ExtenderCalls,
     hooks: HookRounds,
@@ -98,10 +101,14 @@ impl Engine {
             Input::Measure(loads) => self.feeds.hold_loads(loads),
             Input::Configure(config) => self.configure(*config),
             Input::Lead { until } => self.ctx.lead_until = until,
-            Input::Epoch(epoch) => self.billing.set_epoch(epoch),
+            Input::Epoch(epoch) => {
+                self.billing.set_epoch(epoch);
+                self.ctx.cluster.edit(|cache| cache.epoch = cache.epoch.or(epoch));
+            }
             Input::Reply(call, reply) => self.route_reply(call, reply),
             Input::Stop => {
                 self.is_stopping = true;
+                self.mover.stop(&mut self.evictor, &mut self.ctx);
                 self.evictor.cancel_all(&mut self.ctx);
                 self.binder.recall_all(&mut self.ctx);
             }
@@ -116,7 +123,7 @@ impl Engine {
     }
 
     /// Runs the timers, does one piece of scheduling if any may be done, and sends what may be sent. Returns whether
-    /// it did a piece: an attempt for one pod or gang, or one run of a search.
+    /// it did a piece: an attempt for one pod or gang, or one run of a search or of a pass for moves.
     ///
     /// `lap` is told the profile and the extension point each time one ends, for a driver that times them.
     pub fn step(&mut self, now: Time, lap: Lap) -> bool {
@@ -127,11 +134,12 @@ impl Engine {
         let ctx = &mut self.ctx;
         let next = ctx.order.next_pod(&mut ctx.queue, &ctx.cluster).filter(|id| self.extenders.lets_go(*id, ctx));
         if !self.searches.take_turn(next.is_some(), ctx) {
-            let Some(id) = next else { return false };
-            if self.hooks.joins_round(id, ctx) {
-                return true;
+            match next {
+                Some(id) if self.hooks.joins_round(id, ctx) => return true,
+                Some(id) => self.attempt(id, lap),
+                None if self.mover.run_pass(ctx) => {}
+                None => return false,
             }
-            self.attempt(id, lap);
         }
         self.propagate();
         self.review_gangs();
@@ -164,6 +172,8 @@ impl Engine {
         }
         self.review_gangs();
         if self.may_publish(self.ctx.now()) {
+            self.mover.advance(&mut self.evictor, &mut self.ctx);
+            self.propagate();
             self.statuses.publish(&self.gangs, &mut self.ctx);
         }
     }
@@ -225,6 +235,7 @@ impl Engine {
             self.ctx.reports.next_deadline(),
             self.binder.next_deadline(),
             self.evictor.next_deadline(),
+            self.mover.next_deadline(now, &self.ctx).filter(|_| self.may_publish(now)),
             self.starvation.next_deadline(),
             self.extenders.next_deadline(now),
             self.hooks.next_deadline(now),
@@ -233,6 +244,25 @@ impl Engine {
             self.next_call_time().filter(|_| self.ctx.leads(now)),
         ];
         timers.into_iter().flatten().min()
+    }
+
+    /// Tells it that the adoption webhook is on, so that the replacements of a labelled namespace's pods will be berth's.
+    pub fn adopt_namespaces(&mut self) {
+        self.ctx.cluster.edit(|cache| cache.adopts_namespaces = true);
+    }
+
+    /// Gives it the Unix time at its time 0, with no effect on billing.
+    pub fn set_wall_clock(&mut self, epoch: std::time::Duration) {
+        self.ctx.cluster.edit(|cache| cache.epoch = Some(epoch));
+    }
+
+    /// Whether a move is under way, or the cluster has changed since moves were last planned.
+    pub fn has_moves_to_do(&self) -> bool {
+        self.mover.has_work(&self.ctx)
+    }
+
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.ctx.profiles.values()
     }
 
     pub fn is_synced(&self) -> bool {
@@ -246,7 +276,10 @@ impl Engine {
 
     /// Whether any request is in flight or due.
     pub fn has_writes(&self) -> bool {
-        self.ctx.outbox.has_calls_in_flight() || self.ctx.reports.has_due() || self.billing.has_due()
+        self.ctx.outbox.has_calls_in_flight()
+            || self.ctx.reports.has_due()
+            || self.billing.has_due()
+            || self.mover.has_due()
     }
 
     /// Has every pod that waits tried again, so that its reason is that of the cluster as it now is.

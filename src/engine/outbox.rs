@@ -12,7 +12,7 @@ pub(super) const OTHERS_IN_FLIGHT: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CallClass {
     Bind,
-    /// Writes of plugins, and evictions: what has to happen before a pod can be bound.
+    /// Writes of plugins, evictions and moves: what has to happen before a pod can be bound.
     Preparation,
     Report,
     // These two don't go to the API server. `extenders.rs` and `hooks.rs` bound them.
@@ -29,8 +29,12 @@ impl Call {
         match self {
             Self::Bind { via: Some(_), .. } => CallClass::ExtenderBind,
             Self::Bind { .. } | Self::Read { .. } => CallClass::Bind,
-            Self::Write { .. } | Self::Evict { .. } => CallClass::Preparation,
-            Self::Status { .. } | Self::Event(_) | Self::Publish { .. } => CallClass::Report,
+            Self::Write { .. }
+            | Self::Evict { .. }
+            | Self::EditPod { .. }
+            | Self::ReadMoveLog
+            | Self::WriteMoveLog(_) => CallClass::Preparation,
+            Self::Status { .. } | Self::Event(_) | Self::NodeEvent(_) | Self::Publish { .. } => CallClass::Report,
             Self::Consult { .. } | Self::Vet { .. } | Self::Score(_) => CallClass::Question,
         }
     }

@@ -124,7 +124,7 @@ pub(crate) fn check(
 
     let mut cost = Cost::of(&needed, cluster);
     (cost.over_budget, cost.clear_by) = (BudgetUse::default().take_groups(&needed, cluster)?, clear_by);
-    Some(EvictionPlan { reservations: plan.reservations.clone(), victims: needed, cost })
+    Some(EvictionPlan { reservations: plan.reservations.clone(), victims: needed, cost, moves: Vec::new() })
 }
 
 /// Whether each gang either goes whole or keeps its minimum.

@@ -2,11 +2,12 @@
 //!
 //! There is one planner, [`Search`], for a lone pod or a gang, with queues or without. A `VictimPolicy` says who may
 //! go, and a `Cost` says who should. The same search finds the nodes to reserve for pods that starve, under a policy
-//! that evicts nobody and waits for pods to end.
+//! that evicts nobody and waits for pods to end, and the fewest pods to move so that a waiting pod fits.
 
 mod budgets;
 mod check;
 mod cost;
+mod movable;
 mod node_ranking;
 mod obstacles;
 mod partial_plan;

@@ -94,6 +94,7 @@ impl PartialPlan {
             reservations: vec![(id, cluster.nodes().name(node).clone())],
             victims,
             cost,
+            moves: Vec::new(),
         }))
     }
 
@@ -206,7 +207,7 @@ impl PartialPlan {
         if let Some(node) = reserved.filter(|node| within.as_ref().is_none_or(|nodes| nodes.contains(*node))) {
             let mut simulation = profile.simulation(pod, &NodeSet::from_iter([node]), cluster);
             let selection = selector.select(node, &mut simulation, &mut Refusals::default());
-            if let Some(selection) = selection.filter(|it| it.victims.is_empty() || !step.policy.evicts()) {
+            if let Some(selection) = selection.filter(|it| it.victims.is_empty() || step.policy.waits()) {
                 return Poll::Ready(Some(selection));
             }
         }

@@ -5,12 +5,13 @@ use foldhash::HashMap;
 use super::{cost::Cost, policy::claimant};
 use crate::{
     cache::{Cache, PodId},
+    consolidation::Move,
     fairness::PoolId,
     framework::ClusterState,
     model::{Key, Sym, Time},
 };
 
-/// Why a pod has to go. But for `Priority`, the Eviction API is used, so that a disruption budget can refuse.
+/// Why a pod has to go. But for `Priority` and `Orphan`, the Eviction API is used, so that a disruption budget can refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Priority,
@@ -18,6 +19,10 @@ pub(crate) enum Cause {
     Reclaim,
     /// Its gang could not be completed.
     Release,
+    /// Its replacement will run on another node.
+    Move,
+    /// A surge move took it out of a ReplicaSet that has since been deleted.
+    Orphan,
 }
 
 impl Cause {
@@ -26,6 +31,8 @@ impl Cause {
             Self::Priority => "priority",
             Self::Reclaim => "reclaim",
             Self::Release => "release",
+            Self::Move => "move",
+            Self::Orphan => "orphan",
         }
     }
 }
@@ -60,6 +67,8 @@ pub(crate) struct EvictionPlan {
     /// Empty if the pods that are leaving already free enough.
     pub victims: Vec<VictimGroup>,
     pub cost: Cost,
+    /// Where the victims go, if they are moved.
+    pub moves: Vec<Move>,
 }
 
 impl EvictionPlan {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use super::Cause;
+use super::{Cause, movable::MovablePods};
 use crate::{
     cache::{EvictionState, PodId},
     fairness::{Claimant, PoolId, QueueId},
@@ -28,8 +28,10 @@ pub(super) fn claimant<'a>(pods: &[(PodId, PoolId)], cluster: &'a ClusterState) 
 
 /// It is made before any pod is moved in a draft, and holds for that draft.
 pub(super) struct VictimPolicy {
-    /// `None` if nobody is evicted, and the pods in the way are waited for.
+    /// `None` if nobody is evicted, and the pods in the way are moved or waited for.
     rules: Option<PreemptionRules>,
+    /// Set if the pods in the way are moved.
+    movable: Option<MovablePods>,
     /// The lowest among the waiting pods.
     priority: i32,
     gang: Option<Key>,
@@ -54,12 +56,18 @@ impl VictimPolicy {
         let (reclaimable, would_come_back) = Default::default();
         Self {
             rules: None,
+            movable: None,
             priority: pod.priority(),
             gang: pod.gang().cloned(),
             queue: None,
             reclaimable,
             would_come_back,
         }
+    }
+
+    /// Any pod may be moved that Consolidation's rules allow, whatever its priority.
+    pub fn moving(pod: &Pod, movable: MovablePods) -> Self {
+        Self { movable: Some(movable), ..Self::waiting(pod) }
     }
 
     /// Takes only pods of lower priority. `None` if the pod may evict nobody.
@@ -93,6 +101,14 @@ impl VictimPolicy {
         self.rules.is_some()
     }
 
+    pub fn moves(&self) -> bool {
+        self.movable.is_some()
+    }
+
+    pub fn waits(&self) -> bool {
+        !self.evicts() && !self.moves()
+    }
+
     /// False if it allows no eviction anywhere.
     pub fn may_find_victims(&self, cluster: &ClusterState) -> bool {
         !self.evicts() || cluster.has_pods_below(self.priority) || !self.reclaimable.is_empty()
@@ -123,7 +139,10 @@ impl VictimPolicy {
         let pod = cluster.pod(id);
         let is_lower = pod.priority() < self.priority;
         let cause = match &self.rules {
-            None => (!pod.shape.is_service()).then_some(Cause::Priority),
+            None => match &self.movable {
+                Some(movable) => movable.allows(id, cluster).then_some(Cause::Move),
+                None => (!pod.shape.is_service()).then_some(Cause::Priority),
+            },
             Some(rules) if self.reclaimable.contains(&id) => {
                 // The Eviction API always refuses a pod that is under two budgets.
                 let is_refused = cluster.disruptions().budgets_of(pod).nth(1).is_some();

@@ -9,7 +9,9 @@ use std::{
 use super::{
     EvictionPlan, Recheck, check,
     check::exceeded_limit,
-    may_reclaim, obstacles,
+    may_reclaim,
+    movable::MovablePods,
+    obstacles,
     partial_plan::{PartialPlan, Step},
     policy::{VictimPolicy, claimant},
     precheck::Precheck,
@@ -18,6 +20,7 @@ use super::{
 };
 use crate::{
     cache::NodeSet,
+    consolidation::MovePlanner,
     fairness::ExceededLimit,
     framework::ClusterState,
     model::Reason,
@@ -27,7 +30,10 @@ use crate::{
 /// How much one run may do. Tests use little, so that searches stop and go on all the time.
 const BUDGET: Work = Work(if cfg!(test) { 1_500 } else { 100_000 });
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// On how many nodes a lone pod's search tries to find the pods in its way a destination.
+const MOVE_TRIALS: usize = 64;
+
+#[derive(Clone)]
 enum Goal {
     /// The cheapest victims.
     Evict,
@@ -35,6 +41,8 @@ enum Goal {
     Alternatives(usize),
     /// The nodes where the fewest pods have to end by themselves.
     Wait,
+    /// The fewest pods to move, with a destination for each. `trials` counts the plans that had none.
+    Move { planner: MovePlanner, trials: usize },
 }
 
 pub(crate) struct Search {
@@ -52,6 +60,23 @@ pub(crate) struct Search {
     refusals: Refusals,
     /// The first scope, which a failure is explained for.
     first_scope: Scope,
+}
+
+/// `None` if some victim has nowhere to go.
+fn with_destinations(
+    mut plan: EvictionPlan,
+    planner: &MovePlanner,
+    placer: &mut Placer,
+    cluster: &mut ClusterState,
+) -> Option<EvictionPlan> {
+    let nodes = cluster.nodes();
+    let cleared: NodeSet = plan.reservations.iter().filter_map(|(_, node)| nodes.find(node)).collect();
+    let targets = nodes.existing().minus(&cleared).minus(nodes.being_removed()).minus(&cluster.emptying_nodes());
+    let pods = Vec::from_iter(plan.victim_ids().filter(|id| cluster.node_of(*id).is_some()));
+    let profile = placer.profiles.of(cluster.pod(plan.reservations[0].0));
+    plan.moves =
+        planner.find_destinations(pods, &targets, &plan.reservations, profile, &mut placer.work, cluster).ok()?;
+    Some(plan)
 }
 
 impl Search {
@@ -118,14 +143,29 @@ impl Search {
         Self::new(Goal::Wait, pods, diagnosis, vec![Scope { pools: None, nodes: Some(nodes) }], profiles, cluster)
     }
 
+    /// A search for pods to move to other nodes.
+    pub fn for_moves(
+        pods: PodSet,
+        diagnosis: Diagnosis,
+        planner: MovePlanner,
+        profiles: &mut dyn Profiles,
+        cluster: &ClusterState,
+    ) -> Self {
+        Self::new(Goal::Move { planner, trials: 0 }, pods, diagnosis, vec![Scope::default()], profiles, cluster)
+    }
+
     pub fn is_for_victims(&self) -> bool {
-        self.goal != Goal::Wait
+        matches!(self.goal, Goal::Evict | Goal::Alternatives(_))
+    }
+
+    pub fn is_for_moves(&self) -> bool {
+        matches!(self.goal, Goal::Move { .. })
     }
 
     /// False if it will be over after a few quick tests.
     pub fn may_take_long(&self, cluster: &ClusterState) -> bool {
         let pod = cluster.pod(self.pods.leader());
-        self.goal == Goal::Wait || cluster.has_pods_below(pod.priority()) || may_reclaim(pod, cluster)
+        !self.is_for_victims() || cluster.has_pods_below(pod.priority()) || may_reclaim(pod, cluster)
     }
 
     /// Searches for a while. The cluster may change between runs, but the pods must still be waiting.
@@ -178,7 +218,8 @@ impl Search {
             let mut step = Step { pods, policy, placer, refusals, contested, may_choose_victims, until };
             let progress = match self.goal {
                 Goal::Alternatives(_) => partial.next_alternative(&mut step, cluster),
-                Goal::Evict | Goal::Wait => partial.advance(&mut step, cluster),
+                Goal::Move { .. } if pods.gang.is_none() => partial.next_alternative(&mut step, cluster),
+                Goal::Evict | Goal::Wait | Goal::Move { .. } => partial.advance(&mut step, cluster),
             };
             match progress {
                 Poll::Pending => {
@@ -207,8 +248,15 @@ impl Search {
     fn policy(&self, scope: &Scope, placer: &mut Placer, cluster: &ClusterState) -> Option<VictimPolicy> {
         let needed = self.pods.members[..self.pods.need].iter().map(|id| cluster.pod(*id));
         let lowest = needed.min_by_key(|pod| pod.priority())?;
-        if self.goal == Goal::Wait {
-            return Some(VictimPolicy::waiting(lowest));
+        match &self.goal {
+            Goal::Wait => return Some(VictimPolicy::waiting(lowest)),
+            Goal::Move { planner, .. } => {
+                return Some(VictimPolicy::moving(
+                    lowest,
+                    MovablePods::new(planner.clone(), &self.pods.members, cluster),
+                ));
+            }
+            Goal::Evict | Goal::Alternatives(_) => {}
         }
         let (claim, policy) =
             (scope.claim(&self.pods), VictimPolicy::by_priority(lowest, placer.profiles.of(lowest), cluster)?);
@@ -221,14 +269,22 @@ impl Search {
     }
 
     fn record(&mut self, plan: EvictionPlan, partial: PartialPlan, placer: &mut Placer, cluster: &mut ClusterState) {
-        let plan = match self.goal {
+        let plan = match &mut self.goal {
             Goal::Evict => check(&plan, Recheck::default(), placer, cluster).filter(|plan| !plan.is_empty()),
             Goal::Alternatives(count) => {
                 let is_waiting = plan.victims.is_empty() && cluster.reserved_node(self.pods.leader()).is_some();
-                self.current = (self.found.len() + 1 < count && !is_waiting).then_some(partial);
+                self.current = (self.found.len() + 1 < *count && !is_waiting).then_some(partial);
                 Some(plan)
             }
             Goal::Wait => Some(plan),
+            // Pods that are leaving anyway will make the room.
+            Goal::Move { .. } if plan.victims.is_empty() => None,
+            Goal::Move { planner, trials } => {
+                let plan = with_destinations(plan, planner, placer, cluster);
+                *trials += 1;
+                self.current = (plan.is_none() && self.pods.gang.is_none() && *trials < MOVE_TRIALS).then_some(partial);
+                plan
+            }
         };
         if let Some(plan) = plan {
             self.found.insert(self.found.partition_point(|other| other.cost <= plan.cost), plan);

@@ -62,7 +62,7 @@ impl<'a> VictimSelector<'a> {
     pub fn lower_bound(&mut self, node: NodeId) -> Option<Cost> {
         let (policy, cluster) = (self.policy, self.cluster);
         let pods = &cluster.nodes().get(node)?.pods;
-        self.work += Work::scan(1 + pods.len());
+        self.work += if policy.moves() { Work::weigh(1 + pods.len()) } else { Work::scan(1 + pods.len()) };
         let cost = |id: &PodId| match policy.cause(*id, cluster) {
             Some(cause) if policy.evicts() => Some(Cost::of_one(*id, cause, cluster)),
             Some(_) => Some(Cost::of_waiting(1)),
@@ -77,7 +77,9 @@ impl<'a> VictimSelector<'a> {
         let is_reclaimed = cause == Cause::Reclaim;
         let size = if is_reclaimed { size(id, pod, self.cluster) } else { 0 };
         let rank = (is_reclaimed, Reverse(pod.priority()), !pod.shape.is_daemon(), !is_whole_gang, Reverse(size));
-        (rank, pod.start_time(), pod.namespace(), &pod.name)
+        // The fewest pods have to move if the smallest are put back first.
+        let size_if_moved = if cause == Cause::Move { super::cost::size(id, pod, self.cluster) } else { 0 };
+        (size_if_moved, rank, pod.start_time(), pod.namespace(), &pod.name)
     }
 
     /// Those of `pods` that may go, in groups, the most important first.

@@ -70,7 +70,8 @@ impl Explanation {
             ));
         }
         let row = |(index, node): (usize, NodeId)| {
-            let plugins: BTreeMap<_, f64> = card.iter().map(|(plugin, points)| (*plugin, points[index])).collect();
+            let mut plugins = BTreeMap::<_, f64>::new();
+            card.iter().for_each(|(plugin, points)| *plugins.entry(*plugin).or_default() += points[index]);
             let values = profile.formula_scores.iter().map(|(entry, formula_score)| {
                 (entry.plugin.name, formula_score.formula.evaluate(pod, &cache.nodes()[node]).ok())
             });

@@ -31,8 +31,8 @@ fn book(id: PodId, ledger: &mut Ledger, cache: &Cache) {
             None if pod.terminating || pod.gated => return None,
             None => match reserved() {
                 Some((node, it)) if it.kind == ReservationKind::Nomination => (Stage::Reserved, Some(node)),
-                Some((node, _)) => (Stage::Starving, Some(node)),
-                None => (Stage::Pending, None),
+                Some((node, it)) if it.kind != ReservationKind::Move => (Stage::Starving, Some(node)),
+                _ => (Stage::Pending, None),
             },
         };
         Some((&**pod, stage, node))

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::{Assignment, ClusterState};
 use crate::{
     cache::{NodeId, PodId, Reservation},
-    model::Sym,
+    model::{Pod, Sym},
 };
 
 enum Undo {
@@ -64,6 +64,11 @@ impl Draft<'_> {
         let node = self.reserved_node(id);
         self.undo.extend(self.cluster.edit(|cache| cache.unreserve(id)).map(Undo::Restore));
         node
+    }
+
+    /// Takes away the room that is kept on a node for a pod's replacement.
+    pub fn unreserve_for_replacement(&mut self, pod: &Pod, node: &Sym) {
+        self.undo.extend(self.cluster.edit(|cache| cache.unreserve_for_replacement(pod, node)).map(Undo::Restore));
     }
 
     pub fn without<T>(&mut self, id: PodId, look: impl FnOnce(&ClusterState) -> T) -> T {

@@ -4,7 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Allocator, Classes, ClusterState, FilterContext, FormulaScore, GangRules, PreemptionRules, QueueRules};
+use super::{
+    Allocator, Classes, ClusterState, FilterContext, FormulaScore, GangRules, MoveRules, PackingRules, PreemptionRules,
+    QueueRules,
+};
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::Hook,
@@ -22,7 +25,7 @@ pub(crate) const POINT: Score = 1 << 16;
 pub(crate) struct PluginParts {
     pub gate: Option<fn(&Pod) -> bool>,
     pub filter: Option<Box<dyn Filter>>,
-    pub scorer: Option<Scorer>,
+    pub scorers: Vec<Scorer>,
     pub permit: Option<Box<dyn Permit>>,
     pub allocator: Option<Arc<dyn Allocator>>,
     /// How long room is kept for a daemon pod that does not exist.
@@ -30,6 +33,8 @@ pub(crate) struct PluginParts {
     pub preemption: Option<PreemptionRules>,
     pub gangs: Option<GangRules>,
     pub queues: Option<QueueRules>,
+    pub packing: Option<PackingRules>,
+    pub moves: Option<Arc<MoveRules>>,
 }
 
 impl PluginParts {
@@ -38,15 +43,17 @@ impl PluginParts {
     }
 
     pub fn formula_score(formula_score: FormulaScore) -> Self {
-        Self { scorer: Some(Scorer::FormulaScore(Box::new(formula_score))), ..Self::default() }
+        Self { scorers: vec![Scorer::FormulaScore(Box::new(formula_score))], ..Self::default() }
     }
 
-    pub fn with_local_score(self, scorer: impl LocalScore + 'static) -> Self {
-        Self { scorer: Some(Scorer::Local(Box::new(scorer))), ..self }
+    pub fn with_local_score(mut self, scorer: impl LocalScore + 'static) -> Self {
+        self.scorers.push(Scorer::Local(Box::new(scorer)));
+        self
     }
 
-    pub fn with_set_score(self, scorer: impl SetScore + 'static) -> Self {
-        Self { scorer: Some(Scorer::Set(Box::new(scorer))), ..self }
+    pub fn with_set_score(mut self, scorer: impl SetScore + 'static) -> Self {
+        self.scorers.push(Scorer::Set(Box::new(scorer)));
+        self
     }
 }
 

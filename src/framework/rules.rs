@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::SharedKeptNodes;
 use crate::{
     cache::{Cache, NodeId, NodeSet, Topology},
     model::{Pod, Sym},
@@ -26,6 +27,20 @@ pub(crate) struct PreemptionRules {
 impl PreemptionRules {
     pub fn may_evict(&self, pod: &Pod) -> bool {
         self.schedulers.as_ref().is_none_or(|own| own.contains(&pod.shape.scheduler))
+    }
+}
+
+/// What Consolidation shares with TightPack.
+#[derive(Clone)]
+pub(crate) struct PackingRules {
+    pub kept_nodes: SharedKeptNodes,
+    /// Whether a workload's replicas are kept on different nodes and in different zones.
+    pub spreads_replicas: bool,
+}
+
+impl Default for PackingRules {
+    fn default() -> Self {
+        Self { kept_nodes: SharedKeptNodes::default(), spreads_replicas: true }
     }
 }
 

@@ -112,6 +112,7 @@ impl EventLoop {
                 self.metrics.queues.publish(self.engine.cache().ledger().map(Ledger::reports).unwrap_or_default());
                 let unmeasured = self.keep.extras.load.then(|| self.engine.cache().nodes().unmeasured());
                 self.metrics.unmeasured.set(unmeasured.unwrap_or(0) as i64);
+                self.metrics.packing.sample(&self.engine);
                 snapshot_at = now + SNAPSHOT_EVERY;
             }
             if let Some(stop_at) = stop_at {

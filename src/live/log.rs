@@ -12,6 +12,11 @@ pub(super) fn log(note: &Note) {
             Outcome::Error(error) => warn!(%pod, %error, "will try the pod again"),
         },
         Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
+        Note::Moved { pod, from, to, .. } => info!(%pod, %from, %to, "moved"),
+        Note::MovePlanEnded { profile, node, failure: Some(why) } => {
+            info!(%profile, node = node.as_deref(), why, "abandoned a plan of moves")
+        }
+        Note::MovePlanEnded { profile, node: Some(node), .. } => info!(%profile, %node, "emptied a node"),
         Note::Hook { profile, news } => match news {
             HookNews::Failed(error) => warn!(%profile, error, "the scoring hook failed"),
             HookNews::Breaker { is_open: true } => {

@@ -7,7 +7,7 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
-use super::queue_metrics::QueueMetrics;
+use super::{packing_metrics::PackingMetrics, queue_metrics::QueueMetrics};
 use crate::{
     engine::{BindAnswer, Engine, HookNews, Note, Outcome, QueueState},
     eviction::Cause,
@@ -38,25 +38,26 @@ pub(super) struct Metrics {
     pub hook_breakers: IntGaugeVec,
     pub unmeasured: IntGauge,
     pub queues: QueueMetrics,
+    pub packing: PackingMetrics,
     pub extender_errors: IntCounterVec,
     pub config_reloads: IntCounterVec,
     pub config_valid: IntGauge,
     pub leader: IntGauge,
 }
 
-struct MetricFactory(Registry);
+pub(super) struct MetricFactory(Registry);
 
 impl MetricFactory {
-    fn add<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
+    pub fn add<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
         self.0.register(Box::new(metric.clone()))?;
         Ok(metric)
     }
 
-    fn counters(&self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
+    pub fn counters(&self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
         self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
     }
 
-    fn gauges(&self, name: &str, labels: &[&str], help: &str) -> Result<IntGaugeVec> {
+    pub fn gauges(&self, name: &str, labels: &[&str], help: &str) -> Result<IntGaugeVec> {
         self.add(IntGaugeVec::new(Opts::new(name, help), labels)?)
     }
 
@@ -137,7 +138,7 @@ impl Metrics {
             evictions: m.counters(
                 "berth_evictions_total",
                 &["cause"],
-                "Pods evicted: for priority, reclaim or release.",
+                "Pods evicted: for priority, reclaim, release, a move, or as the orphan of one.",
             )?,
             hook_calls: m.counters("berth_hook_calls_total", by_result, "Questions put to a scoring hook.")?,
             hook_skips: m.counters(
@@ -153,6 +154,7 @@ impl Metrics {
             )?,
             unmeasured: m.add(IntGauge::new("berth_unmeasured_nodes", "Nodes whose requests stand in for load.")?)?,
             queues: m.add(QueueMetrics::new()?)?,
+            packing: PackingMetrics::new(&m)?,
             extender_errors: m.counters("berth_extender_errors_total", &["call"], "Calls to extenders that failed.")?,
             config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
             config_valid: m.add(IntGauge::new("berth_config_valid", "0 while the config's source is invalid.")?)?,
@@ -163,7 +165,7 @@ impl Metrics {
         for outcome in ["done", "refused", "unknown"] {
             metrics.binds.with_label_values(&[outcome]);
         }
-        for cause in [Cause::Priority, Cause::Reclaim, Cause::Release] {
+        for cause in [Cause::Priority, Cause::Reclaim, Cause::Release, Cause::Move, Cause::Orphan] {
             metrics.evictions.with_label_values(&[cause.as_str()]);
         }
         for result in ["success", "error"] {
@@ -216,6 +218,7 @@ impl Metrics {
                     self.hook_breakers.with_label_values(&[&**profile]).set((*is_open).into());
                 }
             },
+            Note::Moved { .. } | Note::MovePlanEnded { .. } => self.packing.record(note),
             Note::Collision { .. } => self.collisions.inc(),
         }
     }

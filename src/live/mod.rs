@@ -19,6 +19,7 @@ mod lease;
 mod load;
 mod log;
 mod metrics;
+mod packing_metrics;
 mod pager;
 mod queue_metrics;
 mod read_cluster;
@@ -158,6 +159,9 @@ async fn schedule(
 
     let settings = config.settings.clone();
     let election = &settings.leader_election;
+    requests.move_log.get_or_init(|| {
+        (election.namespace.clone().unwrap_or(own_namespace.clone()), format!("{}-moves", election.name))
+    });
     let (resign, resigned) = oneshot::channel();
     let (mut role, mut elector) = (None, None);
     if leader_elect.unwrap_or(election.enabled) {

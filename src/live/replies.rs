@@ -12,6 +12,7 @@ use crate::{
 pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
     let result = result.and_then(|body| match call {
         Call::Read { .. } => wire::found(&body).map_err(Failure::unanswered),
+        Call::ReadMoveLog => wire::move_log_in(&body).map_err(Failure::unanswered),
         _ => Ok(Reply::Done),
     });
     result.unwrap_or_else(|Failure { code, message, retry_after }| {
@@ -29,6 +30,19 @@ pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply
                 );
                 return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
             }
+            Call::ReadMoveLog if code == Some(404) => return Reply::Failed { code, message },
+            Call::ReadMoveLog | Call::WriteMoveLog(_) => {
+                warn!(
+                    error = message,
+                    "no pod is moved while the ConfigMap that counts the moves cannot be read and written"
+                );
+                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
+            }
+            Call::NodeEvent(event) => {
+                warn!(node = %event.node, error = message, "cannot write an event for the node");
+                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
+            }
+            Call::EditPod { pod, .. } => ("patch", pod),
             Call::Bind { pod, .. } => ("bind", pod),
             Call::Read { pod } => ("read", pod),
             Call::Status { pod, .. } => ("update the status of", pod),

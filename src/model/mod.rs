@@ -1,5 +1,6 @@
 //! The small records that API objects become on arrival.
 
+mod adoption;
 mod allocation;
 mod count;
 mod duration;
@@ -8,6 +9,7 @@ mod intern;
 mod labels;
 mod market;
 mod membership;
+mod mobility;
 mod node;
 mod node_rules;
 mod objects;
@@ -19,6 +21,7 @@ mod reason;
 mod resources;
 mod storage;
 
+pub(crate) use adoption::{adopting_profile, namespace_profile};
 pub(crate) use allocation::{Allocation, ObjectChange, VolumeReservation, Write};
 pub(crate) use count::counted;
 pub(crate) use duration::go_duration;
@@ -27,6 +30,9 @@ pub(crate) use intern::{Shared, Sym};
 pub(crate) use labels::{HOSTNAME, Labels, Operator, Requirement, Selector, ZONE};
 pub(crate) use market::{Bid, Billed, Credits, Market};
 pub(crate) use membership::{Membership, PodGroup, PoolQuota, QueueSpec, QueueStatus, Quota};
+pub(crate) use mobility::{
+    DeletionCost, Mobility, Pin, PodEdit, SURGED_FROM, Scale, TEMPLATE_HASH, WorkloadName, workload_name,
+};
 pub(crate) use node::{Node, Taint, TaintEffect};
 pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
 pub(crate) use objects::{DisruptionBudget, Key, Kind, Name, Object, Owner, OwnerKind};

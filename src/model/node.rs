@@ -13,6 +13,10 @@ pub(crate) struct Node {
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// The annotation by which it asks autoscalers to leave it alone.
+    pub opt_out: Option<&'static str>,
+    /// It is being deleted, or an autoscaler has begun to remove it.
+    pub is_being_removed: bool,
     pub allocatable: Resources,
     /// Each name of each image present, with its size in bytes.
     pub images: Box<[(Sym, i64)]>,

@@ -1,6 +1,6 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
-use super::{Bid, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Selector, Storage, Sym, Uid};
+use super::{Bid, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Scale, Selector, Storage, Sym, Uid};
 
 /// A namespace, and a name in it.
 pub(crate) type Name = (Sym, Sym);
@@ -118,12 +118,13 @@ pub(crate) enum Object {
         name: Sym,
         labels: Labels,
     },
-    /// A Service or a controller, of which only the selector matters.
+    /// A Service or a controller, of which only the selector and the scale matter.
     Group {
         kind: Kind,
         namespace: Sym,
         name: Sym,
         selector: Selector,
+        scale: Scale,
     },
     /// The pod that a DaemonSet would make, under the set's own name.
     DaemonSet(Pod),

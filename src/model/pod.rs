@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    AffinityTerm, Demand, Key, Labels, Membership, Mount, NodePreference, NodeRule, Owner, OwnerKind, RawObject,
-    Shared, SpreadConstraint, Sym, Tolerations,
+    AffinityTerm, Demand, Key, Labels, Membership, Mobility, Mount, NodePreference, NodeRule, Owner, OwnerKind,
+    RawObject, Shared, SpreadConstraint, Sym, Tolerations,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -30,6 +30,7 @@ pub(crate) struct Pod {
     /// When the kubelet took it on, in seconds of Unix time.
     pub started: Option<u32>,
     pub running: bool,
+    pub ready: bool,
     pub terminating: bool,
     /// The seconds that it was given to end, if it is terminating.
     pub grace: u32,
@@ -62,6 +63,10 @@ impl Pod {
         self.shape.membership.gang.as_ref()
     }
 
+    pub fn workload(&self) -> Option<&super::WorkloadName> {
+        self.shape.mobility.workload.as_ref()
+    }
+
     pub fn equivalence_key(&self) -> EquivalenceKey {
         (self.shape.clone(), self.labels.clone(), self.mounts.clone())
     }
@@ -90,13 +95,14 @@ pub(crate) struct Shape {
     pub priority: i32,
     pub owner: Option<Owner>,
     pub membership: Shared<Membership>,
+    pub mobility: Mobility,
     pub demand: Shared<Demand>,
     pub ports: Shared<Vec<HostPort>>,
     pub affinity: Vec<Shared<AffinityTerm>>,
     /// The object could not be decoded, so its demand is unknown.
     pub unreadable: bool,
 
-    // The rest matters only for choosing a node, and is empty for a pod that has one.
+    // The rest matters only for choosing a node, and is empty for a pod that has one and is never moved.
     pub tolerations: Shared<Tolerations>,
     pub node_rule: Shared<NodeRule>,
     pub node_preferences: Shared<Vec<NodePreference>>,

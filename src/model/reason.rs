@@ -12,6 +12,7 @@ pub(crate) enum Reason {
     InvalidQueue,
     NoBudget,
     WaitingForGang,
+    WaitingForMove,
     WaitingForVolume,
     WaitingForPreBind,
     WaitingForExtender,

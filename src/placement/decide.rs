@@ -83,7 +83,7 @@ impl<'a> Placer<'a> {
         feasible
     }
 
-    /// The node that was `reserved` for the pod, or else the best of those that have not failed it before.
+    /// The node that was `reserved` for the pod, or else the best of those that are not being emptied and have not failed it before.
     ///
     /// It leaves in `feasible` the nodes that the choice was made from.
     pub fn choose(
@@ -96,6 +96,10 @@ impl<'a> Placer<'a> {
         let reserved = reserved.filter(|node| feasible.contains(*node));
         if reserved.is_some() || feasible.is_empty() {
             return reserved;
+        }
+        let emptying = cluster.emptying_nodes();
+        if feasible.straddles(&emptying) {
+            feasible.subtract(&emptying);
         }
         let (pod, hints) = (cluster.pod(id), self.hints.of(id));
         hints.into_iter().for_each(|hints| hints.avoid_failures(feasible, cluster));

@@ -52,6 +52,8 @@ pub(crate) struct Diagnosis {
     pub is_final: bool,
     /// Room that is kept for a daemon pod will come free by itself, so nobody is evicted meanwhile.
     pub awaits_daemon_room: bool,
+    /// It would fit, but for room that is reserved for a move.
+    pub is_kept_out_by_move: bool,
     pub rejected_by: FilterSet,
     /// The nodes where evictions might help.
     pub contested: NodeSet,

@@ -64,6 +64,7 @@ impl Profile {
         let mut diagnosis = Diagnosis::new(findings, cluster.nodes().existing().len());
         diagnosis.rejected_by.unite(filters);
         (diagnosis.retry_at, diagnosis.awaits_daemon_room) = (kept_out.lapses_at, kept_out.lapses_at.is_some());
+        diagnosis.is_kept_out_by_move = kept_out.by_move;
         if let Some(sentence) = kept_out.sentence() {
             diagnosis.message = format!("{} {sentence}", diagnosis.message).into();
         }

@@ -7,8 +7,8 @@ use crate::{
     cache::{Memo, NodeId},
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
     framework::{
-        Allocator, Assignment, ClusterState, Descriptor, FormulaScore, GangRules, LocalScore, Permit, PluginAllocation,
-        PluginParts, PreemptionRules, QueueRules, Scorer, SetScore, Verdict,
+        Allocator, Assignment, ClusterState, Descriptor, FormulaScore, GangRules, LocalScore, MoveRules, NodePrices,
+        PackingRules, Permit, PluginAllocation, PluginParts, PreemptionRules, QueueRules, Scorer, SetScore, Verdict,
     },
     model::{Demand, Extras, Pod, Shared, Sym},
     plugins::{NodeReadable, SameRack},
@@ -32,6 +32,9 @@ pub(crate) struct Profile {
     pub(super) daemon_hold: Option<Duration>,
     pub gangs: Option<GangRules>,
     pub queues: Option<QueueRules>,
+    /// Set if it has TightPack or Consolidation.
+    pub packing: Option<PackingRules>,
+    pub moves: Option<Arc<MoveRules>>,
     pub(super) rankings: Memo<Shared<Demand>, Ranking>,
 }
 
@@ -74,17 +77,12 @@ impl Profile {
                 match point {
                     Point::PreEnqueue => profile.gates.extend(plugin.gate),
                     Point::Permit => profile.permits.extend(plugin.permit.take()),
-                    Point::PostFilter => profile.preemption = plugin.preemption.take().or(profile.preemption),
+                    Point::PostFilter => {
+                        profile.preemption = plugin.preemption.take().or(profile.preemption);
+                        profile.moves = plugin.moves.take().or(profile.moves);
+                    }
                     Point::PreBind => profile.allocators.extend(plugin.allocator.take()),
-                    Point::Score => match plugin.scorer.take() {
-                        Some(Scorer::Local(scorer)) => profile.local_scores.push((entry, scorer)),
-                        Some(Scorer::Set(scorer)) => profile.set_scores.push((entry, scorer)),
-                        Some(Scorer::FormulaScore(formula_score)) => {
-                            profile.formula_scores.push((entry, *formula_score));
-                        }
-                        Some(Scorer::Hook(hook)) => profile.hook = Some((entry, hook)),
-                        None => {}
-                    },
+                    Point::Score => profile.add_scorers(entry, plugin),
                     _ => profile.filters.extend(plugin.filter.take().map(|filter| FilterEntry {
                         filter,
                         pre_filters: runs_at(Point::PreFilter, info.name),
@@ -96,7 +94,36 @@ impl Profile {
         if let Some(rules) = profile.gang_auction().filter(|rules| !rules.spans_racks) {
             profile.filters.push(FilterEntry { filter: Box::new(SameRack(rules)), pre_filters: false, filters: true });
         }
+        profile.set_moves(profile.moves.clone());
         Ok(profile)
+    }
+
+    fn add_scorers(&mut self, entry: Enabled, plugin: &mut PluginParts) {
+        self.packing = plugin.packing.take().or(self.packing.take());
+        for scorer in plugin.scorers.drain(..) {
+            match scorer {
+                Scorer::Local(scorer) => self.local_scores.push((entry, scorer)),
+                Scorer::Set(scorer) => self.set_scores.push((entry, scorer)),
+                Scorer::FormulaScore(formula_score) => self.formula_scores.push((entry, *formula_score)),
+                Scorer::Hook(hook) => self.hook = Some((entry, hook)),
+            }
+        }
+    }
+
+    /// Turns Consolidation on or off.
+    pub fn set_moves(&mut self, rules: Option<Arc<MoveRules>>) {
+        if let Some(rules) = &rules {
+            self.packing.get_or_insert_default().kept_nodes.lock().headroom = rules.headroom.clone();
+        }
+        self.moves = rules;
+    }
+
+    /// The prices of the first of these profiles that has a table, or else of the first that packs.
+    pub fn prices<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> NodePrices {
+        let each = profiles
+            .into_iter()
+            .filter_map(|profile| Some((profile.packing.as_ref()?.kept_nodes.lock().prices.clone(), &profile.name)));
+        each.min_by_key(|(prices, name)| (prices.table.is_none(), *name)).map(|(prices, _)| prices).unwrap_or_default()
     }
 
     /// What the formulas of these profiles need.

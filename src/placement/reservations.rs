@@ -29,15 +29,16 @@ pub(super) struct Respected<'a> {
 }
 
 impl Respected<'_> {
-    /// Whether evictions have to make room for it too. Nobody is evicted for a short hold, or for pods that only starve.
+    /// Whether evictions have to make room for it too. Nobody is evicted for a short hold, for a move, or for pods that only starve.
     pub fn counts_in_evictions(&self) -> bool {
-        self.lapses_at.is_none() && !matches!(self.kind, ReservationKind::Starvation { .. })
+        self.lapses_at.is_none() && !matches!(self.kind, ReservationKind::Starvation { .. } | ReservationKind::Move)
     }
 
     /// As in `the gang default/training`.
     pub fn owner(&self) -> String {
         match (self.kind, self.pod.shape.daemon_set(), self.pod.gang().map(Key::name)) {
             (ReservationKind::Daemon, Some(set), _) => format!("the DaemonSet {}/{set}", self.pod.namespace()),
+            (ReservationKind::Move, ..) => format!("the move of the pod {}", self.pod),
             (.., Some((namespace, gang))) => format!("the gang {namespace}/{gang}"),
             _ => format!("the pod {}", self.pod),
         }
@@ -48,6 +49,7 @@ impl Respected<'_> {
         match self.kind {
             ReservationKind::Nomination => None,
             ReservationKind::Starvation { .. } => Some("node(s) were reserved for pods that have waited longer"),
+            ReservationKind::Move => Some("node(s) were keeping room for pods that are being moved"),
             ReservationKind::Daemon => Some("node(s) were keeping room for DaemonSet pods"),
         }
     }
@@ -79,7 +81,9 @@ fn would_come_back(nominee: &Pod, pod: &Pod, node: NodeId, cluster: &ClusterStat
 /// - Within a queue, a reservation holds against pods of no higher priority.
 /// - Against another queue, a nomination always holds, and a starvation reservation only if that queue would be
 ///   above its entitlement.
-/// - A later nomination has allowed for the pod's own, and holds against it only with a higher priority.
+/// - Once a pod's victims have been evicted, a nomination whose victims go later holds against it only with a higher
+///   priority. Otherwise that pod could take the room, and spare its own victims.
+/// - A move's holds against pods of no higher priority. The engine calls the move off if such a pod fits nowhere else.
 /// - A daemon's holds for as long as the daemon pod exists and is not outranked, and else for `daemon_hold`.
 /// - Room that was freed for `pod` is kept from it by nothing but another nomination or such a daemon pod.
 pub(super) fn respected<'a>(
@@ -107,11 +111,12 @@ pub(super) fn respected<'a>(
                 !goes_by_priority() || would_come_back(owner, pod, node, cluster)
             }
             ReservationKind::Nomination => {
-                owner.priority() > pod.priority() || own_nomination().is_none_or(|own| own.serial >= reservation.serial)
+                owner.priority() > pod.priority() || !own_nomination().is_some_and(|own| own.comes_before(reservation))
             }
             ReservationKind::Starvation { .. } if is_nominated_here() => false,
             ReservationKind::Starvation { .. } if goes_by_priority() => !is_outranked,
             ReservationKind::Starvation { .. } => !is_within_entitlement(pod, node, cluster),
+            ReservationKind::Move => !is_outranked && !is_nominated_here(),
             ReservationKind::Daemon => {
                 let hold = daemon_hold.filter(|_| !pod.shape.is_daemon())?;
                 lapses_at = match reservation.owner {
@@ -132,6 +137,7 @@ pub(super) struct KeptOut {
     owners: BTreeSet<String>,
     /// When the first short hold that keeps the pod out lapses.
     pub lapses_at: Option<Time>,
+    pub by_move: bool,
 }
 
 impl KeptOut {
@@ -207,6 +213,7 @@ impl Profile {
                 if fails {
                     refused.set(node, true);
                     if passed.contains(node) {
+                        kept_out.by_move |= last_kind == ReservationKind::Move;
                         kept_out.owners.extend(of_kind.iter().map(Respected::owner));
                         kept_out.lapses_at =
                             of_kind.iter().filter_map(|it| it.lapses_at).chain(kept_out.lapses_at).min();

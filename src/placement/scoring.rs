@@ -114,7 +114,7 @@ impl Profile {
         nodes.iter().cloned().zip(scores.iter().map(|score| weight * (score * POINT as f64) as Score)).collect()
     }
 
-    /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out.
+    /// Each plugin's weighted points for each of `nodes`, in order. Plugins that tell none apart may be left out, and one with two scores is listed twice.
     pub fn points_by_plugin(&mut self, pod: &Pod, nodes: &NodeSet, cache: &Cache) -> Vec<(&'static str, Vec<f64>)> {
         let (feasible, mut card) = (Feasible { set: nodes, sample: &nodes.to_vec() }, Vec::new());
         for (Enabled { plugin, weight }, scorer) in &mut self.local_scores {

@@ -8,6 +8,6 @@ use crate::{
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("ExternalScore", &[Point::PreScore, Point::Score], |args, _| {
-    Ok(PluginParts { scorer: Some(Scorer::Hook(Arc::new(Hook::read(args)?))), ..PluginParts::default() })
+    Ok(PluginParts { scorers: vec![Scorer::Hook(Arc::new(Hook::read(args)?))], ..PluginParts::default() })
 })
 .off_by_default();

@@ -2,6 +2,7 @@
 
 mod balanced_allocation;
 mod built_in;
+mod consolidation;
 mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
@@ -57,4 +58,5 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     node_formula::PLUGIN,
     external_score::PLUGIN,
     node_auction::PLUGIN,
+    consolidation::PLUGIN,
 ];

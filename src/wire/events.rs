@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::requests::{NameAndUid, ObjectReference, RequestResult, Requests, encode};
 use crate::{
-    engine::{Event, EventKind},
+    engine::{Event, EventKind, NodeEvent, NodeEventKind},
     model::Pod,
 };
 
@@ -83,6 +83,9 @@ impl Requests {
                 action: "Preempting",
                 note: why,
             },
+            EventKind::Moved { why } => {
+                EventContent { controller: "berth", warning: false, reason: "Moved", action: "Moving", note: why }
+            }
             EventKind::Released => {
                 let note = "Evicted because the rest of its gang could not be placed in time";
                 EventContent { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
@@ -94,6 +97,22 @@ impl Requests {
             None
         };
         self.event(&reference(pod), related.as_ref(), &notice, at)
+    }
+
+    pub(super) fn node_event(
+        &self,
+        NodeEvent { profile, node, kind, message }: &NodeEvent,
+        at: Timestamp,
+    ) -> RequestResult {
+        // The kubelet gives a node's name as its UID, so `kubectl describe node` looks for that.
+        let regarding = ObjectReference { api_version: "v1", kind: "Node", namespace: "", name: node, uid: Some(node) };
+        let (reason, warning) = (&format!("{kind:?}"), *kind == NodeEventKind::EmptyingAbandoned);
+        self.event(
+            &regarding,
+            None,
+            &EventContent { controller: profile, warning, reason, action: "Moving", note: message },
+            at,
+        )
     }
 
     pub fn event<S: AsRef<str> + Serialize>(
@@ -123,7 +142,9 @@ impl Requests {
             regarding,
             related,
         })?;
-        let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{}/events", regarding.namespace.as_ref()));
+        let namespace =
+            Some(regarding.namespace.as_ref()).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+        let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
         events.create(&PostParams::default(), body)
     }
 }

@@ -38,6 +38,26 @@ pub(super) struct Annotations {
     pub min_members: Option<String>,
     #[serde(rename = "scheduling.k8s.io/group-name")]
     pub group_name: Option<Sym>,
+    #[serde(rename = "berth.dev/adopted")]
+    pub adopted: Option<Sym>,
+    #[serde(rename = "berth.dev/deletion-cost")]
+    pub own_deletion_cost: Option<Sym>,
+    #[serde(rename = "berth.dev/movable")]
+    pub movable: Option<Sym>,
+    #[serde(rename = "berth.dev/move")]
+    pub move_method: Option<Sym>,
+    #[serde(rename = "berth.dev/surged-from")]
+    pub surged_from: Option<Sym>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    pub safe_to_evict: Option<Sym>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    pub safe_volumes: Option<Sym>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+    pub scale_down_disabled: Option<Sym>,
+    #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
+    pub deletion_cost: Option<Sym>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    pub do_not_disrupt: Option<Sym>,
 }
 
 #[derive(Default, Deserialize)]

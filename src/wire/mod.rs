@@ -14,6 +14,8 @@ mod keep;
 mod load;
 mod membership;
 mod meta;
+mod mobility;
+mod move_requests;
 mod node;
 mod pod;
 mod pod_demand;
@@ -38,12 +40,13 @@ pub(crate) use self::{
     events::EventContent,
     keep::{RetainedFields, with_annotations},
     load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
+    move_requests::move_log_in,
     queue::QueueSpecJson,
     requests::{Endpoint, ObjectReference, Requests, found},
 };
 use crate::{
     engine::Input,
-    model::{Key, Kind, Labels, Object, Pod, Selector},
+    model::{Key, Kind, Labels, Object, Pod, Scale, Selector},
 };
 
 const STORAGE: &str = "/apis/storage.k8s.io/v1";
@@ -138,10 +141,10 @@ impl Metadata {
         }
     }
 
-    fn group(&self, kind: Kind, selector: Option<Selector>) -> Input {
+    fn group(&self, kind: Kind, selector: Option<Selector>, scale: Scale) -> Input {
         let (namespace, name) = (self.namespace.clone(), self.name.as_str().into());
         match selector {
-            Some(selector) => Input::Apply(Object::Group { kind, namespace, name, selector }),
+            Some(selector) => Input::Apply(Object::Group { kind, namespace, name, selector, scale }),
             None => Input::Delete(self.key(kind)),
         }
     }
@@ -181,13 +184,15 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
             let (name, labels) = (metadata.name.as_str().into(), metadata.labels.clone());
             (Input::Apply(Object::Namespace { name, labels }), metadata)
         }
-        Kind::Service | Kind::ReplicationController => {
+        Kind::Service => {
             let SpecOnly::<SelectorSpec<Labels>> { metadata, spec } = parse(json)?;
-            (metadata.group(kind, spec.selector.as_ref().map(Selector::from)), metadata)
+            (metadata.group(kind, spec.selector.as_ref().map(Selector::from), Scale::default()), metadata)
+        }
+        Kind::ReplicationController => {
+            parse::<workloads::ControllerJson<Labels>>(json)?.into_input(kind, |labels| Selector::from(&labels))
         }
         Kind::ReplicaSet | Kind::StatefulSet => {
-            let SpecOnly::<SelectorSpec<LabelSelector>> { metadata, spec } = parse(json)?;
-            (metadata.group(kind, spec.selector.map(Selector::from)), metadata)
+            parse::<workloads::ControllerJson<LabelSelector>>(json)?.into_input(kind, Selector::from)
         }
         Kind::DaemonSet => parse::<workloads::DaemonSetJson>(json)?.into_input()?,
         Kind::PodDisruptionBudget => parse::<workloads::BudgetJson>(json)?.into_input(),

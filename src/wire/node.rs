@@ -8,6 +8,10 @@ use crate::{
     model::{Node, Object, Sym, Taint},
 };
 
+/// What cluster-autoscaler and Karpenter put on a node that they have begun to remove.
+const REMOVAL_TAINTS: [&str; 3] =
+    ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+
 #[derive(Deserialize)]
 pub(super) struct NodeJson {
     metadata: Metadata,
@@ -43,7 +47,17 @@ impl NodeJson {
     pub fn into_input(self) -> (Input, Metadata) {
         let Self { metadata, spec, status } = self;
         let named = |image: ImageJson| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes));
+        let opt_outs = [
+            ("cluster-autoscaler.kubernetes.io/scale-down-disabled", &metadata.annotations.scale_down_disabled),
+            ("karpenter.sh/do-not-disrupt", &metadata.annotations.do_not_disrupt),
+        ];
         let node = Node {
+            opt_out: opt_outs
+                .into_iter()
+                .find(|(_, value)| value.as_deref().is_some_and(|value| value.eq_ignore_ascii_case("true")))
+                .map(|(key, _)| key),
+            is_being_removed: metadata.deletion_timestamp.is_some()
+                || spec.taints.iter().any(|taint| REMOVAL_TAINTS.contains(&&*taint.key)),
             name: metadata.name.as_str().into(),
             labels: metadata.labels.clone(),
             taints: spec.taints,

@@ -6,15 +6,15 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     Defect, membership,
     meta::{Metadata, ResourceList},
-    pod_demand, pod_limits,
+    mobility, pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
     storage::MountJson,
 };
 use crate::{
     engine::Input,
     model::{
-        Condition, HostPort, Key, Labels, Membership, Object, Pod, PodStatus, RawObject, Selector, Shape, Shared, Sym,
-        Tolerations,
+        Condition, HostPort, Key, Labels, Membership, Object, Pin, Pod, PodStatus, RawObject, Selector, Shape, Shared,
+        Sym, Tolerations,
     },
 };
 
@@ -119,6 +119,14 @@ pub(super) struct ContainerStatus {
     pub allocated_resources: ResourceList,
 }
 
+impl PodStatusJson {
+    /// A pod from a manifest, or from a dump with no conditions, counts as ready unless its phase says otherwise.
+    fn is_ready(&self) -> bool {
+        let condition = self.conditions.iter().find(|condition| condition.r#type == "Ready");
+        condition.map_or(matches!(&*self.phase, "" | "Running"), |condition| condition.status == "True")
+    }
+}
+
 impl PodSpecJson {
     fn ports(&self) -> Vec<HostPort> {
         let running = self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
@@ -164,12 +172,20 @@ impl PodJson {
         let (membership, defect) =
             membership::read(&metadata, spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref()));
         let mut shape = Shape {
+            mobility: mobility::read(
+                &metadata,
+                spec.priority,
+                &membership,
+                spec.volumes.iter().filter_map(MountJson::local_name),
+            ),
             demand: Shared::new(pod_demand::demand(&spec, &status)),
             ports: Shared::new(spec.ports()),
             affinity: spec.affinity.take_pod_terms(&metadata.namespace),
             ..base_shape(&metadata, &spec.scheduler_name, spec.priority, membership)
         };
-        if spec.node_name.is_empty() {
+        let may_move =
+            shape.mobility.workload.is_some() && matches!(shape.mobility.pin, None | Some(Pin::DoNotDisruptFor(_)));
+        if spec.node_name.is_empty() || may_move {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
             let unsupported = spec.unsupported().or(defect);
@@ -184,6 +200,7 @@ impl PodJson {
         let mut pod = Pod {
             mounts: Shared::new(spec.volumes.iter().filter_map(|volume| volume.compile(&metadata)).collect()),
             running: status.phase == "Running",
+            ready: status.is_ready(),
             started: status.start_time.and_then(|time| time.0.as_second().try_into().ok()),
             ..record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions)
         };
@@ -231,6 +248,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         mounts: Shared::default(),
         started: None,
         running: false,
+        ready: false,
         raw: RawObject::default(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use foldhash::HashMap;
@@ -14,7 +14,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Collection, SpecOnly, bid, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
+use super::{Collection, SpecOnly, bid, move_requests, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
 use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
     eviction::Cause,
@@ -74,9 +74,11 @@ pub(crate) struct Endpoint {
 pub(crate) struct Requests {
     pub hostname: String,
     pub endpoints: Mutex<HashMap<Kind, Endpoint>>,
+    /// The namespace and the name of the ConfigMap that holds the log of moves.
+    pub move_log: OnceLock<(String, String)>,
 }
 
-fn pods_of(pod: &Pod) -> Request {
+pub(super) fn pods_of(pod: &Pod) -> Request {
     Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace()))
 }
 
@@ -98,8 +100,14 @@ impl Requests {
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
             Call::Write { pod, write } => plugin_write(pod, write),
-            Call::Evict { victim, preemptor, step, cause: Cause::Priority } => preempt(victim, preemptor, *step, wall),
+            Call::Evict { victim, preemptor, step, cause: Cause::Priority | Cause::Orphan } => {
+                preempt(victim, preemptor, *step, wall)
+            }
             Call::Evict { victim, step, .. } => evict(victim, *step),
+            Call::EditPod { pod, edit } => move_requests::edit_pod(pod, edit),
+            Call::ReadMoveLog => self.move_log(None),
+            Call::WriteMoveLog(counts) => self.move_log(Some(counts)),
+            Call::NodeEvent(event) => self.node_event(event, wall),
             Call::Publish { key, update } => self.publish(key, update, wall),
             Call::Consult { .. } | Call::Vet { .. } | Call::Score(_) => {
                 Err(Error::Validation("this call is for an extender or a hook".into()))

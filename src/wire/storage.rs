@@ -21,12 +21,13 @@ pub(super) struct MountJson {
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
+    empty_dir: Option<EmptyDirSource>,
+    host_path: Option<IgnoredAny>,
     // Naming these fields keeps `sources` from buffering them. Nearly every pod has some of them.
     projected: IgnoredAny,
     config_map: IgnoredAny,
     secret: IgnoredAny,
-    empty_dir: IgnoredAny,
-    host_path: IgnoredAny,
+
     #[serde(flatten)]
     sources: Sources,
 }
@@ -37,7 +38,19 @@ struct ClaimSource {
     claim_name: Sym,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDirSource {
+    medium: String,
+}
+
 impl MountJson {
+    /// The volume's name, if it is local storage by cluster-autoscaler's rule.
+    pub fn local_name(&self) -> Option<&str> {
+        let is_on_disk = self.empty_dir.as_ref().is_some_and(|source| source.medium != "Memory");
+        (is_on_disk || self.host_path.is_some()).then_some(&self.name)
+    }
+
     pub fn compile(&self, pod: &Metadata) -> Option<Mount> {
         if let Some(source) = &self.persistent_volume_claim {
             return Some(Mount::Claim(source.claim_name.clone()));

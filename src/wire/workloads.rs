@@ -1,4 +1,4 @@
-//! DaemonSets and disruption budgets as JSON.
+//! Controllers and disruption budgets as JSON.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,8 +10,45 @@ use super::{
 };
 use crate::{
     engine::Input,
-    model::{DisruptionBudget, Kind, Object, Selector},
+    model::{DisruptionBudget, Kind, Object, Scale, Selector, workload_name},
 };
+
+/// A ReplicaSet, StatefulSet or ReplicationController, whose selector has the form `S`.
+#[derive(Deserialize)]
+pub(super) struct ControllerJson<S> {
+    metadata: Metadata,
+    spec: Option<ControllerSpec<S>>,
+    status: Option<ControllerStatus>,
+}
+
+#[derive(Deserialize)]
+struct ControllerSpec<S> {
+    selector: Option<S>,
+    replicas: Option<i32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ControllerStatus {
+    replicas: i32,
+    updated_replicas: i32,
+    current_revision: String,
+    update_revision: String,
+}
+
+impl<S> ControllerJson<S> {
+    pub fn into_input(self, kind: Kind, compile: fn(S) -> Selector) -> (Input, Metadata) {
+        let (metadata, status) = (self.metadata, self.status.unwrap_or_default());
+        let (selector, replicas) = self.spec.map_or((None, None), |spec| (spec.selector, spec.replicas));
+        let scale = Scale {
+            // A controller that is being deleted replaces no pod.
+            replicas: if metadata.deletion_timestamp.is_some() { Some(0) } else { replicas },
+            parent: metadata.any_controller().map(|(kind, name)| workload_name(&metadata.namespace, kind, name)),
+            is_updating: status.current_revision != status.update_revision && status.updated_replicas < status.replicas,
+        };
+        (metadata.group(kind, selector.map(compile), scale), metadata)
+    }
+}
 
 #[derive(Deserialize)]
 pub(super) struct DaemonSetJson {

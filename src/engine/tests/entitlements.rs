@@ -143,21 +143,22 @@ fn would_fit(pods: &[PodId], pool: PoolId, cluster: &ClusterState) -> bool {
         let state = &cluster.nodes()[node];
         let stays =
             |id: &&PodId| before[*id] != Protection::Borrowed || cluster.share_a_queue(first, cluster.pod(**id));
-        // Room that is reserved for older work of the pods' own queue is no more theirs than the room which it runs in.
-        let reserved = || {
-            cluster.active_reservations(node).map(|(_, pod)| pod).filter(|pod| {
-                cluster.share_a_queue(first, pod) && !pods.iter().any(|id| cluster.pod(*id).uid == pod.uid)
-            })
+        // The pods wait behind older work of their own queue that has room reserved on the node.
+        let is_older_work = |pod: &crate::model::Pod| {
+            cluster.share_a_queue(first, pod) && !pods.iter().any(|id| cluster.pod(*id).uid == pod.uid)
         };
-        let staying = || state.pods.iter().filter(stays).map(|id| &**cluster.pod(*id)).chain(reserved());
-        let taken = |name| staying().map(|pod| pod.shape.demand.takes(name)).sum::<i64>();
+        if cluster.active_reservations(node).any(|(_, pod)| is_older_work(pod)) {
+            return 0;
+        }
+        let taken =
+            |name| state.pods.iter().filter(stays).map(|id| cluster.pod(*id).shape.demand.takes(name)).sum::<i64>();
         let each = first
             .shape
             .demand
             .requests
             .iter()
             .map(|(name, amount)| (state.node.allocatable.get(name) - taken(name)) / amount);
-        each.min().unwrap().max(0) as usize
+        each.min().unwrap() as usize
     };
     let nodes = cluster.ledger().unwrap().pools[pool].nodes.and(&cluster.nodes().matching(&first.shape.node_rule));
     // A guarantee of one resource does not cover pods whose other resources would have to be borrowed.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Prices;
+use crate::framework::ResourcePrices;
 use crate::{cache::DemandHistogram, model::ResourceName};
 
 const SIZE: usize = 30;
@@ -19,7 +19,7 @@ pub(super) struct Mix {
 }
 
 impl Mix {
-    pub fn take(demands: &DemandHistogram, prices: &Prices) -> Self {
+    pub fn take(demands: &DemandHistogram, prices: &ResourcePrices) -> Self {
         let mut counts = BTreeMap::<_, usize>::new();
         demands.iter().for_each(|(demand, count)| *counts.entry(&demand.requests).or_default() += count);
         let priced = counts.into_iter().map(|(requests, count)| (requests, count, prices.of(requests)));

@@ -1,29 +1,44 @@
 //! TightPack: keeps the cost of the nodes in use low, and room for the usual pods usable.
 
 mod mix;
-mod prices;
+mod replicas;
 mod scarcity;
 
-use self::{mix::Mix, prices::Prices, scarcity::Scarcity};
+use self::{mix::Mix, replicas::ReplicaSpread, scarcity::Scarcity};
 use crate::{
     cache::{Cache, NodeId, NodeState},
     config::Point,
-    framework::{Descriptor, LocalScore, POINT, PluginParts, Score},
+    framework::{
+        Descriptor, KeptNodes, LocalScore, NodePrices, POINT, PackingRules, PluginParts, PriceTable, ResourcePrices,
+        Score, SharedKeptNodes,
+    },
     model::{Demand, ResourceName, Resources},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("TightPack", &[Point::PreScore, Point::Score], |args, _| {
-    let [resources] = args.args(["resources"])?;
-    let plugin = TightPack { prices: Prices::read(&resources)?, ..TightPack::default() };
-    Ok(PluginParts::default().with_local_score(plugin))
+    let [resources, prices, spread] = args.args(["resources", "prices", "spreadReplicas"])?;
+    let (resources, kept_nodes) = (ResourcePrices::read(&resources)?, SharedKeptNodes::default());
+    kept_nodes.lock().prices = NodePrices::new(resources.clone(), PriceTable::read(&prices)?);
+    let choices = [("None", None), ("InUse", Some(false)), ("OpenNodes", Some(true))];
+    let opens_nodes = spread.choice(&choices)?.unwrap_or(Some(false));
+    let packing = Some(PackingRules { kept_nodes: kept_nodes.clone(), spreads_replicas: opens_nodes.is_some() });
+    let plugin = TightPack { prices: resources, kept_nodes: kept_nodes.clone(), ..TightPack::default() };
+    let parts = PluginParts { packing, ..PluginParts::default() }.with_local_score(plugin);
+    Ok(match opens_nodes {
+        Some(opens_nodes) => parts.with_set_score(ReplicaSpread::new(kept_nodes, opens_nodes)),
+        None => parts,
+    })
 })
 .off_by_default();
 
 #[derive(Default)]
 struct TightPack {
-    prices: Prices,
+    prices: ResourcePrices,
+    kept_nodes: SharedKeptNodes,
+    /// The revision of the kept nodes that the scores so far were made with.
+    kept_revision: u64,
     mix: Mix,
-    /// The census's turnover and population when the mix was taken.
+    /// The pods' turnover and population when the mix was taken.
     mixed_at: (usize, usize),
     scarcity: Scarcity,
     /// How many more pods `scarcity` serves.
@@ -38,7 +53,7 @@ impl TightPack {
             .any(|name| self.prices.is_accelerator(&name) && requests.get(&name) == 0)
     }
 
-    fn node_score(&self, requests: &Resources, price: f64, node: &NodeState) -> f64 {
+    fn node_score(&self, requests: &Resources, price: f64, id: NodeId, node: &NodeState, kept: &KeptNodes) -> f64 {
         let free = |name: &ResourceName| node.room.level(name).free();
         let left = |name: &ResourceName| {
             (free(name) - if *name == ResourceName::Pods { 1 } else { requests.get(name) }).max(0)
@@ -53,11 +68,12 @@ impl TightPack {
             0.5 - 0.5 * cost / (1.0 + cost.abs())
         } else {
             let total = self.prices.of_node(node, free).max(f64::MIN_POSITIVE);
-            ((price + self.mix.usable(left)) / total).min(1.0)
+            ((price + self.mix.usable(left)) / total).min(1.0) / kept.premium(id)
         };
         let merit = f64::midpoint(merit, (!self.scarcity.is_worsened(price, free, left)).into());
-        // The gap below the top band is one that ImageLocality cannot close at the built-in weights.
+        // The gap between a kept node and an empty one is one that ImageLocality cannot close at the built-in weights.
         let (floor, width) = match (self.strands_accelerators(requests, node), in_use) {
+            (false, true) if kept.surplus().contains(id) => return 45.0 + 9.0 * kept.worth(id, node) + merit,
             (false, true) => (80.0, 20.0),
             (false, false) => (20.0, 10.0),
             (true, true) => (5.0, 5.0),
@@ -70,6 +86,9 @@ impl TightPack {
 impl LocalScore for TightPack {
     /// Takes the mix again once an eighth of the pods have changed, since that voids every score.
     fn revise(&mut self, cache: &Cache) -> bool {
+        let mut kept = self.kept_nodes.lock();
+        kept.revise_if_due(cache);
+        let keeps_others = std::mem::replace(&mut self.kept_revision, kept.revision) != kept.revision;
         let (demands, (turnover, population)) = (cache.demands(), self.mixed_at);
         let stale = demands.turnover() - turnover > population / 8;
         if stale {
@@ -78,16 +97,16 @@ impl LocalScore for TightPack {
         }
         if !stale && self.serves > 0 {
             self.serves -= 1;
-            return false;
+            return keeps_others;
         }
         self.serves = Scarcity::shelf_life(cache);
         let old = std::mem::replace(&mut self.scarcity, Scarcity::take(cache, &self.prices));
-        stale || old != self.scarcity
+        keeps_others || stale || old != self.scarcity
     }
 
     fn score(&self, demand: &Demand, nodes: &[NodeId], cache: &Cache) -> Vec<Score> {
-        let price = self.prices.of(&demand.requests);
-        let score = |id: &NodeId| self.node_score(&demand.requests, price, &cache.nodes()[*id]);
+        let (price, kept) = (self.prices.of(&demand.requests), self.kept_nodes.lock());
+        let score = |id: &NodeId| self.node_score(&demand.requests, price, *id, &cache.nodes()[*id], &kept);
         nodes.iter().map(|id| (score(id) * POINT as f64) as Score).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Prices;
+use crate::framework::ResourcePrices;
 use crate::{
     cache::Cache,
     model::{ResourceName, Resources},
@@ -26,7 +26,7 @@ impl Scarcity {
     }
 
     /// A request is scarce when the free room would not hold twice the pods that wait with it, and a few to come.
-    pub fn take(cache: &Cache, prices: &Prices) -> Self {
+    pub fn take(cache: &Cache, prices: &ResourcePrices) -> Self {
         let mut dearest = BTreeMap::<_, usize>::new();
         for (demand, waiting) in cache.demands().waiting() {
             // Prices are never negative, so their bits sort as they do.

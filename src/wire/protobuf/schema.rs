@@ -38,7 +38,17 @@ const OWNER: FieldType = Message(&[
 ]);
 
 const ANNOTATIONS: FieldType = Picked(&[
+    "berth.dev/adopted",
+    "berth.dev/deletion-cost",
     "berth.dev/min-members",
+    "berth.dev/movable",
+    "berth.dev/move",
+    "berth.dev/surged-from",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "controller.kubernetes.io/pod-deletion-cost",
+    "karpenter.sh/do-not-disrupt",
     "pv.kubernetes.io/bind-completed",
     "scheduling.k8s.io/group-name",
     "storage.alpha.kubernetes.io/migrated-plugins",
@@ -118,6 +128,8 @@ const CONTAINER: FieldType = Message(&[
 ]);
 
 const VOLUME_SOURCE: FieldType = Flattened(&[
+    (1, "hostPath", PRESENT),
+    (2, "emptyDir", Message(&[(1, "medium", Text)])),
     (3, "gcePersistentDisk", Message(&[(1, "pdName", Text), (4, "readOnly", Bool)])),
     (4, "awsElasticBlockStore", Message(&[(1, "volumeID", Text), (4, "readOnly", Bool)])),
     (8, "iscsi", Message(&[(2, "iqn", Text), (6, "readOnly", Bool)])),

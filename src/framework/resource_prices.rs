@@ -10,8 +10,8 @@ const GIB: f64 = (1_u64 << 30) as f64;
 const ACCELERATOR_PRICE: f64 = 32.0;
 
 /// Listed prices, for one millicore, byte or unit.
-#[derive(Default)]
-pub(super) struct Prices(Vec<(ResourceName, f64)>);
+#[derive(Clone, Default)]
+pub(crate) struct ResourcePrices(Vec<(ResourceName, f64)>);
 
 /// How many of the cache's units a price is quoted for.
 fn lot(name: &ResourceName) -> f64 {
@@ -22,7 +22,7 @@ fn lot(name: &ResourceName) -> f64 {
     }
 }
 
-impl Prices {
+impl ResourcePrices {
     pub fn read(field: &Field) -> Result<Self> {
         let mut prices = Vec::new();
         for item in field.items()? {
