@@ -8,7 +8,7 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::{
     framework::Registry,
-    live::{self, ConfigSource, Options},
+    live::{self, AdoptionOptions, ConfigSource, Options},
 };
 
 #[derive(clap::Args)]
@@ -36,6 +36,14 @@ pub(super) struct RunArgs {
     /// Where to serve a read-only picture of the cluster, with no authentication, such as 127.0.0.1:10252
     #[arg(long, value_name = "ADDR")]
     ui: Option<String>,
+
+    /// Where to serve the webhook that adopts the pods of labelled namespaces, over HTTPS, such as :10253
+    #[arg(long, value_name = "ADDR")]
+    adoption: Option<String>,
+
+    /// The MutatingWebhookConfiguration of that webhook, and the Secret in berth's namespace for its certificate
+    #[arg(long, value_name = "NAME", default_value = "berth-adoption", requires = "adoption")]
+    adoption_name: String,
 
     /// Schedule only while holding the lease [default: leaderElection.leaderElect]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
@@ -96,6 +104,7 @@ pub(super) fn main(args: RunArgs, registry: Registry) -> ExitCode {
         context: args.context,
         listen: args.listen,
         ui: args.ui,
+        adoption: args.adoption.map(|listen| AdoptionOptions { listen, name: args.adoption_name }),
         registry,
         leader_elect: args.leader_elect,
     }) {

@@ -20,7 +20,7 @@ use crate::{
     config::{Config, Point, Settings},
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
     fairness::Ledger,
-    model::{Kind, Time},
+    model::{Kind, Sym, Time},
     placement::Profile,
     report::Picture,
     wire::{Requests, RetainedFields},
@@ -43,6 +43,8 @@ pub(super) struct EventLoop {
     pub hooks: HookClient,
     pub keep: RetainedFields,
     pub picture_requests: mpsc::Receiver<PictureRequest>,
+    /// The profiles in force, for the adoption webhook.
+    pub profile_names: watch::Sender<Vec<Sym>>,
     pub api: Api,
     pub requests: Arc<Requests>,
     pub metrics: Metrics,
@@ -65,6 +67,10 @@ pub(super) enum ShutdownOutcome {
 
 pub(super) fn retained_fields(config: &Config<Profile>) -> RetainedFields {
     RetainedFields::new(&config.settings.extenders, Profile::extras(&config.profiles))
+}
+
+pub(super) fn profile_names(config: &Config<Profile>) -> Vec<Sym> {
+    config.profiles.iter().map(|profile| profile.name.clone()).collect()
 }
 
 async fn next_role(role: &mut Option<watch::Receiver<Role>>) -> Role {
@@ -180,6 +186,7 @@ impl EventLoop {
             self.reloader.keep_copy();
         }
         let old = std::mem::replace(&mut self.keep, retained_fields(&config));
+        self.profile_names.send_replace(profile_names(&config));
         self.extenders.http_clients.reset();
         self.hooks.http_clients.reset();
         self.metrics.hook_breakers.reset();

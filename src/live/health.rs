@@ -8,6 +8,8 @@ use std::{
 
 /// The event loop runs at least once a second, so it is stuck if it has not run for this long.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
+/// After this long it is given no more pods, though it is too soon to restart it.
+const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct HealthState {
@@ -51,6 +53,11 @@ impl Health {
         }
     }
 
+    /// Whether the event loop has run in the last few seconds.
+    pub fn is_responsive(&self) -> bool {
+        self.state().last_turn.is_some_and(|at| at.elapsed() < UNRESPONSIVE_AFTER)
+    }
+
     pub fn ready(&self) -> Result<(), String> {
         let state = self.state();
         if state.stopping {
@@ -75,7 +82,9 @@ mod tests {
         assert_eq!(health.live(), Ok(()));
         health.record_heartbeat(Instant::now().checked_sub(STUCK_AFTER + Duration::from_secs(1)).unwrap(), true);
         assert!(health.live().unwrap_err().starts_with("the engine has not run for 6"));
+        assert!(!health.is_responsive());
         health.record_heartbeat(Instant::now(), true);
+        assert!(health.is_responsive());
         assert_eq!(health.live(), Ok(()));
     }
 }

@@ -40,6 +40,7 @@ pub(super) struct Metrics {
     pub queues: QueueMetrics,
     pub packing: PackingMetrics,
     pub extender_errors: IntCounterVec,
+    pub adoptions: IntCounterVec,
     pub config_reloads: IntCounterVec,
     pub config_valid: IntGauge,
     pub leader: IntGauge,
@@ -156,6 +157,7 @@ impl Metrics {
             queues: m.add(QueueMetrics::new()?)?,
             packing: PackingMetrics::new(&m)?,
             extender_errors: m.counters("berth_extender_errors_total", &["call"], "Calls to extenders that failed.")?,
+            adoptions: m.counters("berth_adoptions_total", &["result"], "Pods that the adoption webhook reviewed.")?,
             config_reloads: m.counters("berth_config_reloads_total", &["result"], "Edits of the config.")?,
             config_valid: m.add(IntGauge::new("berth_config_valid", "0 while the config's source is invalid.")?)?,
             leader: m.add(IntGauge::new("berth_leader", "1 on the replica that schedules.")?)?,
@@ -170,6 +172,9 @@ impl Metrics {
         }
         for result in ["success", "error"] {
             metrics.config_reloads.with_label_values(&[result]);
+        }
+        for result in super::adoption::RESULTS {
+            metrics.adoptions.with_label_values(&[result]);
         }
         Ok(metrics)
     }

@@ -3,6 +3,7 @@
 //! The engine, the informers and the writes share one thread, so they need no locks or thread switches.
 //! The lease and the probes have another, with its own connections, so they never wait behind that work.
 
+mod adoption;
 mod api;
 mod batcher;
 mod config_copy;
@@ -41,6 +42,13 @@ use tokio::{
     task::JoinSet,
 };
 
+pub(crate) use self::{
+    adoption::AdoptionOptions,
+    config_copy::{LAST_GOOD, NAME_LABEL},
+    config_source::{ConfigSource, config_in},
+    hooks::blocking as blocking_hooks,
+    read_cluster::{Access, ObjectSink, Wanted, read_cluster},
+};
 use self::{
     api::Api,
     batcher::ResponseBatcher,
@@ -55,12 +63,6 @@ use self::{
     reload::Reloader,
     signals::Signals,
 };
-pub(crate) use self::{
-    config_copy::{LAST_GOOD, NAME_LABEL},
-    config_source::{ConfigSource, config_in},
-    hooks::blocking as blocking_hooks,
-    read_cluster::{Access, ObjectSink, Wanted, read_cluster},
-};
 use crate::{
     config::{self, LeaderElection},
     engine::Engine,
@@ -74,6 +76,8 @@ pub(crate) struct Options {
     pub context: Option<String>,
     pub listen: String,
     pub ui: Option<String>,
+    /// Set if the adoption webhook is on.
+    pub adoption: Option<AdoptionOptions>,
     pub registry: Registry,
     /// Overrides the config.
     pub leader_elect: Option<bool>,
@@ -100,7 +104,7 @@ async fn schedule(
     hooks: HookClient,
     batcher: Arc<ResponseBatcher>,
 ) -> anyhow::Result<()> {
-    let Options { source, kubeconfig, context, listen, ui, registry, leader_elect } = options;
+    let Options { source, kubeconfig, context, listen, ui, adoption, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
 
@@ -117,14 +121,7 @@ async fn schedule(
     let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
     let cluster = api::cluster(kubeconfig.as_deref(), context.as_deref()).await?;
     let api = Api::connect(&cluster)?;
-    let listener = server::listen("--listen", &listen)?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
-    side.spawn(server::serve(listener, health.clone(), metrics.registry.clone()));
-    let (ask, picture_requests) = mpsc::channel(1);
-    if let Some(listener) = ui.map(|address| server::listen("--ui", &address)).transpose()? {
-        tracing::info!(address = %listener.local_addr()?, "serving the picture");
-        side.spawn(ui::serve(listener, ask));
-    }
+    let picture_requests = serve_http(&listen, ui.as_deref(), side, &health, &metrics)?;
 
     let (sender, versions) = watch::channel(first);
     let (to_copy, configs) = watch::channel(Vec::new());
@@ -156,6 +153,10 @@ async fn schedule(
         }
     };
     reload::log_start(&config, &reloader.source);
+    let profile_names = watch::Sender::new(driver::profile_names(&config));
+    if let Some(adoption) = &adoption {
+        adoption::start(adoption, &cluster, &own_namespace, profile_names.subscribe(), &health, &metrics)?;
+    }
 
     let settings = config.settings.clone();
     let election = &settings.leader_election;
@@ -184,6 +185,7 @@ async fn schedule(
         hooks,
         keep,
         picture_requests,
+        profile_names,
         api,
         requests,
         metrics,
@@ -203,6 +205,25 @@ async fn schedule(
         (ShutdownOutcome::Unsettled, _) => tracing::warn!("some binds are unsettled, so the lease is left to run out"),
     }
     Ok(())
+}
+
+/// Starts serving the probes, the metrics and the picture. Returns the requests for the picture.
+fn serve_http(
+    listen: &str,
+    ui: Option<&str>,
+    side: &Handle,
+    health: &Arc<Health>,
+    metrics: &Metrics,
+) -> anyhow::Result<mpsc::Receiver<ui::PictureRequest>> {
+    let listener = server::listen("--listen", listen)?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    side.spawn(server::serve(listener, health.clone(), metrics.registry.clone()));
+    let (ask, picture_requests) = mpsc::channel(1);
+    if let Some(listener) = ui.map(|address| server::listen("--ui", address)).transpose()? {
+        tracing::info!(address = %listener.local_addr()?, "serving the picture");
+        side.spawn(ui::serve(listener, ask));
+    }
+    Ok(picture_requests)
 }
 
 /// Starts sending each new version of the config. For a ConfigMap, it also returns the last good copy.
