@@ -26,6 +26,7 @@ spec:
         app.kubernetes.io/name: berth
     spec:
       serviceAccountName: berth
+      priorityClassName: berth
       enableServiceLinks: false
       # Long enough to finish the binds in flight and release the lease.
       terminationGracePeriodSeconds: 30

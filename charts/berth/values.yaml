@@ -30,6 +30,25 @@ profiles:
 # The chart names the lease itself, because its Role grants that one lease.
 config: {}
 
+# Sends the new pods of each namespace labelled berth.dev/scheduler=PROFILE to that profile, by an admission webhook.
+adoption:
+  enabled: false
+  # The API server must be able to reach this port of berth's pods.
+  port: 10253
+  # How long the API server waits for berth before it leaves the pod to kube-scheduler.
+  timeoutSeconds: 2
+
+# Moves running pods so that nodes become empty. It enables the Consolidation plugin, and grants what moves need.
+consolidation:
+  enabled: false
+  profile: berth-pack
+  # The plugin's arguments.
+  args:
+    dryRun: false
+
+# The prices of nodes. This becomes the "prices" argument of TightPack in the profile that consolidation.profile names.
+prices: null
+
 log:
   # text or json
   format: text
@@ -45,7 +64,12 @@ resources:
     cpu: 100m
     memory: 128Mi
 
-# system-cluster-critical keeps berth from being preempted by the pods it places.
+# A PriorityClass of the release's own, so that no workload preempts berth. berth's pods never preempt others.
+priorityClass:
+  create: true
+  # The highest that Kubernetes allows. It cannot be changed once the class exists.
+  value: 1000000000
+# An existing class, such as system-cluster-critical, to use in its place.
 priorityClassName: ""
 
 podDisruptionBudget:
@@ -67,6 +91,31 @@ extraVolumeMounts: []
 
 podAnnotations: {}
 podLabels: {}
+# Labels for every object of the chart, and for berth's pods.
+commonLabels: {}
+
+serviceAccount:
+  create: true
+  # Defaults to the name of the other objects.
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Grants what moves need, for a Consolidation plugin that you enable in "profiles" yourself.
+  moves: false
+
+# Closes every port of berth's pods but those for metrics and adoption.
+networkPolicy:
+  enabled: false
+  # The peers that may reach each port. An empty list allows all.
+  metricsFrom: []
+  adoptionFrom: []
+  # Egress rules, which must allow the API server. An empty list leaves egress open.
+  egress: []
+
+# More objects to install. Each is a map or a string, and is rendered as a template.
+extraObjects: []
 
 # Both meet the "restricted" Pod Security Standard.
 podSecurityContext:
@@ -92,12 +141,19 @@ metrics:
     interval: 30s
     # Labels that your Prometheus selects ServiceMonitors by.
     labels: {}
+    # As in a ServiceMonitor's endpoint.
+    relabelings: []
+    metricRelabelings: []
   # Alerts, for the Prometheus Operator.
   prometheusRule:
     enabled: false
     labels: {}
     # PromQL label matchers for this release's metrics. The default suits the ServiceMonitor.
     selector: ""
+    # Labels for every alert, such as the team that it is routed to.
+    alertLabels: {}
+    # The names of alerts to leave out.
+    disabled: []
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

@@ -7,16 +7,62 @@
 {{- include "berth.name" . | replace "." "-" | trunc 55 | trimSuffix "-" }}-metrics
 {{- end }}
 
+{{- define "berth.adoptionName" -}}
+{{- include "berth.name" . }}-adoption
+{{- end }}
+
+{{- define "berth.adoptionServiceName" -}}
+{{- include "berth.name" . | replace "." "-" | trunc 54 | trimSuffix "-" }}-adoption
+{{- end }}
+
+{{/*
+After "helm upgrade --reuse-values", the values that the older chart lacked are absent. So the templates read those
+with "dig", which has a default.
+*/}}
+{{- define "berth.serviceAccountName" -}}
+{{- dig "serviceAccount" "name" "" .Values.AsMap | default (include "berth.name" .) }}
+{{- end }}
+
+{{- define "berth.adoptionPort" -}}
+{{- if dig "adoption" "enabled" false .Values.AsMap }}{{ dig "adoption" "port" 10253 .Values.AsMap }}{{ end }}
+{{- end }}
+
+{{- define "berth.createsPriorityClass" -}}
+{{- if and (dig "priorityClass" "create" true .Values.AsMap) (not .Values.priorityClassName) }}true{{ end }}
+{{- end }}
+
+{{- define "berth.moves" -}}
+{{- if or (dig "consolidation" "enabled" false .Values.AsMap) (dig "rbac" "moves" false .Values.AsMap) }}true{{ end }}
+{{- end }}
+
 {{- define "berth.selectorLabels" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{- define "berth.labels" -}}
+{{- define "berth.ownLabels" -}}
 {{ include "berth.selectorLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "berth.labels" -}}
+{{ include "berth.ownLabels" . }}
+{{- with include "berth.ownLabels" . | fromYaml | keys }}
+{{- $own := . }}
+{{- range $key, $value := $.Values.commonLabels }}
+{{- if not (has $key $own) }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and one object's own extra labels, which outrank commonLabels. */}}
+{{- define "berth.labelsWith" -}}
+{{- $root := first . }}
+{{- merge (include "berth.ownLabels" $root | fromYaml) (last . | default dict) ($root.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{- define "berth.clusterMetadata" -}}

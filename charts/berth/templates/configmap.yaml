@@ -15,7 +15,7 @@ data:
     kind: KubeSchedulerConfiguration
     {{- toYaml $config | nindent 4 }}
     profiles:
-    {{- range .Values.profiles }}
+    {{- range (include "berth.profiles" . | fromJson).profiles }}
     - schedulerName: {{ toYaml .schedulerName }}
       {{- with omit . "schedulerName" }}
       {{- toYaml . | nindent 6 }}

@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   name: {{ include "berth.name" . }}-dashboard
   labels:
-    {{- merge (include "berth.labels" . | fromYaml) ($dashboard.labels | default dict) | toYaml | nindent 4 }}
+    {{- include "berth.labelsWith" (list . $dashboard.labels) | nindent 4 }}
 data:
   berth.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

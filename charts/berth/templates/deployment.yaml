@@ -1,3 +1,4 @@
+{{- $adoptionPort := include "berth.adoptionPort" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,13 +16,16 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "berth.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (include "berth.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "berth.name" . }}
+      serviceAccountName: {{ include "berth.serviceAccountName" . }}
+      {{- if include "berth.createsPriorityClass" . }}
+      priorityClassName: {{ include "berth.name" . }}
+      {{- end }}
       enableServiceLinks: false
       # Long enough to finish the binds in flight and release the lease.
       terminationGracePeriodSeconds: 30
@@ -35,6 +39,10 @@ spec:
             - --listen=:{{ .Values.metrics.port }}
             {{- if .Values.ui.enabled }}
             - --ui=127.0.0.1:{{ .Values.ui.port }}
+            {{- end }}
+            {{- if $adoptionPort }}
+            - --adoption=:{{ $adoptionPort }}
+            - --adoption-name={{ include "berth.adoptionName" . }}
             {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
@@ -50,6 +58,10 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
+            {{- if $adoptionPort }}
+            - name: adoption
+              containerPort: {{ $adoptionPort }}
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /livez

@@ -1,7 +1,17 @@
+{{- if dig "serviceAccount" "create" true .Values.AsMap -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "berth.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+  name: {{ include "berth.serviceAccountName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+  {{- with dig "serviceAccount" "annotations" dict .Values.AsMap }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if dig "rbac" "create" true .Values.AsMap }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -69,6 +79,19 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  {{- if include "berth.moves" . }}
+  # A surge move changes the labels of the old pod, and deletion costs are annotations.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
+  {{- if include "berth.adoptionPort" . }}
+  # berth writes its certificate into the caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ include "berth.adoptionName" . }}]
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -81,7 +104,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     namespace: {{ .Release.Namespace | quote }}
-    name: {{ include "berth.name" . }}
+    name: {{ include "berth.serviceAccountName" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -104,6 +127,18 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "berth.name" . }}-last-good]
     verbs: [get, patch]
+  {{- if include "berth.moves" . }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "berth.name" . }}-moves]
+    verbs: [get, patch]
+  {{- end }}
+  {{- if include "berth.adoptionPort" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "berth.adoptionName" . }}]
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -116,4 +151,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     namespace: {{ .Release.Namespace | quote }}
-    name: {{ include "berth.name" . }}
+    name: {{ include "berth.serviceAccountName" . }}
+{{- end }}

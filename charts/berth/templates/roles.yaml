@@ -1,3 +1,4 @@
+{{- if dig "rbac" "create" true .Values.AsMap -}}
 # For people. Neither role is bound to anyone, and neither can write a status, which is where spending is recorded.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,3 +22,4 @@ rules:
   - apiGroups: [berth.dev]
     resources: [bids]
     verbs: [get, list, watch, create, update, patch, delete]
+{{- end }}

@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   name: {{ include "berth.name" . }}
   labels:
-    {{- merge (include "berth.labels" . | fromYaml) ($monitor.labels | default dict) | toYaml | nindent 4 }}
+    {{- include "berth.labelsWith" (list . $monitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -16,5 +16,10 @@ spec:
       path: /metrics
       {{- with $monitor.interval }}
       interval: {{ . }}
+      {{- end }}
+      {{- range $field := list "relabelings" "metricRelabelings" }}
+      {{- with get $monitor $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
       {{- end }}
 {{- end }}

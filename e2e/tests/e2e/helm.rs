@@ -6,9 +6,9 @@ use berth_e2e::{repository, text, upstream, validate};
 use http::Method;
 use serde_json::{Value, json};
 
-const HOME: &str = "berth-system";
+pub const HOME: &str = "berth-system";
 
-fn helm(cluster: &Cluster, verb: &str, values: &Value) {
+pub fn helm(cluster: &Cluster, verb: &str, values: &Value) {
     let mut helm = cluster.tool("helm");
     helm.arg("--kubeconfig").arg(cluster.kubeconfig());
     helm.args(["--namespace", HOME, verb, "berth"]).arg(repository().join("charts/berth"));
@@ -37,12 +37,13 @@ fn admitted_pod(cluster: &Cluster) -> Value {
 }
 
 /// Runs berth with the pod's arguments, environment and service account. Only the addresses differ.
-fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
+pub fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
     let container = &pod["spec"]["containers"][0];
     let mut args = items(&container["args"]).iter().map(text);
     assert_eq!(args.next(), Some("run"));
     assert!(args.clone().any(|arg| arg == "--ui=127.0.0.1:10252"));
     let args = args.filter(|arg| !arg.starts_with("--listen=") && !arg.starts_with("--ui="));
+    let args = args.map(|arg| arg.replace("--adoption=:", "--adoption=127.0.0.1:"));
     let mut launch = cluster.berth().electing().args(args);
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
@@ -134,6 +135,16 @@ fn a_hook_runs_as_a_sidecar_under_the_restricted_standard() {
 }
 
 #[test]
+fn each_of_two_releases_has_the_highest_priority_that_a_workload_can_have() {
+    let cluster = installed();
+    let spec = admitted_pod(&cluster)["spec"].take();
+    assert_eq!((&spec["priority"], &spec["preemptionPolicy"]), (&json!(1_000_000_000), &json!("Never")));
+    berth_e2e::guide::run("helm install second charts/berth -n default", Some(&cluster));
+    let class = cluster.get(object("scheduling.k8s.io/v1", "PriorityClass", "", "second-berth"));
+    assert_eq!(class["value"], spec["priority"]);
+}
+
+#[test]
 fn the_charts_default_profiles_are_the_built_in_ones() {
     let cluster = installed();
     let map = cluster.get(object("v1", "ConfigMap", HOME, "berth"));
@@ -160,23 +171,25 @@ fn a_missing_permission_fails_readiness_by_name_until_it_is_granted() {
     berth.await_ready();
 }
 
+/// A request is written as `VERB RESOURCE[/SUBRESOURCE][.GROUP] [NAMESPACE[/NAME]]`.
+pub fn is_allowed(account: &Api, request: &str) -> bool {
+    let split = |text: &'_ str, at| text.split_once(at).map_or([text, ""], <[_; 2]>::from).map(str::to_owned);
+    let [verb, rest] = split(request, ' ');
+    let [kind, place] = split(&rest, ' ');
+    let [kind, group] = split(&kind, '.');
+    let [resource, subresource] = split(&kind, '/');
+    let [namespace, name] = split(&place, '/');
+    account.may(&json!({
+        "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+        "namespace": namespace, "name": name,
+    }))
+}
+
 #[test]
 fn the_service_account_can_do_no_more_than_schedule() {
     let cluster = installed();
     let account = Api::connect(&cluster.kubeconfig_of(HOME, "berth"));
-    // A request is written as `VERB RESOURCE[/SUBRESOURCE][.GROUP] [NAMESPACE[/NAME]]`.
-    let may = |request: &str| {
-        let split = |text: &'_ str, at| text.split_once(at).map_or([text, ""], <[_; 2]>::from).map(str::to_owned);
-        let [verb, rest] = split(request, ' ');
-        let [kind, place] = split(&rest, ' ');
-        let [kind, group] = split(&kind, '.');
-        let [resource, subresource] = split(&kind, '/');
-        let [namespace, name] = split(&place, '/');
-        account.may(&json!({
-            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
-            "namespace": namespace, "name": name,
-        }))
-    };
+    let may = |request: &str| is_allowed(&account, request);
 
     for request in [
         "create pods/binding default/web",
@@ -188,6 +201,8 @@ fn the_service_account_can_do_no_more_than_schedule() {
     for request in [
         "get secrets berth-system",
         "list secrets",
+        "patch mutatingwebhookconfigurations.admissionregistration.k8s.io /berth-adoption",
+        "patch configmaps berth-system/berth-moves",
         "list configmaps berth-system",
         "get configmaps default/berth",
         "update configmaps berth-system/berth",

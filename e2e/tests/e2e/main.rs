@@ -1,6 +1,8 @@
 //! Tests of the `berth` binary. Each has a control plane to itself while it runs; `berth_e2e` says what they need to run.
 
+mod adoption;
 mod binds;
+mod chart_values;
 mod compatibility;
 mod config;
 mod differential;
