@@ -50,3 +50,14 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "For most nodes, formulas read requests in place of measured load."}
+      - alert: BerthPodsWaitLong
+        expr: >-
+          sum(scheduler_pending_pods{SELECTOR, queue=~"unschedulable|backoff"} and on (instance) berth_leader{SELECTOR} == 1) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "For 30 minutes without a break, there have been pods that berth cannot place."}
+      - alert: BerthPodsHaveNoScheduler
+        expr: max by (scheduler) (berth_unserved_pods{SELECTOR}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Pending pods name the scheduler {{ $labels.scheduler }}, and berth has no such profile."}

@@ -27,6 +27,7 @@ mod placement;
 mod preemption;
 mod queues;
 mod reload;
+mod runbook;
 mod simulate;
 mod status;
 mod teams;

@@ -1,6 +1,7 @@
 //! The chart's alerts and dashboard, checked by promtool and against the metrics that berth serves.
 
-use berth_e2e::config::{SPREAD, steering, with_profiles};
+use berth_e2e::config::{PACK, SPREAD, packing, steering, with_profiles};
+use berth_e2e::storage::with;
 use berth_e2e::tenancy::{bid, buyer, crd, market};
 use berth_e2e::{Cluster, Output, eventually, guide, items, node, pod, repository, text};
 use serde_json::{Value, json};
@@ -22,12 +23,14 @@ fn promtool(cluster: &Cluster, verb: &str, file: &Value) {
 }
 
 /// Each alert, with series over two hours that should raise it and no other, beside those of a healthy leader.
-const TROUBLES: [(&str, &[(&str, &str)]); 10] = [
+const TROUBLES: [(&str, &[(&str, &str)]); 12] = [
     (
         "",
         &[
             ("berth_binds_total{result='done'", "0+60x120"),
             ("scheduler_pending_pods{queue='active',instance='standby'", "9x120"),
+            ("scheduler_pending_pods{queue='unschedulable',instance='leader'", "0x100 9x20"),
+            ("berth_unserved_pods{scheduler='berth-pakc'", "0x120"),
         ],
     ),
     ("BerthHasNoLeader", &[]),
@@ -48,10 +51,12 @@ const TROUBLES: [(&str, &[(&str, &str)]); 10] = [
             ("scheduler_cache_size{type='nodes',instance='leader'", "10x120"),
         ],
     ),
+    ("BerthPodsWaitLong", &[("scheduler_pending_pods{queue='unschedulable',instance='leader'", "1x120")]),
+    ("BerthPodsHaveNoScheduler", &[("berth_unserved_pods{scheduler='berth-pakc'", "1x120")]),
 ];
 
 #[test]
-fn each_alert_fires_for_its_own_trouble_and_every_query_reads_metrics_that_exist() {
+fn each_alert_fires_for_its_own_trouble() {
     let cluster = Cluster::start();
     let rules = rendered(&cluster, "prometheusRule", "prometheusrule")["spec"].take();
     let alerts = items(&rules["groups"][0]["rules"]);
@@ -70,7 +75,13 @@ fn each_alert_fires_for_its_own_trouble_and_every_query_reads_metrics_that_exist
         "test",
         &json!({"rule_files": [cluster.write("rules.json", rules.to_string())], "tests": TROUBLES.map(case)}),
     );
+}
 
+#[test]
+fn every_query_is_valid_and_reads_metrics_that_exist() {
+    let cluster = Cluster::start();
+    let rules = rendered(&cluster, "prometheusRule", "prometheusrule");
+    let alerts = items(&rules["spec"]["groups"][0]["rules"]);
     let dashboard: Value =
         serde_json::from_str(text(&rendered(&cluster, "dashboard", "dashboard")["data"]["berth.json"])).unwrap();
     let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
@@ -89,10 +100,10 @@ fn each_alert_fires_for_its_own_trouble_and_every_query_reads_metrics_that_exist
         node("b").into(),
     ];
     objects.into_iter().for_each(|object: Value| drop(cluster.create(object)));
-    let berth = cluster
-        .berth()
-        .config(&with_profiles(&[steering(SPREAD, "ExternalScore", 1, &json!({"command": ["false"]}))]))
-        .start();
+    let hooked = steering(SPREAD, "ExternalScore", 1, &json!({"command": ["false"]}));
+    let moving = with(packing(PACK), json!({"plugins": {"multiPoint": {"enabled": [{"name": "Consolidation"}]}}}));
+    let berth = cluster.berth().config(&with_profiles(&[hooked, moving])).start();
+    cluster.create(pod("unserved").scheduler("berth-pakc"));
     (0..3).for_each(|index| drop(cluster.place(pod(&format!("p{index}")))));
     let before_braces = queries.iter().flat_map(|query| query.match_indices('{').map(|(at, _)| &query[..at]));
     for name in before_braces.filter_map(|text| text.rsplit(['(', ' ']).next()) {
