@@ -1,6 +1,7 @@
 //! JSON objects as the engine's inputs, for tests.
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Mutex,
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{
     config::Config,
-    engine::Input,
+    engine::{Input, MoveCounts},
     framework::Registry,
     model::{Kind, Object, Pod},
     placement::{self, Profile},
@@ -84,6 +85,7 @@ fn default_requests(object: &mut Value) {
 pub(crate) struct Store {
     objects: BTreeMap<(Kind, String, String), Value>,
     version: u64,
+    pub move_log: RefCell<MoveCounts>,
 }
 
 impl Store {
@@ -94,6 +96,11 @@ impl Store {
 
     pub fn get(&self, object: impl Into<Value>) -> Option<&Value> {
         self.objects.get(&Self::key(&object.into()))
+    }
+
+    /// It rises with each write.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Value> {

@@ -31,6 +31,19 @@ pub fn packing(name: &str) -> Value {
     })
 }
 
+/// The built-in packing profile, with Consolidation.
+pub fn consolidating(name: &str, args: &Value) -> Value {
+    let mut profile = packing(name);
+    profile["plugins"]["multiPoint"] = json!({"enabled": [{"name": "Consolidation"}]});
+    with_args(profile, "Consolidation", args)
+}
+
+pub fn with_args(mut profile: Value, plugin: &str, args: &Value) -> Value {
+    let entries = crate::items(&profile["pluginConfig"]).iter().cloned();
+    profile["pluginConfig"] = entries.chain([json!({"name": plugin, "args": args})]).collect();
+    profile
+}
+
 /// With a client limit that is more than an API server can serve.
 pub fn unthrottled(profiles: &[Value]) -> Value {
     crate::storage::with(with_profiles(profiles), json!({"clientConnection": {"qps": 10_000, "burst": 10_000}}))

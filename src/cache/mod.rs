@@ -53,7 +53,7 @@ pub(crate) use self::{
     room::{Level, Room},
     storage::StorageObjects,
     topology::{Topology, TopologyDomain},
-    workloads::{Workload, Workloads},
+    workloads::Workloads,
 };
 use self::{groups::Groups, pods::Pods, selectors::Selectors};
 use crate::model::{

@@ -11,6 +11,7 @@ use crate::{
     live,
     placement::{self, Profile},
     sim::LoadedCluster,
+    wire::MOVE_LOG_KEY,
 };
 
 /// The text of a config that has not been validated yet, and where it came from.
@@ -105,9 +106,10 @@ fn installations(all: &[ConfigMap]) -> Vec<NamespacedName<'_>> {
         let ((namespace, name), labels) = (identity(map), map.metadata.labels.as_ref());
         let original = name.strip_suffix(live::LAST_GOOD);
         let label = labels.and_then(|labels| labels.get(live::NAME_LABEL));
-        // The chart puts the same label on its dashboard's ConfigMap.
+        // The chart puts the same label on the ConfigMaps of its dashboard and of the log of moves.
         if (label.is_some_and(|name| name == "berth") || original.unwrap_or(name) == "berth")
-            && !name.ends_with("-dashboard")
+            && !(name.ends_with("-dashboard")
+                || (name.ends_with("-moves") && map.data.as_ref().is_some_and(|data| data.contains_key(MOVE_LOG_KEY))))
         {
             if original.is_some() { &mut copied } else { &mut originals }.insert((namespace, original.unwrap_or(name)));
         }

@@ -2,9 +2,11 @@
 
 mod config_text;
 mod explain;
+mod explain_node;
 mod hooks;
 mod inputs;
 mod output;
+mod price_file;
 mod run;
 mod simulate;
 mod validate;

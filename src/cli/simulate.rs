@@ -1,6 +1,6 @@
 //! `berth simulate`
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
@@ -8,6 +8,7 @@ use super::{
     hooks::Failures,
     inputs::Inputs,
     output::{Output, progress_bar},
+    price_file,
 };
 use crate::{
     framework::Registry,
@@ -27,10 +28,19 @@ pub(super) struct SimulateArgs {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
 
-    /// Place the running pods again too, as if the nodes were empty
+    /// Place the running pods again too, as if the nodes were empty. This is a best case
     #[arg(long)]
     repack: bool,
 
+    /// Move running pods as the Consolidation plugin would, and show the moves, the saving and what pins each node
+    #[arg(long, conflicts_with_all = ["repack", "replay", "add_nodes"])]
+    consolidate: bool,
+    /// With --consolidate or --repack, move only the pods of this namespace
+    #[arg(long, value_name = "NAME")]
+    only_namespace: Option<String>,
+    /// The price of each type of node for an hour, as CSV or YAML [default: TightPack's prices]
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
     /// Cordon these nodes, or those with all these labels, and place their pods elsewhere. May be repeated
     #[arg(long, value_name = "NODE,..|KEY=VALUE,..")]
     drain: Vec<String>,
@@ -61,13 +71,34 @@ pub(super) struct SimulateArgs {
 }
 
 pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> {
-    let SimulateArgs { inputs, profile, repack, drain, add_nodes, replay, seed, output, report: page, fail_on_pending } =
-        args;
+    let SimulateArgs {
+        inputs,
+        profile,
+        repack,
+        consolidate,
+        only_namespace,
+        prices,
+        drain,
+        add_nodes,
+        replay,
+        seed,
+        output,
+        report: page,
+        fail_on_pending,
+    } = args;
     ensure!(
         inputs.from_cluster || !inputs.files.is_empty(),
         "there is nothing to simulate; give -f PATH or --from-cluster"
     );
+    ensure!(only_namespace.is_none() || repack || consolidate, "--only-namespace needs --consolidate or --repack");
+    let prices = prices.as_deref().map(price_file::read).transpose()?;
     let (mut loaded, _) = inputs.read(registry)?;
+    if let Some(name) = &only_namespace {
+        ensure!(
+            loaded.pods.iter().any(|it| **it.pod.namespace() == **name),
+            "--only-namespace {name}: no pod is in this namespace"
+        );
+    }
     ensure!(
         !(loaded.objects.is_empty() && loaded.pods.is_empty()),
         "the input has no nodes and no pods. {}",
@@ -82,7 +113,17 @@ pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> 
     }
 
     let before = Picture::with_conditions(&loaded.cache(&parsed.profiles), |_| true);
-    let scenario = Scenario { repack, drain, add_nodes, replay, seed };
+    let scenario = Scenario {
+        repack,
+        consolidate,
+        only_namespace,
+        prices,
+        wall_clock: SystemTime::UNIX_EPOCH.elapsed()?,
+        drain,
+        add_nodes,
+        replay,
+        seed,
+    };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
     let run = |forced| scenario.run((&loaded, &before), config.load(registry)?, forced, &mut notes, &progress);

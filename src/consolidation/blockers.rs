@@ -16,6 +16,7 @@ pub(crate) enum Rule {
     Pinned(Pin),
     /// The pod's replacement would go to this scheduler.
     OtherScheduler(Sym),
+    OtherNamespace,
     Unsupported(Sym),
     Extender,
     CannotSurge,
@@ -42,6 +43,7 @@ pub(crate) enum Rule {
     Reserved,
     NodeChanged,
     TooManyMoves,
+    ReceivedPods,
     Headroom(ResourceName),
     /// The pods of nodes that an autoscaler is removing need the room.
     RoomIsSpokenFor,
@@ -88,6 +90,9 @@ impl MovePlanner {
             return Some(Rule::Pinned(pin));
         }
         match &pod.shape.unsupported {
+            _ if self.rules.only_namespace.as_ref().is_some_and(|only| only != pod.namespace()) => {
+                Some(Rule::OtherNamespace)
+            }
             _ if !self.takes_replacement(pod, cache) => {
                 Some(Rule::OtherScheduler(Self::next_scheduler(pod, cache).into()))
             }

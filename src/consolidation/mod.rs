@@ -3,6 +3,7 @@
 //! `blockers.rs` says what keeps a pod or a node where it is, `trial.rs` finds and checks destinations, and `pass.rs`
 //! goes through the cluster for the next node to empty. `engine/moves/` carries the plans out.
 
+mod assessment;
 mod blockers;
 mod pass;
 mod trial;
@@ -11,6 +12,7 @@ mod wording;
 use std::sync::Arc;
 
 pub(crate) use self::{
+    assessment::{Assessment, assess},
     blockers::{Blocker, Rule},
     pass::{Pass, PassStep},
     trial::Remainder,

@@ -15,6 +15,8 @@ impl Blocker {
             Rule::Pinned(pin) => pin.to_string(),
             Rule::OtherScheduler(name) => format!("would be replaced by a pod for the scheduler {name:?}"),
             Rule::Unsupported(why) => format!("could not be placed again: {why}"),
+            Rule::OtherNamespace => "is outside --only-namespace".into(),
+            Rule::ReceivedPods => "has just received moved pods".into(),
             Rule::Extender => "is managed by an extender, which cannot be asked about a move".into(),
             Rule::CannotSurge => "has berth.dev/move: surge, which works only for the pods of a Deployment".into(),
             Rule::TwoBudgets => "is under two PodDisruptionBudgets, so the Eviction API refuses it".into(),

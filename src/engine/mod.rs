@@ -58,7 +58,9 @@ pub(crate) use self::{
     queue::{History, QueueState},
 };
 use crate::{
+    cache::NodeId,
     config::Config,
+    consolidation::{Assessment, assess},
     framework::ClusterState,
     model::{Sym, Time},
     placement::Profile,
@@ -259,6 +261,11 @@ impl Engine {
     /// Whether a move is under way, or the cluster has changed since moves were last planned.
     pub fn has_moves_to_do(&self) -> bool {
         self.mover.has_work(&self.ctx)
+    }
+
+    /// `None` if no profile has Consolidation.
+    pub fn assess(&mut self, node: NodeId) -> Option<Assessment> {
+        assess(node, self.ctx.profiles.values_mut(), &mut self.ctx.cluster)
     }
 
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {

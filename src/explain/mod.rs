@@ -1,5 +1,6 @@
 //! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
 
+mod node;
 mod scores;
 mod text;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub(crate) use self::node::{NodeExplanation, explain_node};
 use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},

@@ -7,7 +7,7 @@ use jiff::{Timestamp, civil, tz::TimeZone};
 use crate::{
     cache::{NodeSet, Nodes},
     config::Extender,
-    model::{ResourceName, Selector},
+    model::{ResourceName, Selector, Sym},
 };
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct MoveRules {
     pub windows: Vec<Window>,
     pub headroom: Headroom,
     pub node_selector: Selector,
+    /// Set by a simulation that tries one namespace alone.
+    pub only_namespace: Option<Sym>,
     /// How long a plan may go without finishing a move.
     pub move_timeout: Duration,
     pub makes_room: bool,
@@ -40,6 +42,7 @@ impl Default for MoveRules {
             windows: Vec::new(),
             headroom: Headroom::default(),
             node_selector: Selector::default(),
+            only_namespace: None,
             move_timeout: Duration::from_mins(10),
             makes_room: true,
             sets_deletion_cost: false,

@@ -9,7 +9,7 @@ use crate::{
     model::{Node, Requirement, Sym},
 };
 
-pub(crate) const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 /// The labels by which Karpenter, EKS, GKE and AKS mark a spot node.
 const SPOT_LABELS: [(&str, &str); 5] = [
     ("karpenter.sh/capacity-type", "spot"),
@@ -47,7 +47,7 @@ impl PriceTable {
         }
         match self.prices.insert((node_type.into(), is_spot), price) {
             Some(other) if other.to_bits() != price.to_bits() => {
-                Err(format!("{node_type:?} has two prices, {other} and {price}"))
+                Err(format!("{price} differs from the {other} that was given for {node_type:?} before"))
             }
             _ => Ok(()),
         }
@@ -113,6 +113,11 @@ impl NodePrices {
     /// Whether costs are money for an hour, as opposed to TightPack's units.
     pub fn is_money(&self) -> bool {
         self.rate.is_some()
+    }
+
+    /// Its name in JSON and in metrics.
+    pub fn unit(&self) -> &'static str {
+        if self.is_money() { "money_per_hour" } else { "tightpack" }
     }
 
     fn listed(&self, node: &Node) -> Option<f64> {

@@ -177,7 +177,8 @@ async fn schedule(
     }
 
     let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), driver::retained_fields(&config));
-    let (engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
+    let (mut engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
+    adoption.iter().for_each(|_| engine.adopt_namespaces());
     let driver = EventLoop {
         engine,
         settings,

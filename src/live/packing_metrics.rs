@@ -65,10 +65,10 @@ impl PackingMetrics {
         prices.follow(nodes);
         self.in_use.set(nodes.in_use() as i64);
         self.unpriced.set(in_use().filter(|state| prices.is_unpriced(&state.node)).count() as i64);
-        let [unit, other] =
-            if prices.is_money() { ["money_per_hour", "tightpack"] } else { ["tightpack", "money_per_hour"] };
-        _ = self.cost.remove_label_values(&[other]);
-        self.cost.with_label_values(&[unit]).set(prices.total(nodes));
+        for other in ["money_per_hour", "tightpack"].into_iter().filter(|unit| *unit != prices.unit()) {
+            _ = self.cost.remove_label_values(&[other]);
+        }
+        self.cost.with_label_values(&[prices.unit()]).set(prices.total(nodes));
 
         let mut sums = vec![(ResourceName::Cpu, 0.0, 0.0), (ResourceName::Memory, 0.0, 0.0)];
         for state in in_use() {

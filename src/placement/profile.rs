@@ -8,7 +8,8 @@ use crate::{
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
     framework::{
         Allocator, Assignment, ClusterState, Descriptor, FormulaScore, GangRules, LocalScore, MoveRules, NodePrices,
-        PackingRules, Permit, PluginAllocation, PluginParts, PreemptionRules, QueueRules, Scorer, SetScore, Verdict,
+        PackingRules, Permit, PluginAllocation, PluginParts, PreemptionRules, PriceTable, QueueRules, Scorer, SetScore,
+        Verdict,
     },
     model::{Demand, Extras, Pod, Shared, Sym},
     plugins::{NodeReadable, SameRack},
@@ -116,6 +117,20 @@ impl Profile {
             self.packing.get_or_insert_default().kept_nodes.lock().headroom = rules.headroom.clone();
         }
         self.moves = rules;
+    }
+
+    /// The position of the profile that a report on moves goes by: the one that is `named`, or else the first that has
+    /// Consolidation, or else the first that has TightPack.
+    pub fn for_moves(profiles: &[Self], named: Option<&str>) -> usize {
+        let rank = |profile: &Self| (Some(&*profile.name) != named, profile.moves.is_none(), profile.packing.is_none());
+        (0..profiles.len()).min_by_key(|index| rank(&profiles[*index])).unwrap_or(0)
+    }
+
+    /// Has every profile that packs go by this table, in place of any of its own.
+    pub fn set_prices(profiles: &[Self], table: &PriceTable) {
+        for packing in profiles.iter().filter_map(|profile| profile.packing.as_ref()) {
+            packing.kept_nodes.lock().prices.table = Some(table.clone());
+        }
     }
 
     /// The prices of the first of these profiles that has a table, or else of the first that packs.

@@ -41,6 +41,7 @@ fn build(args: &Field, settings: &Settings) -> Result<PluginParts> {
         windows: windows.list(read_window)?,
         headroom: read_headroom(&headroom)?,
         node_selector: read_selector(&selector)?,
+        only_namespace: None,
         move_timeout,
         makes_room: make_room.flag()?.unwrap_or(defaults.makes_room),
         sets_deletion_cost: deletion_cost.flag()?.unwrap_or(defaults.sets_deletion_cost),

@@ -4,6 +4,7 @@
 
 mod page;
 mod picture;
+mod savings;
 mod summary;
 mod table;
 
@@ -14,6 +15,7 @@ use serde::Serialize;
 pub(crate) use self::{
     page::{Panel, page},
     picture::Picture,
+    savings::{Cost, Moved, Pinned, rounded},
     table::{Table, printable},
 };
 use self::{picture::GangRow, summary::Summary};
@@ -93,6 +95,12 @@ pub(crate) struct Run {
     pub pending: Vec<Pending>,
     pub evictions: Vec<Evicted>,
     pub nodes_freed: Vec<Sym>,
+    pub cost: Cost,
+    /// These two are set for `--consolidate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moves: Option<Vec<Moved>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Vec<Pinned>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes_added: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]

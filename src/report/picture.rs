@@ -151,14 +151,14 @@ impl Picture {
         self.waits.sort_by_key(|wait| std::cmp::Reverse(wait.count));
     }
 
+    pub(super) fn nodes_in_use(&self) -> impl Iterator<Item = &Sym> {
+        self.nodes.iter().filter(|row| row.in_use).map(|row| &row.name)
+    }
+
     /// The nodes that are in use here and not `after`.
     pub fn freed_in(&self, after: &Self) -> Vec<Sym> {
-        let still: HashSet<_> = after.nodes.iter().filter(|tile| tile.in_use).map(|tile| &tile.name).collect();
-        self.nodes
-            .iter()
-            .filter(|tile| tile.in_use && !still.contains(&tile.name))
-            .map(|tile| tile.name.clone())
-            .collect()
+        let still: HashSet<_> = after.nodes_in_use().collect();
+        self.nodes_in_use().filter(|name| !still.contains(name)).cloned().collect()
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::{
-    cache::{Cache, NodeId, NodeState},
-    model::{Demand, OwnerKind, ResourceName, ZONE},
+    cache::{Cache, NodeState},
+    model::{Demand, ResourceName, Sym, ZONE},
 };
 
 /// Free capacity is tested against this many of the most common pod requests.
@@ -49,6 +48,16 @@ pub(crate) struct Spread {
     pub workloads: usize,
     pub on_one_node: usize,
     pub in_one_zone: usize,
+    /// Those on one node, or in one zone of several.
+    pub exposed: Vec<ExposedWorkload>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ExposedWorkload {
+    /// As `NAMESPACE/KIND/NAME`.
+    pub workload: String,
+    node: Option<Sym>,
+    zone: Option<Sym>,
 }
 
 fn clamp(amount: i128) -> i64 {
@@ -109,23 +118,40 @@ fn fits(demand: &Demand, node: &NodeState) -> bool {
         && demand.requests.iter().all(|(name, amount)| node.room.level(name).has(amount))
 }
 
+impl ExposedWorkload {
+    pub(super) fn place(&self) -> String {
+        match (&self.node, &self.zone) {
+            (Some(node), _) => format!("the node {node}"),
+            (None, zone) => format!("the zone {}", zone.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
 impl Spread {
     fn of(cache: &Cache) -> Self {
-        let mut homes = HashMap::<_, Vec<NodeId>>::default();
-        for node in cache.nodes().existing().iter() {
-            for shape in cache.pods_on(node).map(|pod| &*pod.shape) {
-                if let Some(owner) = shape.owner.as_ref().filter(|owner| matches!(owner.kind, OwnerKind::Group(_))) {
-                    homes.entry((&shape.namespace, owner)).or_default().push(node);
-                }
+        let (zone_label, mut spread) = (Sym::from(ZONE), Self::default());
+        let has_zones = cache.nodes().domains(&zone_label).domains_of(cache.nodes().existing()).nth(1).is_some();
+        for (name, workload) in cache.workloads().iter() {
+            let is_replicated =
+                ["ReplicaSet/", "StatefulSet/", "ReplicationController/"].iter().any(|kind| name.1.starts_with(kind));
+            let placed = Vec::from_iter(
+                workload.placed.iter().filter_map(|(id, count)| Some((&cache.nodes().get(*id)?.node, *count))),
+            );
+            if !is_replicated || placed.iter().map(|(_, count)| count).sum::<i32>() < 2 {
+                continue;
+            }
+            let (first, zone) = (placed[0].0, placed[0].0.labels.get(&zone_label));
+            let (is_on_one_node, is_in_one_zone) =
+                (placed.len() == 1, placed.iter().all(|(node, _)| node.labels.get(&zone_label) == zone));
+            spread.workloads += 1;
+            spread.on_one_node += usize::from(is_on_one_node);
+            spread.in_one_zone += usize::from(is_in_one_zone);
+            if is_on_one_node || (is_in_one_zone && has_zones && zone.is_some()) {
+                let (workload, node) = (format!("{}/{}", name.0, name.1), is_on_one_node.then(|| first.name.clone()));
+                spread.exposed.push(ExposedWorkload { workload, node, zone: zone.cloned() });
             }
         }
-        let (zones, mut spread) = (cache.nodes().domains(&ZONE.into()), Self::default());
-        for nodes in homes.values().filter(|nodes| nodes.len() > 1) {
-            spread.workloads += 1;
-            spread.on_one_node += usize::from(nodes.iter().all(|node| *node == nodes[0]));
-            spread.in_one_zone +=
-                usize::from(nodes.iter().all(|node| zones.domain_of(*node) == zones.domain_of(nodes[0])));
-        }
+        spread.exposed.sort_unstable_by(|a, b| a.workload.cmp(&b.workload));
         spread
     }
 }

@@ -39,7 +39,11 @@ fn and_more(total: usize, shown: usize) -> String {
     if total > shown { format!(" and {} more", total - shown) } else { String::new() }
 }
 
-fn listing(f: &mut Formatter<'_>, heading: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) -> fmt::Result {
+pub(super) fn listing(
+    f: &mut Formatter<'_>,
+    heading: &[&str],
+    rows: impl ExactSizeIterator<Item = Vec<String>>,
+) -> fmt::Result {
     let total = rows.len();
     if total > 0 {
         let rows = [heading.iter().map(ToString::to_string).collect()].into_iter().chain(rows.take(MAX_ROWS)).collect();
@@ -110,14 +114,27 @@ impl Run {
     }
 }
 
+type Cell<'a> = &'a dyn Fn(&Picture, Option<&Run>) -> Option<String>;
+
 impl SimulationReport {
+    fn cost_rows(&self, row: &mut dyn FnMut(&str, Cell)) {
+        let (first, has_before) = (&self.runs[0].cost, self.shown_before().is_some());
+        let is_money = first.monthly_saving.is_some();
+        if has_before || is_money {
+            row("Cores in use", &|_, run| Some(run.map_or(first.cores_before, |run| run.cost.cores_after).to_string()));
+            let label = if is_money { "Cost an hour" } else { "Cost, in TightPack's units" };
+            row(label, &|_, run| Some(format!("{:.2}", run.map_or(first.before, |run| run.cost.after))));
+            row("Saved a month", &|_, run| Some(format!("{:.2}", run.filter(|_| has_before)?.cost.monthly_saving?)));
+        }
+    }
+
     fn overview(&self) -> Table {
         let runs = self.runs.iter().map(|run| (&run.picture, Some(run)));
         let columns: Vec<(&Picture, Option<&Run>)> =
             self.shown_before().map(|before| (before, None)).into_iter().chain(runs).collect();
         let mut rows = Vec::new();
         // A row that is empty for every run is left out.
-        let mut row = |label: &str, cell: &dyn Fn(&Picture, Option<&Run>) -> Option<String>| {
+        let mut row = |label: &str, cell: Cell| {
             let cells: Vec<_> = columns.iter().map(|(picture, run)| cell(picture, *run)).collect();
             if cells.iter().any(Option::is_some) {
                 rows.push(
@@ -136,6 +153,11 @@ impl SimulationReport {
         });
         row("Nodes in use, on average", &|_, run| Some(format!("{:.1}", run?.replay.as_ref()?.mean_nodes_used)));
         row("Nodes freed", &|_, run| count(run.filter(|_| self.shown_before().is_some())?.nodes_freed.len()));
+        row("Nodes opened", &|_, run| {
+            count(Some(run?.cost.nodes_opened()).filter(|count| *count > 0 && self.shown_before().is_some())?)
+        });
+        self.cost_rows(&mut row);
+        row("Pods moved", &|_, run| count(run?.moves.as_ref()?.len()));
         row("Nodes added", &|_, run| count(run?.nodes_added?));
         row("Pods placed", &|_, run| count(run?.placements.len()));
         row(if replays { "Pods never placed" } else { "Pods pending" }, &|picture, _| {
@@ -172,6 +194,9 @@ impl Display for SimulationReport {
         write!(f, "{}", self.overview())?;
         if let [run] = &self.runs[..] {
             run.tenants(f)?;
+            run.savings(f)?;
+            let exposed = run.picture.summary.spread.exposed.iter();
+            listing(f, &["EXPOSED WORKLOAD", "ALL IN"], exposed.map(|it| vec![it.workload.clone(), it.place()]))?;
             listing(
                 f,
                 &["POD", "NODE"],

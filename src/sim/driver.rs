@@ -5,10 +5,12 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use super::volumes;
+use super::{controllers::Controllers, volumes};
 use crate::{
     config::Config,
-    engine::{Call, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, Note, Outcome, Reply, StatusUpdate},
+    engine::{
+        Call, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, MoveCounts, Note, Outcome, Reply, StatusUpdate,
+    },
     eviction::Cause,
     fairness::Ledger,
     framework::ClusterState,
@@ -27,7 +29,9 @@ pub(super) struct RecordedEviction {
 }
 
 pub(super) struct Simulation {
-    engine: Engine,
+    pub engine: Engine,
+    /// Set if pods are moved.
+    pub controllers: Option<Controllers>,
     pub now: Time,
     /// Each bind, in order, with its time.
     pub binds: Vec<(Arc<Pod>, Sym, Time)>,
@@ -50,12 +54,14 @@ impl Simulation {
         config.profiles.iter_mut().filter(|_| call_hook.is_none()).for_each(|profile| profile.hook = None);
         config.settings.client.qps = None;
         config.settings.extenders.clear();
+        let controllers = config.profiles.iter().any(|profile| profile.moves.is_some()).then(Controllers::default);
         let mut engine = Engine::new(config, seed);
         engine.withhold_statuses();
         engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
         Kind::ALL.into_iter().for_each(|kind| engine.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         Self {
             engine,
+            controllers,
             now: Time::ZERO,
             binds: Vec::new(),
             reasons: HashMap::default(),
@@ -93,7 +99,13 @@ impl Simulation {
         self.engine.handle(Input::Measure(loads), self.now);
     }
 
-    pub fn delete(&mut self, key: Key) {
+    /// A pod that has been moved is still known by the key that it first had.
+    pub fn delete(&mut self, mut key: Key) {
+        while let (Key::Pod(uid), Some(controllers)) = (&key, &mut self.controllers)
+            && let Some(next) = controllers.replaced_by.remove(uid)
+        {
+            self.engine.handle(Input::Delete(std::mem::replace(&mut key, Key::Pod(next))), self.now);
+        }
         self.engine.handle(Input::Delete(key), self.now);
     }
 
@@ -138,11 +150,19 @@ impl Simulation {
                         call_hook.map_or(Reply::Failed { code: None, message: String::new() }, |ask| ask(&question));
                     self.engine.handle(Input::Reply(id, reply), self.now);
                 }
+                Effect::Call(id, Call::ReadMoveLog) => {
+                    self.engine.handle(Input::Reply(id, Reply::MoveLog(MoveCounts::new())), self.now)
+                }
                 Effect::Call(id, call) => {
                     self.carry_out(call);
                     self.engine.handle(Input::Reply(id, Reply::Done), self.now);
                 }
                 Effect::Note(Note::Attempted { pod, outcome, .. }) => self.record(pod, outcome),
+                Effect::Note(Note::Moved { pod, from, to, .. }) => {
+                    if let Some(controllers) = &mut self.controllers {
+                        controllers.moves.push((pod, from, to));
+                    }
+                }
                 Effect::Note(_) => {}
             }
         }
@@ -151,6 +171,15 @@ impl Simulation {
     }
 
     fn record(&mut self, pod: Arc<Pod>, outcome: Outcome) {
+        if let Some(controllers) = &mut self.controllers
+            && let Outcome::Scheduled { node, .. } = &outcome
+        {
+            let is_replacement = controllers.replacements.remove(&pod.uid);
+            self.start_pod(&pod, node);
+            if is_replacement {
+                return;
+            }
+        }
         let is_first = match outcome {
             Outcome::Scheduled { node, .. } => {
                 let is_first = self.reasons.remove(&pod.uid).is_none();
@@ -177,6 +206,8 @@ impl Simulation {
                 let status = PodStatus { resource_version, condition: Some(condition), nominated, ..*known };
                 self.apply(Object::Pod(Pod { status: Some(Box::new(status)), ..(*pod).clone() }));
             }
+            Call::Evict { victim, cause: Cause::Move | Cause::Orphan, .. } => self.evict_for_move(&victim),
+            Call::EditPod { pod, edit } => self.edit_pod(&pod, edit),
             Call::Evict { victim, preemptor, step: EvictStep::Delete, cause } => {
                 let cache = self.cache();
                 let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));

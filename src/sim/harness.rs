@@ -36,7 +36,9 @@ pub struct Harness(Simulation);
 impl Harness {
     pub fn new(config: &Value) -> Self {
         let config = placement::load(config.to_string().as_bytes(), &Registry::new()).expect("a valid config");
-        Self(Simulation::new(config, 0, None, &ProgressBar::hidden()))
+        let mut simulation = Simulation::new(config, 0, None, &ProgressBar::hidden());
+        simulation.engine.set_wall_clock(Duration::ZERO);
+        Self(simulation)
     }
 
     /// Gives the engine the objects, answers all its calls, and shows it each pod that it bound, as a watch would.
@@ -59,13 +61,38 @@ impl Harness {
         self.show_binds().iter().map(|(pod, ..)| pod.name.to_string()).collect()
     }
 
+    /// Lets time pass, with all that the engine does meanwhile.
+    pub fn pass(&mut self, time: Duration) {
+        self.0.run_until(self.0.now + time);
+        self.show_binds();
+    }
+
+    pub fn has_moves_to_do(&self) -> bool {
+        self.0.engine.has_moves_to_do()
+    }
+
+    pub fn moves(&self) -> usize {
+        self.0.controllers.as_ref().map_or(0, |controllers| controllers.moves.len())
+    }
+
+    /// How many nodes are in use, and what they cost.
+    pub fn nodes_in_use(&self) -> (usize, f64) {
+        let (nodes, mut prices) = (self.0.cache().nodes(), placement::Profile::prices(self.0.engine.profiles()));
+        prices.follow(nodes);
+        (nodes.in_use(), prices.total(nodes))
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.cache().pod_ids().filter(|id| self.0.cache().node_of(*id).is_none()).count()
+    }
+
     pub fn evictions(&self) -> usize {
         self.0.evictions.len()
     }
 
     fn show_binds(&mut self) -> Vec<(Arc<Pod>, Sym, Time)> {
-        let binds = std::mem::take(&mut self.0.binds);
-        for (pod, node, _) in &binds {
+        let (binds, is_shown) = (std::mem::take(&mut self.0.binds), self.0.controllers.is_some());
+        for (pod, node, _) in binds.iter().filter(|_| !is_shown) {
             self.0.apply(Object::Pod(Pod { node: Some(node.clone()), status: None, ..(**pod).clone() }));
         }
         binds

@@ -1,11 +1,13 @@
 //! Drives the engine from files, with no cluster.
 
+mod controllers;
 mod driver;
 mod grow;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod load;
 mod loaded;
+mod moves;
 mod replay;
 mod scenario;
 mod scenario_run;

@@ -1,6 +1,9 @@
 //! The what-if options of `berth simulate`, and the run of one simulation with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
@@ -9,18 +12,29 @@ use indicatif::ProgressBar;
 use super::{InputPod, LoadedCluster, NodeShape, replay, scenario_run::ScenarioRun};
 use crate::{
     config::Config,
+    framework::PriceTable,
     model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time, counted},
     placement::Profile,
-    report::{Evicted, Pending, Picture, PlacedPod, Run, fallback_note},
+    report::{Cost, Evicted, Pending, Picture, PlacedPod, Run, fallback_note},
 };
 
 const LOST: &str = "a real drain would lose PODS with no controller";
 const GUARDED: &str = "a real drain would wait for PODS under a disruption budget that allows no eviction now";
 
+const BEST_CASE: &str = "--repack is a best case, since it also moves pods that are protected, have no controller or are under \
+    a disruption budget; --consolidate shows what berth would really do";
+
 #[derive(Default)]
 pub(crate) struct Scenario {
     /// Whether to take every movable pod off its node first.
     pub repack: bool,
+    pub consolidate: bool,
+    /// The one namespace whose pods `repack` or `consolidate` moves.
+    pub only_namespace: Option<String>,
+    /// They take the place of the config's.
+    pub prices: Option<PriceTable>,
+    /// The time since 1970.
+    pub wall_clock: Duration,
     /// Each is a comma-separated list of node names, or of `KEY=VALUE` labels that must all match.
     pub drain: Vec<String>,
     pub add_nodes: Option<NodeShape>,
@@ -31,7 +45,12 @@ pub(crate) struct Scenario {
 impl LoadedCluster {
     /// Prepares to explain a pod that does not come from a cluster. This places the pods ahead of it (all pods, if it
     /// comes from a template), binds their claims and removes their victims.
-    pub fn place_earlier_pods(&mut self, position: usize, config: Config<Profile>, forced: Option<&str>) -> Result<()> {
+    pub fn place_earlier_pods(
+        &mut self,
+        position: usize,
+        mut config: Config<Profile>,
+        forced: Option<&str>,
+    ) -> Result<()> {
         let InputPod { pod, is_made, is_real, .. } = self.pods[position].clone();
         if is_real || (pod.node.is_some() && !is_made) {
             return Ok(());
@@ -44,6 +63,7 @@ impl LoadedCluster {
         };
         let chosen = |other: &Pod| is_made || (other.uid != pod.uid && is_ahead(other));
 
+        Scenario::default().set_up_moves(&mut config.profiles, forced, &[]);
         let mut scenario_run = ScenarioRun::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
         scenario_run.sim.bound_storage = Some(Vec::new());
         let [daemons, others] = Scenario::default().set_up_cluster(self, &mut scenario_run, &mut BTreeSet::new())?;
@@ -130,21 +150,25 @@ impl Scenario {
             scenario_run.bare.extend(controller.is_none().then(|| pod.uid.clone()));
             let is_drained = pod.node.as_ref().is_some_and(|node| drained.contains(node));
             let can_move = !pod.shape.is_daemon();
+            let is_repacked =
+                self.repack && self.only_namespace.as_ref().is_none_or(|only| **only == **pod.namespace());
             match &pod.node {
                 None if pod.terminating => {}
                 None if scenario_run.router.takes(input_pod) => {
                     arriving.push((scenario_run.router.assign_profile(pod), input_pod));
                 }
                 None => arriving.push((pod.clone(), input_pod)),
-                Some(_) if pod.terminating && (self.repack || is_drained) => {}
-                Some(_) if can_move && (is_drained || (self.repack && pod.shape.unsupported.is_none())) => {
+                Some(_) if pod.terminating && (is_repacked || is_drained) => {}
+                Some(_) if can_move && (is_drained || (is_repacked && pod.shape.unsupported.is_none())) => {
                     remark(is_drained && controller.is_none(), LOST);
                     remark(is_drained && is_guarded(pod), GUARDED);
                     moving.push((scenario_run.router.assign_profile(pod), input_pod));
                 }
                 Some(_) => {
-                    remark(self.repack && can_move, "berth cannot move PODS, for lack of a feature");
-                    scenario_run.sim.apply(Object::Pod(pod.clone()));
+                    remark(is_repacked && can_move, "berth cannot move PODS, for lack of a feature");
+                    let pod =
+                        scenario_run.takeover.as_mut().map_or_else(|| pod.clone(), |takeover| takeover.apply(pod));
+                    scenario_run.sim.apply(Object::Pod(pod));
                 }
             }
         }
@@ -164,7 +188,7 @@ impl Scenario {
     pub fn run(
         &self,
         (loaded, before): (&LoadedCluster, &Picture),
-        config: Config<Profile>,
+        mut config: Config<Profile>,
         forced: Option<&str>,
         notes: &mut BTreeSet<String>,
         progress: &ProgressBar,
@@ -173,7 +197,14 @@ impl Scenario {
             notes.insert("the config's extenders are not called".into());
         }
         let reads_load = Profile::extras(&config.profiles).load;
+        let takeover = self.set_up_moves(&mut config.profiles, forced, &loaded.objects);
+        self.prices.iter().for_each(|table| Profile::set_prices(&config.profiles, table));
+        let mut prices = Profile::prices(&config.profiles);
+        prices.table = self.prices.clone().or(prices.table);
         let mut scenario_run = ScenarioRun::new(config, forced, self.seed, loaded.call_hook.clone(), progress)?;
+        scenario_run.sim.engine.set_wall_clock(self.wall_clock);
+        scenario_run.takeover = takeover;
+        notes.extend((self.repack && before.summary.nodes_used > 0).then(|| BEST_CASE.into()));
         let waves = self.set_up_cluster(loaded, &mut scenario_run, notes)?;
         notes.extend(reads_load.then(|| fallback_note(scenario_run.sim.cache())).flatten());
         progress.reset();
@@ -188,6 +219,7 @@ impl Scenario {
                 scenario_run.settle(Time::MAX);
             }
             added = self.add_nodes.as_ref().map(|shape| shape.grow(loaded, &mut scenario_run, notes)).transpose()?;
+            scenario_run.sim.finish_moves();
             scenario_run.sim.retry_waiting();
             scenario_run.settle(Time::MAX);
         }
@@ -199,12 +231,22 @@ impl Scenario {
             ));
         }
 
+        if let Some(takeover) = scenario_run.takeover.as_ref().filter(|it| it.count > 0 && forced.is_none()) {
+            let (pods, profile) = (counted(takeover.count, "running pod"), &takeover.profile);
+            notes.insert(format!(
+                "this supposes that {profile} schedules the replacements of {pods} that it does not schedule yet"
+            ));
+        }
+        prices.follow(scenario_run.sim.cache().nodes());
+        let (moves, pinned) = (scenario_run.sim.moves(), scenario_run.sim.pinned(&prices));
         let pending = scenario_run.pending();
         let (replay, peak) = replayed.unzip();
         let mut picture = peak.unwrap_or_else(|| Picture::of(scenario_run.sim.cache()));
         picture.set_pending(pending.iter().map(|(pod, reason)| (*pod, reason)));
         let evicted: HashSet<_> = scenario_run.sim.evictions.iter().map(|eviction| &eviction.victim.uid).collect();
         let kept = scenario_run.sim.binds.iter().filter(|(pod, ..)| !evicted.contains(&pod.uid));
+        let cost = Cost::between(before, &picture, scenario_run.sim.cache().nodes(), &prices);
+        notes.extend(cost.notes.iter().cloned());
         Ok(Run {
             profile: forced.map(Into::into),
             placements: kept
@@ -224,6 +266,9 @@ impl Scenario {
                 })
                 .collect(),
             nodes_freed: before.freed_in(&picture),
+            cost,
+            moves,
+            pinned,
             nodes_added: added,
             replay,
             picture,

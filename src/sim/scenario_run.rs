@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
-use super::{InputPod, driver::Simulation};
+use super::{InputPod, driver::Simulation, moves::Takeover};
 use crate::{
     config::{self, Config},
     engine::HookCaller,
@@ -47,6 +47,8 @@ impl Router {
 pub(super) struct ScenarioRun {
     pub sim: Simulation,
     pub router: Router,
+    /// Set for `--consolidate`.
+    pub takeover: Option<Takeover>,
     /// In order of arrival.
     pub waiting: Vec<Pod>,
     /// The pods that no controller would replace.
@@ -69,7 +71,7 @@ impl ScenarioRun {
         }
         let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
         let sim = Simulation::new(config, seed, call_hook, progress);
-        Ok(Self { sim, router, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
+        Ok(Self { sim, router, takeover: None, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
     }
 
     pub fn submit(&mut self, pod: Pod) {

@@ -40,7 +40,7 @@ pub(crate) use self::{
     events::EventContent,
     keep::{RetainedFields, with_annotations},
     load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
-    move_requests::move_log_in,
+    move_requests::{MOVE_LOG_KEY, move_log_in},
     queue::QueueSpecJson,
     requests::{Endpoint, ObjectReference, Requests, found},
 };

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const FIELD_MANAGER: &str = "berth-moves";
-const LOG_KEY: &str = "moves.json";
+pub(crate) const MOVE_LOG_KEY: &str = "moves.json";
 /// Below the default of 0.
 const LOW_DELETION_COST: &str = "-1";
 
@@ -47,7 +47,7 @@ impl Requests {
         let (namespace, name) = self.move_log.get().ok_or_else(|| Error::Validation("the log has no place".into()))?;
         let config_maps = Request::new(format!("/api/v1/namespaces/{namespace}/configmaps"));
         let Some(counts) = counts else { return config_maps.get(name, &GetParams::default()) };
-        let data = json!({LOG_KEY: json!(counts).to_string()});
+        let data = json!({MOVE_LOG_KEY: json!(counts).to_string()});
         let patch =
             Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}));
         config_maps.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &patch)
@@ -57,5 +57,5 @@ impl Requests {
 /// The reply to `Call::ReadMoveLog`.
 pub(crate) fn move_log_in(body: &[u8]) -> serde_json::Result<Reply> {
     let data = serde_json::from_slice::<ConfigMap>(body)?.data.unwrap_or_default();
-    data.get(LOG_KEY).map_or(Ok(MoveCounts::new()), |text| serde_json::from_str(text)).map(Reply::MoveLog)
+    data.get(MOVE_LOG_KEY).map_or(Ok(MoveCounts::new()), |text| serde_json::from_str(text)).map(Reply::MoveLog)
 }

@@ -42,6 +42,17 @@ impl Pod {
         self.with(json!({"metadata": {"labels": {key: value}}}))
     }
 
+    pub fn annotation(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// Owned by a controller of this kind, such as `ReplicaSet` or `Job`.
+    pub fn owner(self, kind: &str, name: &str) -> Self {
+        let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
     pub fn scheduler(self, name: &str) -> Self {
         self.spec(json!({"schedulerName": name}))
     }
@@ -141,7 +152,7 @@ impl Pod {
             "spec": {
                 "replicas": (kind != "DaemonSet").then_some(replicas),
                 "selector": {"matchLabels": {"app": name}},
-                "template": {"metadata": {"labels": {"app": name}}, "spec": self.0["spec"]},
+                "template": {"metadata": {"labels": {"app": name}, "annotations": self.0["metadata"]["annotations"]}, "spec": self.0["spec"]},
             },
         }))
     }

@@ -18,17 +18,17 @@ const DEFAULT: &str = "default-scheduler";
 const NAME: &str = "berth-adoption";
 
 /// Below the kernel's ephemeral range and the control planes' ports, so that nothing takes it while berth restarts.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| rand::random_range(11_000..20_000));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
-fn values(port: u16) -> Value {
+pub fn values(port: u16) -> Value {
     json!({"adoption": {"enabled": true, "port": port, "timeoutSeconds": 5}})
 }
 
 /// The chart with adoption on, one node, and the namespace `shop`, which names `berth-pack`.
-fn installed(port: u16) -> Cluster {
+pub fn installed(port: u16) -> Cluster {
     let cluster = Cluster::start();
     cluster.create(namespace(HOME, &json!({})));
     // There is no kube-proxy. So Helm is given a Service to take over, which leads the API server to loopback.
@@ -47,7 +47,7 @@ fn installed(port: u16) -> Cluster {
 }
 
 /// A replica of the chart's Deployment, with its webhook on this port.
-fn replica(cluster: &Cluster, port: u16) -> Berth {
+pub fn replica(cluster: &Cluster, port: u16) -> Berth {
     let mut pod = cluster.get(object("apps/v1", "Deployment", HOME, "berth"))["spec"]["template"].take();
     pod["metadata"] = json!({"namespace": HOME, "name": format!("berth-{port}")});
     let args = pod["spec"]["containers"][0]["args"].as_array_mut().unwrap();

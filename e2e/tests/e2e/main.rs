@@ -5,6 +5,7 @@ mod binds;
 mod chart_values;
 mod compatibility;
 mod config;
+mod consolidation;
 mod differential;
 mod election;
 mod explain;

@@ -114,6 +114,11 @@ impl Mover {
         planner.rules.is_open(cache.wall_clock()) && planner.rules.max_moves_per_hour.is_none_or(is_within)
     }
 
+    #[cfg(test)]
+    pub fn plan_count(&self) -> usize {
+        self.plans.len()
+    }
+
     pub fn has_work(&self, ctx: &Context) -> bool {
         !self.plans.is_empty() || self.profiles.iter().any(|state| state.has_work(&ctx.cluster))
     }

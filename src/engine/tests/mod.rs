@@ -3,6 +3,7 @@
 mod auctions;
 mod binds;
 mod churn;
+mod controllers;
 mod entitlements;
 mod extenders;
 mod faults;
@@ -12,7 +13,9 @@ mod guarantees;
 mod hooks;
 mod large_gangs;
 mod market;
+mod moves;
 mod neighbours;
+mod packing;
 mod permits;
 mod placing;
 mod preemption;

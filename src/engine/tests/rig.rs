@@ -12,7 +12,7 @@ use berth_e2e::{
 };
 use serde_json::{Value, json};
 
-use super::server;
+use super::{controllers, server};
 use crate::{
     config::Config,
     engine::{Call, CallId, Effect, Engine, Event, EventKind, EvictStep, FeedEvent, Input, Note, Reply},
@@ -20,6 +20,9 @@ use crate::{
     model::{Kind, Time},
     placement::Profile,
 };
+
+/// Friday, 15 January 2027, at 08:00 UTC.
+pub const EPOCH: Duration = Duration::from_hours(500_000);
 
 pub fn built_in() -> Value {
     with_profiles(&[spreading(SPREAD), packing(PACK)])
@@ -34,7 +37,7 @@ pub fn copies(count: usize, prefix: &str, make: impl Fn(Pod) -> Pod) -> Vec<Pod>
     (0..count).map(|index| make(pod(&format!("{prefix}{index}")))).collect()
 }
 
-fn describe(edit: &Edit) -> String {
+pub fn describe(edit: &Edit) -> String {
     match edit {
         Edit::Put(object) => object.to_string(),
         Edit::Patch(object, patch) => format!("{} gets {patch}", object["metadata"]["name"]),
@@ -61,6 +64,9 @@ pub struct Rig {
     pub inspect: fn(&Engine, &Effect),
     /// A victim that has gone is created again at once, as its controller would do.
     pub replaces_victims: bool,
+    /// Whether `controllers.rs` acts on the objects, and whether its kubelets start pods.
+    pub has_controllers: bool,
+    pub starts_pods: bool,
     /// Prints each change to an object.
     pub is_traced: bool,
     /// What the watches owe the engine, while they are stalled.
@@ -88,9 +94,22 @@ impl Rig {
     pub fn with(config: Config<Profile>) -> Self {
         let mut rig = Self::cold(config);
         rig.send(Input::Lead { until: Time::MAX });
-        rig.send(Input::Epoch(Some(Duration::from_hours(500_000))));
+        rig.send(Input::Epoch(Some(EPOCH)));
         Kind::ALL.into_iter().for_each(|kind| rig.send(Input::Feed(kind, FeedEvent::Watching)));
         rig
+    }
+
+    /// Another leader takes over, with the objects as they are.
+    pub fn fail_over(&mut self, config: Config<Profile>) {
+        self.engine = Engine::new(config, 0);
+        self.held.clear();
+        let listed = self.store.all().map(|object| fixtures::input(object, false));
+        let start = [Input::Lead { until: Time::MAX }, Input::Epoch(Some(EPOCH))];
+        for input in start.into_iter().chain(listed).chain(Kind::ALL.map(|kind| Input::Feed(kind, FeedEvent::Watching)))
+        {
+            self.engine.handle(input, self.now);
+        }
+        self.run();
     }
 
     /// Neither leading nor synced.
@@ -105,6 +124,8 @@ impl Rig {
             held: Vec::new(),
             inspect: |_, _| {},
             replaces_victims: false,
+            has_controllers: false,
+            starts_pods: true,
             is_traced: false,
             stalled: None,
         }
@@ -173,7 +194,10 @@ impl Rig {
             self.inspect_effects(inspected);
             let effects: Vec<_> = self.engine.effects().collect();
             if !tried && effects.is_empty() {
-                return;
+                match self.has_controllers.then(|| controllers::next_edit(&self.store, self.starts_pods)).flatten() {
+                    Some(edit) => self.write(edit),
+                    None => return,
+                }
             }
 
             for effect in effects {

@@ -3,16 +3,23 @@
 use berth_e2e::{object, random::Edit, storage::SELECTED_NODE, text};
 use serde_json::{Value, json};
 
-use super::rig::failure;
+use super::{controllers::disruptions_allowed, rig::failure};
 use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
+    eviction::Cause,
     fixtures::Store,
-    model::{ObjectChange, Pod, Uid},
+    model::{Kind, ObjectChange, Pod, Time, Uid},
     placement::Advice,
+    wire::Requests,
 };
 
 fn identity(pod: &Pod) -> Value {
     object("v1", "Pod", pod.namespace(), &pod.name)
+}
+
+fn is_held_by_budget(pod: &Value, store: &Store) -> bool {
+    let covers = |budget: &&Value| budget["spec"]["selector"]["matchLabels"]["app"] == pod["metadata"]["labels"]["app"];
+    store.of(Kind::PodDisruptionBudget).filter(covers).any(|budget| disruptions_allowed(budget, store) == 0)
 }
 
 pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
@@ -20,16 +27,23 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
         Call::Publish { key, update: StatusUpdate::Bill { .. } } => {
             object("berth.dev/v1alpha1", "Queue", "", key.name().1)
         }
-        Call::Event(_) | Call::Publish { .. } => return (Reply::Done, None),
+        Call::Event(_) | Call::NodeEvent(_) | Call::Publish { .. } => return (Reply::Done, None),
+        Call::ReadMoveLog => return (Reply::MoveLog(store.move_log.borrow().clone()), None),
+        Call::WriteMoveLog(counts) => {
+            store.move_log.replace(counts.clone());
+            return (Reply::Done, None);
+        }
         Call::Score(question) => return (Reply::Scored(vec![0.0; question.nodes.len()]), None),
         Call::Vet { plans, .. } => return (Reply::Vetted(plans.clone()), None),
         Call::Consult { nodes, .. } => {
             let passed = nodes.iter().map(|(name, _)| (name.clone(), 0)).collect();
             return (Reply::Advised(Advice { passed, failed: Vec::new() }), None);
         }
-        Call::Bind { pod, .. } | Call::Read { pod } | Call::Status { pod, .. } | Call::Evict { victim: pod, .. } => {
-            identity(pod)
-        }
+        Call::Bind { pod, .. }
+        | Call::Read { pod }
+        | Call::Status { pod, .. }
+        | Call::EditPod { pod, .. }
+        | Call::Evict { victim: pod, .. } => identity(pod),
         Call::Write { pod, write } => match &write.change {
             ObjectChange::ClaimRef { volume, .. } => object("v1", "PersistentVolume", "", volume),
             ObjectChange::SelectedNode { claim, .. } => object("v1", "PersistentVolumeClaim", &claim.0, &claim.1),
@@ -66,6 +80,11 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             let until = jiff::Timestamp::UNIX_EPOCH + billed.until;
             json!({"status": {"billing": {"spent": billed.spent, "billedUntil": until.to_string()}}})
         }
+        Call::EditPod { pod, .. } if uid == pod.uid => {
+            let request = Requests::default().build(call, Time::ZERO, jiff::Timestamp::UNIX_EPOCH).unwrap();
+            serde_json::from_slice(request.body()).unwrap()
+        }
+        Call::Evict { cause: Cause::Move, .. } if is_held_by_budget(stored, store) => return (failure(429), None),
         Call::Evict { victim, step, .. } if uid == victim.uid => {
             match (step, stored["spec"]["terminationGracePeriodSeconds"].as_u64()) {
                 (EvictStep::Delete, Some(0)) => return (Reply::Done, Some(Edit::Delete(target))),

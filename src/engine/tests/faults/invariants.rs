@@ -2,18 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use berth_e2e::{items, storage::claim, tenancy::queue, text};
+use berth_e2e::{budget, config::PACK, items, storage::claim, tenancy::queue, text};
 use serde_json::Value;
 
 use super::{
     users::{CPUS, NODES},
-    world::{EPOCH, World, new_engine},
+    world::{World, new_engine},
+};
+use crate::{
+    cache::ReservationKind,
+    engine::tests::{
+        controllers::{is_ready, pods_of},
+        rig::EPOCH,
+    },
 };
 use crate::{
     engine::{Call, Effect, Engine, EvictStep, FeedEvent, Input, StatusUpdate},
     eviction::Cause,
     fixtures,
-    model::{Credits, Kind, Time, Uid},
+    model::{Credits, Kind, Pod, Time, Uid},
     placement::Profiles,
 };
 
@@ -63,10 +70,13 @@ impl World {
         else {
             return;
         };
+        if matches!(cause, Cause::Move | Cause::Orphan) {
+            return self.check_move(victim, *cause);
+        }
         let is_justified = match cause {
             Cause::Priority => victim.priority() < preemptor.priority(),
             Cause::Reclaim => !leader.cache().share_a_queue(victim, preemptor),
-            Cause::Release => victim.gang() == preemptor.gang(),
+            _ => victim.gang() == preemptor.gang(),
         };
         let waits = leader.cache().pod_id(&preemptor.uid).is_some_and(|id| leader.cache().node_of(id).is_none());
         let fits = preemptor.gang().is_none()
@@ -78,11 +88,38 @@ impl World {
         assert!(is_justified && (is_rest_of_gang || (waits && !fits)), "needless: {}", title(call));
     }
 
+    /// A move takes no protected pod, none that its own plan has placed, and none of a workload that lacks one.
+    fn check_move(&mut self, victim: &Pod, cause: Cause) {
+        let mobility = &victim.shape.mobility;
+        assert!(
+            cause == Cause::Move && mobility.pin.is_none() && victim.shape.scheduler == PACK.into(),
+            "{victim} may not be moved"
+        );
+        assert_eq!(
+            mobility.surges,
+            mobility.surged_from.is_some(),
+            "{victim} is evicted before its replacement exists"
+        );
+        let created: u64 = victim.uid.0.parse().unwrap();
+        assert!(mobility.surges || created <= self.move_plans.1, "{victim} is moved again by the plan that placed it");
+        self.count(if mobility.surges { "surge" } else { "move" });
+    }
+
     /// For a request that is about to take effect.
     pub fn check_landing(&mut self, call: &Call) {
         match call {
             Call::Bind { .. } => self.count("bind"),
-            Call::Evict { .. } => self.count("eviction"),
+            Call::Evict { victim, cause, .. } => {
+                self.count("eviction");
+                let app = Value::from(victim.labels.get(&"app".into()).map(ToString::to_string));
+                let has_budget = self.store.get(budget(text(&app), 1)).is_some();
+                let others =
+                    pods_of(&app, &self.store).filter(|pod| is_ready(pod) && pod["metadata"]["name"] != *victim.name);
+                assert!(
+                    *cause != Cause::Move || !has_budget || others.count() > 0,
+                    "the move of {victim} breaks its budget"
+                );
+            }
             Call::Write { .. } => self.count("volume"),
             Call::Publish { key, update: StatusUpdate::Bill { billed, .. } } => {
                 self.count("bill");
@@ -129,8 +166,15 @@ impl World {
         }
         assert!(gangs.values().all(|bound| bound.len() < 2 || bound[0] == bound[1]), "a gang is torn: {gangs:?}");
 
+        let (cache, reserved) = (leader.cache(), leader.cache().reservations());
+        assert!(
+            reserved.nodes().flat_map(|node| reserved.on(node)).all(|it| it.kind != ReservationKind::Move),
+            "a move's reservation is left"
+        );
+        assert!(cache.emptying.is_empty() && cache.detached().is_empty(), "a node or a pod is left in mid-move");
+
         // A fresh leader has no memory to be misled by.
-        let mut fresh = new_engine();
+        let mut fresh = new_engine(None);
         self.store.all().for_each(|object| fresh.handle(fixtures::input(object, false), Time::ZERO));
         Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         let placed = calls_of(&mut fresh, Time::ZERO)

@@ -1,4 +1,4 @@
-//! Seeded schedules of faults, while pods, gangs, volumes and a market churn.
+//! Seeded schedules of faults, while pods, gangs, volumes and a market churn, and pods are moved.
 //!
 //! `BERTH_TEST_SEED=N cargo test --lib faults -- --nocapture` replays one schedule and prints each step.
 
@@ -28,6 +28,15 @@ fn run(seed: u64, is_traced: bool) -> Tally {
     world.mend_objects();
     // Less than the five minutes after which every waiting pod is tried again, which would hide a missed wake-up.
     world.pass(Duration::from_secs(150));
+    // A plan that was put off may have begun only now.
+    let is_moving = |world: &World| {
+        world.leader.as_ref().is_some_and(|it| it.mover.plan_count() > 0 || !it.cache().detached().is_empty())
+    };
+    for _ in 0..10 {
+        if is_moving(&world) {
+            world.pass(Duration::from_secs(37));
+        }
+    }
     world.check_rest();
     world.tally
 }
@@ -44,6 +53,8 @@ fn every_promise_holds_through_any_schedule_of_faults() {
     for what in [
         "bind",
         "eviction",
+        "move",
+        "surge",
         "volume",
         "bill",
         "late landing",

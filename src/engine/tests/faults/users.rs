@@ -1,9 +1,9 @@
 //! What users and controllers do meanwhile.
 
 use berth_e2e::{
-    Pod,
+    Pod, budget,
     config::{PACK, SPREAD},
-    node, pod,
+    node, object, pod,
     random::Edit,
     storage::{NO_PROVISIONER, binding, claim, class, volume},
     tenancy::{bid, buyer, market},
@@ -11,7 +11,10 @@ use berth_e2e::{
 };
 use serde_json::{Value, json};
 
-use super::world::World;
+use super::{
+    super::controllers::{replica, replica_set},
+    world::World,
+};
 use crate::{
     engine::Call,
     model::{Kind, ObjectChange, Write},
@@ -30,6 +33,21 @@ impl World {
         NODES.into_iter().for_each(|name| self.put(node(name).cpu(CPUS)));
         self.put(class("local", NO_PROVISIONER));
         NODES[..2].iter().for_each(|name| self.put(volume(name, "local", 1, name)));
+        for name in ["web", "api", "db"].into_iter().take(if self.moves.is_some() { self.dice.int(1..=3) } else { 0 }) {
+            let method = self.dice.pick(&["surge", "evict"]);
+            let set = replica_set(name, if name == "web" { self.dice.int(1..=2) } else { 1 }, |pod| {
+                pod.cpu(1).annotation("berth.dev/move", method)
+            });
+            let first = NODES
+                .into_iter()
+                .find(|node| self.store.of(Kind::Pod).all(|pod| pod["spec"]["nodeName"] != *node))
+                .unwrap();
+            self.put(replica(&set, name, first));
+            self.put(set);
+            if self.dice.percent(50) {
+                self.put(budget(name, 1));
+            }
+        }
         if self.dice.percent(30) {
             self.put(market("market", "20s", "2s"));
             for name in ["a", "b"] {
@@ -82,7 +100,12 @@ impl World {
         let (it, earlier) = (self.any_pod(), format!("p{}", self.dice.int(1..=self.serial)));
         let (name, place) = (format!("p{}", self.serial), self.dice.pick(&NODES));
         let mut made: Vec<Value> = Vec::new();
-        match self.dice.int(1..=14) {
+        // Bare pods pin their nodes, so there are fewer of them where pods are to move.
+        match if self.moves.is_some() && self.dice.percent(70) {
+            self.dice.pick(&[9, 13, 15, 15])
+        } else {
+            self.dice.int(1..=14)
+        } {
             1..=3 => made.push(it.into()),
             4 | 5 => made.push(it.label("app", "solo").repels("solo").into()),
             6 => made.extend([claim(&name, "local", 1), it.claim(&name).into()]),
@@ -101,6 +124,10 @@ impl World {
                 self.remove_node(place);
             }
             13 => made.push(node(place).cpu(CPUS).into()),
+            15 => {
+                let set = object("apps/v1", "ReplicaSet", "default", self.dice.pick(&["web-v1", "api-v1", "db-v1"]));
+                self.write(Edit::Patch(set, json!({"spec": {"replicas": self.dice.pick(&[0, 1, 1, 2, 3])}})));
+            }
             _ if self.store.get(pod(&earlier)).is_some() => {
                 self.count("garble");
                 self.write(Edit::Patch(pod(&earlier).into(), json!({"status": {"startTime": "garbled"}})));

@@ -5,14 +5,19 @@ use std::{
     time::Duration,
 };
 
-use berth_e2e::random::{Dice, Edit};
+use berth_e2e::{
+    config::{PACK, consolidating},
+    random::{Dice, Edit},
+};
+use serde_json::{Value, json};
 
 use super::super::{
-    rig::{built_in, failure},
+    controllers,
+    rig::{EPOCH, built_in, failure},
     server,
 };
 use crate::{
-    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
+    engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Reply},
     fixtures::{self, Store},
     model::{Key, Kind, Time},
 };
@@ -20,10 +25,18 @@ use crate::{
 const LEASE: Duration = Duration::from_secs(15);
 /// The longest that berth waits for an answer, and that it expects a request to be under way after that.
 const CALL_LIMIT: u64 = 10_000;
-pub const EPOCH: Duration = Duration::from_hours(500_000);
+
 /// The kinds that these worlds have.
-const KINDS: [Kind; 6] =
-    [Kind::Pod, Kind::Node, Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::Queue, Kind::Bid];
+const KINDS: [Kind; 8] = [
+    Kind::Pod,
+    Kind::Node,
+    Kind::PersistentVolumeClaim,
+    Kind::PersistentVolume,
+    Kind::Queue,
+    Kind::Bid,
+    Kind::ReplicaSet,
+    Kind::PodDisruptionBudget,
+];
 
 /// How often each thing of note happened.
 pub type Tally = BTreeMap<&'static str, usize>;
@@ -35,6 +48,8 @@ enum WorldEvent {
     /// A watch delivers what it has, or starts again with a list.
     Flow(Kind),
     Start,
+    /// A controller or a kubelet does the next thing that it has to.
+    Control,
 }
 
 #[derive(Default)]
@@ -53,6 +68,11 @@ pub struct World {
     pub serial: usize,
     /// The gangs that a leader has asked to evict a member of.
     pub evicted_gangs: Vec<Key>,
+    /// Consolidation's arguments, in a world where pods are moved.
+    pub moves: Option<Value>,
+    /// How many plans of moves the leader had when it was last looked at, and the store's version when one last began or ended.
+    pub move_plans: (usize, u64),
+    is_control_planned: bool,
     /// Counts the leaders. What was on its way to an earlier one is dropped.
     life: usize,
     watches: BTreeMap<Kind, Watch>,
@@ -64,8 +84,12 @@ pub struct World {
     is_traced: bool,
 }
 
-pub fn new_engine() -> Engine {
-    let mut engine = Engine::new(fixtures::config(&built_in()), 0);
+pub fn new_engine(moves: Option<&Value>) -> Engine {
+    let mut config = built_in();
+    if let Some(args) = moves {
+        config["profiles"][1] = consolidating(PACK, args);
+    }
+    let mut engine = Engine::new(fixtures::config(&config), 0);
     engine.withhold_statuses();
     engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
     engine
@@ -76,6 +100,9 @@ impl World {
         let dice = Dice::new(seed);
         let mut world = Self {
             unrest: dice.pick(&[0, 10, 30, 60]),
+moves: dice.percent(35).then(|| json!({"dryRun": false, "settleSeconds": dice.pick(&[0, 1]), "maxNodesAtOnce": dice.int(1..=2), "moveTimeout": "30s", "maxMovesPerHour": dice.pick(&[0, 4, 120])})),
+move_plans: (0, 0),
+is_control_planned: false,
             dice,
             store: Store::default(),
             now: Time::ZERO,
@@ -123,6 +150,9 @@ impl World {
         };
         self.watches.entry(kind).or_default().owed.push_back(input);
         self.plan(self.within(20), WorldEvent::Flow(kind));
+        if self.moves.is_some() && !std::mem::replace(&mut self.is_control_planned, true) {
+            self.plan(self.within(self.dice.pick(&[20, 20, 1500])), WorldEvent::Control);
+        }
     }
 
     fn tell(&mut self, input: Input) {
@@ -155,7 +185,7 @@ impl World {
 
     fn start(&mut self) {
         self.trace("a leader starts");
-        self.leader = Some(new_engine());
+        self.leader = Some(new_engine(self.moves.as_ref()));
         self.tell(Input::Epoch(Some(EPOCH)));
         for kind in Kind::ALL {
             if KINDS.contains(&kind) {
@@ -254,6 +284,13 @@ impl World {
             WorldEvent::Answer(..) => {}
             WorldEvent::Flow(kind) => self.flow(kind),
             WorldEvent::Start => self.start(),
+            WorldEvent::Control => {
+                self.is_control_planned = false;
+                if let Some(edit) = controllers::next_edit(&self.store, true) {
+                    self.trace(super::super::rig::describe(&edit));
+                    self.write(edit);
+                }
+            }
         }
     }
 
@@ -261,7 +298,12 @@ impl World {
         for _ in 0..5000 {
             let Some(leader) = &mut self.leader else { return };
             let tried = leader.step(self.now, &mut |_, _| {});
-            let effects: Vec<_> = leader.effects().collect();
+            let (effects, plans): (Vec<_>, _) = (leader.effects().collect(), leader.mover.plan_count());
+            let has_ended_plan = effects.iter().any(|it| matches!(it, Effect::Note(Note::MovePlanEnded { .. })));
+            self.move_plans = (
+                plans,
+                if plans > self.move_plans.0 || has_ended_plan { self.store.version() } else { self.move_plans.1 },
+            );
             if !tried && effects.is_empty() {
                 return;
             }
