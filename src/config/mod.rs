@@ -6,6 +6,7 @@ mod document;
 mod extender;
 mod field;
 mod hook;
+mod near_miss;
 mod node_affinity;
 mod process;
 mod profile;
@@ -19,6 +20,7 @@ pub(crate) use self::{
     extender::{Extender, Tls},
     field::{Field, Problem, Result, unknown},
     hook::{Hook, Target},
+    near_miss::near_miss,
     node_affinity::node_affinity,
     process::{ClientConnection, LeaderElection},
     profile::{Enabled, PluginInfo, Point, ProfileConfig},

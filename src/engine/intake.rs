@@ -47,6 +47,7 @@ impl Engine {
             (pod.shape, pod.mounts) = (old.shape.clone(), old.mounts.clone());
         }
         let id = ctx.cluster.edit(|cache| cache.upsert_pod(pod));
+        self.unserved.follow(id, ctx);
         let (pod, has_moved) = (ctx.cluster.pod(id).clone(), ctx.cluster.node_of(id) != old_node);
         if old.is_none() {
             self.mover.follow_new_pod(id, ctx);
@@ -92,6 +93,7 @@ impl Engine {
             self.binder.abandon(id, ctx);
             ctx.dequeue(id);
             ctx.reports.forget(id);
+            self.unserved.forget(id);
             ctx.news.touch_gang(ctx.cluster.pod(id).gang(), true);
         } else if key.kind().is_optional() {
             self.statuses.forget(key);
@@ -118,6 +120,7 @@ impl Engine {
         let (Config { settings, profiles, .. }, ctx) = (config, &mut self.ctx);
         ctx.cluster.queues.set_pool_label(Profile::pool_label(&profiles));
         ctx.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
+        self.unserved.configure(settings.schedulers, ctx);
         ctx.queue.set_backoff(settings.initial_backoff, settings.max_backoff);
         ctx.outbox.limiter.configure(&settings.client, ctx.cluster.now);
         ctx.diagnoses.clear();

@@ -216,6 +216,7 @@ pub(crate) struct Event {
 pub(crate) enum EventKind {
     Scheduled { node: Sym },
     FailedScheduling { message: Sym },
+    Unserved { message: Sym },
     Preempted { by: Arc<Pod>, node: Sym },
     Reclaimed { by: Arc<Pod>, why: Sym },
     Released,

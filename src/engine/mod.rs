@@ -33,6 +33,7 @@ mod statuses;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod unserved;
 mod waiting_pod;
 
 use self::{
@@ -49,6 +50,7 @@ use self::{
     searches::Searches,
     starvation::{Starvation, Waiter},
     statuses::Statuses,
+    unserved::Unserved,
 };
 pub(crate) use self::{
     io::{
@@ -56,6 +58,7 @@ pub(crate) use self::{
         HookNews, Input, MoveCounts, NodeEvent, NodeEventKind, Note, Outcome, Proposal, Question, Reply, StatusUpdate,
     },
     queue::{History, QueueState},
+    unserved::ProfileUse,
 };
 use crate::{
     cache::NodeId,
@@ -80,6 +83,7 @@ pub(crate) struct Engine {
     hooks: HookRounds,
     statuses: Statuses,
     billing: Billing,
+    unserved: Unserved,
     is_stopping: bool,
 }
 
@@ -176,6 +180,7 @@ impl Engine {
         if self.may_publish(self.ctx.now()) {
             self.mover.advance(&mut self.evictor, &mut self.ctx);
             self.propagate();
+            self.unserved.advance(&mut self.ctx);
             self.statuses.publish(&self.gangs, &mut self.ctx);
         }
     }
@@ -243,6 +248,7 @@ impl Engine {
             self.hooks.next_deadline(now),
             self.billing.next_deadline(),
             self.statuses.next_round(&self.ctx).filter(|_| self.may_publish(now)),
+            self.unserved.next_deadline().filter(|_| self.may_publish(now)),
             self.next_call_time().filter(|_| self.ctx.leads(now)),
         ];
         timers.into_iter().flatten().min()

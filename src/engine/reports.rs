@@ -22,7 +22,7 @@ use crate::{
 const EVENT_BACKLOG: usize = if cfg!(test) { 64 } else { 16_384 };
 
 /// The API server keeps an event for an hour, so a pod that still waits gets it again.
-const REPEAT_EVENT_AFTER: Duration = Duration::from_mins(30);
+pub(super) const REPEAT_EVENT_AFTER: Duration = Duration::from_mins(30);
 
 /// After this many writes for one pod, each further one waits twice as long as the last, up to a minute.
 const PROMPT_WRITES: u32 = 4;

@@ -185,6 +185,9 @@ impl EventLoop {
         if leading {
             self.reloader.keep_copy();
         }
+        for (profile, uses) in self.engine.used_profiles_except(&config.settings.schedulers) {
+            self.reloader.warn_of_dropped(&profile, uses, leading);
+        }
         let old = std::mem::replace(&mut self.keep, retained_fields(&config));
         self.profile_names.send_replace(profile_names(&config));
         self.extenders.http_clients.reset();

@@ -31,6 +31,7 @@ pub(super) struct Metrics {
     preemption_attempts: IntCounter,
     preemption_victims: Histogram,
     collisions: IntCounter,
+    unserved: IntGaugeVec,
     evictions: IntCounterVec,
     hook_calls: IntCounterVec,
     hook_skips: IntCounterVec,
@@ -136,6 +137,11 @@ impl Metrics {
                 "berth_collisions_total",
                 "Pods of other schedulers that overfilled a node within a minute of a bind of berth's.",
             )?)?,
+            unserved: m.gauges(
+                "berth_unserved_pods",
+                &["scheduler"],
+                "Pending pods that name a dropped or misspelt profile.",
+            )?,
             evictions: m.counters(
                 "berth_evictions_total",
                 &["cause"],
@@ -238,6 +244,13 @@ impl Metrics {
         }
         for (profile, count) in engine.take_formula_failures() {
             self.formula_errors.with_label_values(&[&**profile]).inc_by(count);
+        }
+        // Anyone who can create a pod chooses these labels, so a series goes with its last pod.
+        for (scheduler, count) in engine.take_unserved_counts() {
+            match count {
+                0 => _ = self.unserved.remove_label_values(&[&*scheduler]),
+                _ => self.unserved.with_label_values(&[&*scheduler]).set(count as i64),
+            }
         }
         let cache = engine.cache();
         self.cache_size.with_label_values(&["nodes"]).set(cache.nodes().existing().len() as i64);

@@ -14,7 +14,9 @@ use super::{
 };
 use crate::{
     config::{Config, Settings},
+    engine::ProfileUse,
     framework::Registry,
+    model::counted,
     placement::{self, Profile},
     wire::{EventContent, ObjectReference, Requests},
 };
@@ -126,15 +128,32 @@ impl Reloader {
         };
         self.metrics.config_reloads.with_label_values(&[if warning { "error" } else { "success" }]).inc();
         if announce {
-            let notice = EventContent { controller: "berth", warning, reason, action: "Reload", note: &note };
-            let (api, request) =
-                (self.api.clone(), self.requests.event(&self.subject, None, &notice, jiff::Timestamp::now()));
-            tokio::spawn(async move {
-                if let Err(failure) = api.call(request, Duration::from_secs(10)).await {
-                    warn!(error = %failure, "cannot write the event about the config");
-                }
-            });
+            self.announce(warning, reason, &note);
         }
         loaded.ok()
+    }
+
+    /// Warns that a new config lacks a profile which pods name.
+    pub fn warn_of_dropped(&self, profile: &str, ProfileUse { running, pending }: ProfileUse, announce: bool) {
+        let note = format!(
+            "The config drops the profile {profile:?}, which is named by {} and {}. berth no longer places pods with this schedulerName.",
+            counted(running, "running pod"),
+            counted(pending, "pending pod")
+        );
+        warn!(profile, running, pending, "the config drops a profile that pods name");
+        if announce {
+            self.announce(true, "ProfileDropped", &note);
+        }
+    }
+
+    fn announce(&self, warning: bool, reason: &str, note: &str) {
+        let notice = EventContent { controller: "berth", warning, reason, action: "Reload", note };
+        let (api, request) =
+            (self.api.clone(), self.requests.event(&self.subject, None, &notice, jiff::Timestamp::now()));
+        tokio::spawn(async move {
+            if let Err(failure) = api.call(request, Duration::from_secs(10)).await {
+                warn!(error = %failure, "cannot write the event about the config");
+            }
+        });
     }
 }

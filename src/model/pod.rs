@@ -75,6 +75,11 @@ impl Pod {
     pub fn nominated(&self) -> Option<&Sym> {
         self.status.as_ref()?.nominated.as_ref()
     }
+
+    /// Why a scheduler has said that it waits. The API server itself writes the condition of a gated pod.
+    pub fn scheduler_condition(&self) -> Option<&Condition> {
+        self.status.as_ref()?.condition.as_ref().filter(|shown| &*shown.reason != "SchedulingGated")
+    }
 }
 
 /// Equal for pods that placement cannot tell apart.

@@ -71,6 +71,14 @@ impl Requests {
                 action: "Scheduling",
                 note: message,
             },
+            // The pod's schedulerName is not berth's, and may not even be valid as a controller's name.
+            EventKind::Unserved { message } => EventContent {
+                controller: "berth",
+                warning: true,
+                reason: "FailedScheduling",
+                action: "Scheduling",
+                note: message,
+            },
             EventKind::Preempted { by, node } => {
                 text = format!("Preempted by pod {} on node {node}", by.uid.0);
                 let controller = &by.shape.scheduler;

@@ -33,6 +33,7 @@ mod simulate;
 mod status;
 mod teams;
 mod ui;
+mod unserved;
 mod volumes;
 mod wakeups;
 mod watches;

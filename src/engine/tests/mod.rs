@@ -27,4 +27,5 @@ mod reservations;
 mod rig;
 mod server;
 mod tenants;
+mod unserved;
 mod volumes;
