@@ -23,6 +23,7 @@ mod io;
 mod limiter;
 mod making_room;
 mod moves;
+mod node_gaps;
 mod outbox;
 mod queue;
 mod queue_order;

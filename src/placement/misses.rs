@@ -3,7 +3,7 @@
 use super::Profile;
 use crate::{
     cache::{NodeId, NodeSet},
-    framework::ClusterState,
+    framework::{ClusterState, FilterContext, Findings},
     model::Pod,
 };
 
@@ -25,6 +25,14 @@ impl Miss {
 }
 
 impl Profile {
+    /// Why a filter refuses the pod whatever the node, unless a queue's limit or the like holds it.
+    pub fn refusal(&mut self, pod: &Pod, cluster: &ClusterState) -> Option<String> {
+        let mut context = FilterContext::new(cluster.nodes().existing().clone(), true);
+        self.pre_filter(pod, cluster, &mut context);
+        let Findings { refusal, held_as, .. } = context.into_findings();
+        refusal.filter(|_| held_as.is_none()).map(|refusal| refusal.reason)
+    }
+
     /// One for each node that is not `feasible`, the nearest first.
     pub fn misses(&mut self, pod: &Pod, feasible: &NodeSet, cluster: &ClusterState) -> Vec<Miss> {
         let (nodes, refusing) = (cluster.nodes(), cluster.nodes().existing().minus(feasible));

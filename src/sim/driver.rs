@@ -7,6 +7,7 @@ use indicatif::ProgressBar;
 
 use super::{controllers::Controllers, volumes};
 use crate::{
+    cache::NodeId,
     config::Config,
     engine::{
         Call, Effect, Engine, EvictStep, FeedEvent, HookCaller, Input, MoveCounts, Note, Outcome, Reply, StatusUpdate,
@@ -129,6 +130,10 @@ impl Simulation {
     pub fn retry_waiting(&mut self) {
         self.engine.retry_waiting(self.now);
         self.run();
+    }
+
+    pub fn node_gaps(&mut self, uid: &Uid, node: NodeId) -> Vec<String> {
+        self.engine.node_gaps(uid, node)
     }
 
     fn run(&mut self) {

@@ -8,10 +8,8 @@ use std::{
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
-use super::{LoadedCluster, copy_pod, daemon_pod, scenario_run::ScenarioRun};
-use crate::model::{
-    AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time, counted,
-};
+use super::{LoadedCluster, copy_pod, daemon_pod, scenario_run::ScenarioRun, unhelped::unhelped_notes};
+use crate::model::{AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
 
 const MAX_ADDED: usize = 100_000;
 
@@ -49,7 +47,7 @@ impl FromStr for NodeShape {
 }
 
 /// What would keep the pod off the node even if that were empty.
-fn why_never_fits(pod: &Pod, node: &Node) -> Option<String> {
+pub(super) fn why_never_fits(pod: &Pod, node: &Node) -> Option<String> {
     let shape = &pod.shape;
     let near = shape.affinity.iter().filter(|term| term.kind == AffinityKind::Required).map(|term| &term.topology_key);
     let mut keys = shape.spread.iter().filter(|it| it.hard).map(|it| &it.topology_key).chain(near);
@@ -178,16 +176,15 @@ impl NodeShape {
             let new: Vec<_> = unused.take(batch).map(|name| (model.copy(&name), name)).collect();
             new.iter().flat_map(|(objects, _)| objects).for_each(|object| scenario_run.sim.apply(object.clone()));
             scenario_run.settle(Time::MAX);
-            let before = added;
-            for (objects, name) in new {
-                let nodes = scenario_run.sim.cache().nodes();
-                if nodes.id(&name).is_some_and(|id| nodes[id].workloads > 0) {
-                    added += 1;
-                } else {
-                    objects.iter().for_each(|object| scenario_run.sim.delete(object.key()));
-                }
+            let nodes = scenario_run.sim.cache().nodes();
+            let (used, spare): (Vec<_>, Vec<_>) =
+                new.into_iter().partition(|(_, name)| nodes.id(name).is_some_and(|id| nodes[id].workloads > 0));
+            added += used.len();
+            if let ([], [(_, name), ..]) = (&used[..], &spare[..]) {
+                notes.extend(unhelped_notes(&model.node, name, scenario_run));
             }
-            if added == before {
+            spare.iter().flat_map(|(objects, _)| objects).for_each(|object| scenario_run.sim.delete(object.key()));
+            if used.is_empty() {
                 break;
             }
             // Adding only half of the lower bound makes even a spreading profile fill each node.
@@ -195,13 +192,11 @@ impl NodeShape {
                 scenario_run.pending().into_iter().filter(|(pod, _)| scenario_run.sim.reasons.contains_key(&pod.uid));
             batch = (lower_bound(refused.map(|(pod, _)| pod), &model.node) / 2).clamp(1, added);
         }
-        let mut unhelped = BTreeMap::<String, Vec<&Pod>>::new();
-        for (pod, _) in scenario_run.pending() {
-            why_never_fits(pod, &model.node).into_iter().for_each(|why| unhelped.entry(why).or_default().push(pod));
+        if added >= MAX_ADDED {
+            notes.insert(format!("no more nodes are added, since the limit is {MAX_ADDED}"));
+        } else if added == 0 && scenario_run.pending().is_empty() {
+            notes.insert("no node is added, since no pod is left pending".into());
         }
-        notes.extend(unhelped.iter().take(10).map(|(why, pods)| {
-            format!("a new node does not help {}, such as {}: it {why}", counted(pods.len(), "pod"), pods[0])
-        }));
         Ok(added)
     }
 }

@@ -1,12 +1,14 @@
 //! The objects that were read, from which each simulation starts.
 
-use foldhash::HashMap;
-use k8s_openapi::api::core::v1::ConfigMap;
+use std::cell::LazyCell;
+
+use foldhash::{HashMap, HashSet};
+use k8s_openapi::api::{core::v1::ConfigMap, policy::v1::PodDisruptionBudgetSpec};
 
 use crate::{
     engine::HookCaller,
     framework::ClusterState,
-    model::{DEFAULT_SCHEDULER, Load, Node, Object, Pod, Sym},
+    model::{DEFAULT_SCHEDULER, Load, Name, Node, Object, Pod, Sym},
     placement::Profile,
 };
 
@@ -38,6 +40,8 @@ pub(crate) struct LoadedCluster {
     pub objects: Vec<Object>,
     pub pods: Vec<InputPod>,
     pub loads: HashMap<Sym, Load>,
+    /// The specs of the disruption budgets that come from manifests, and so have no status.
+    pub budget_specs: HashMap<Name, PodDisruptionBudgetSpec>,
     /// Calls the scoring hooks, if that is allowed.
     pub call_hook: Option<HookCaller>,
     /// The ConfigMaps that may hold an installed berth's config.
@@ -51,16 +55,14 @@ impl LoadedCluster {
         self.objects.iter().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None })
     }
 
-    /// Whether a disruption budget's status forbids evicting the pod now.
+    /// Whether a disruption budget forbids evicting the pod now.
     pub(super) fn eviction_is_blocked(&self) -> impl Fn(&Pod) -> bool {
-        let spent = self.objects.iter().filter_map(|object| match object {
-            Object::DisruptionBudget((namespace, _), budget) if budget.disruptions_allowed <= 0 => {
-                Some((namespace, budget))
-            }
-            _ => None,
+        // Most simulations never ask, and matching every budget against every pod is slow.
+        let blocked = LazyCell::new(|| {
+            let spent = self.budgets().into_iter().filter(|budget| budget.allowed == 0);
+            spent.flat_map(|budget| budget.pods).map(|input_pod| &input_pod.pod.uid).collect::<HashSet<_>>()
         });
-        let spent: Vec<_> = spent.collect();
-        move |pod| spent.iter().any(|(own, budget)| *own == pod.namespace() && budget.selector.matches(&pod.labels))
+        move |pod| blocked.contains(&pod.uid)
     }
 
     /// The cluster as it stands.

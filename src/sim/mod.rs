@@ -1,6 +1,7 @@
 //! Drives the engine from files, with no cluster.
 
 mod controllers;
+mod budgets;
 mod driver;
 mod grow;
 #[cfg(feature = "harness")]
@@ -11,12 +12,17 @@ mod moves;
 mod replay;
 mod scenario;
 mod scenario_run;
+mod unhelped;
 mod volumes;
 
 use std::sync::Arc;
 
-use self::loaded::InputPod;
-pub(crate) use self::{grow::NodeShape, load::Loader, loaded::LoadedCluster, scenario::Scenario};
+pub(crate) use self::{
+    grow::NodeShape,
+    load::Loader,
+    loaded::{InputPod, LoadedCluster},
+    scenario::Scenario,
+};
 use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};
 
 /// A copy of a pod under another name and UID.

@@ -240,6 +240,8 @@ impl Scenario {
         prices.follow(scenario_run.sim.cache().nodes());
         let (moves, pinned) = (scenario_run.sim.moves(), scenario_run.sim.pinned(&prices));
         let pending = scenario_run.pending();
+        let under = forced.map(|profile| format!("under {profile}, ")).unwrap_or_default();
+        notes.extend(loaded.drain_stalls(&self.drained(loaded)?, &pending).iter().map(|note| format!("{under}{note}")));
         let (replay, peak) = replayed.unzip();
         let mut picture = peak.unwrap_or_else(|| Picture::of(scenario_run.sim.cache()));
         picture.set_pending(pending.iter().map(|(pod, reason)| (*pod, reason)));

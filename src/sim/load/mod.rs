@@ -1,6 +1,7 @@
 //! Reads dumps, manifests and traces into the records that a simulation starts from.
 
 mod admission;
+mod budgets;
 mod claims;
 mod documents;
 mod locate;
@@ -351,6 +352,7 @@ impl Loader {
                 _ => loaded.objects.extend(policies.admit_other(deferred, deferred.value()?)?),
             }
         }
+        loaded.budget_specs = budgets::specs_without_status(deferred_objects.iter().map(|(_, deferred)| deferred))?;
         // Applying a manifest leaves the status alone.
         for object in &mut loaded.objects {
             if let Object::Queue(spec, status) = object

@@ -1,6 +1,7 @@
 //! `berth simulate`. Only `cluster.rs` needs a control plane.
 
 mod cluster;
+mod drains;
 mod files;
 mod manifests;
 mod what_ifs;
