@@ -20,9 +20,15 @@ pub(super) struct ConfigText {
     bytes: Vec<u8>,
 }
 
+const BUILT_IN_ORIGIN: &str = "the built-in config";
+
 impl ConfigText {
     pub fn built_in() -> Self {
-        Self { origin: "the built-in config".into(), bytes: config::BUILT_IN.into() }
+        Self { origin: BUILT_IN_ORIGIN.into(), bytes: config::BUILT_IN.into() }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.origin == BUILT_IN_ORIGIN
     }
 
     /// The file may also be a ConfigMap's manifest.
@@ -60,7 +66,8 @@ impl ConfigText {
         Ok((text, note))
     }
 
-    /// The config in the ConfigMap `named`. Without a name, the installed config that has the profile `wanted`.
+    /// The config in the ConfigMap `named`. Without a name, the installed config that has the profile `wanted`,
+    /// or else one that `wanted` is a misspelling of.
     pub fn installed(
         loaded: &mut LoadedCluster,
         named: Option<NamespacedName>,
@@ -70,10 +77,13 @@ impl ConfigText {
         let all = &loaded.config_maps;
         let maps = named.map_or_else(|| installations(all), |named| vec![named]);
         let mut found: Vec<_> = maps.iter().map(|map| Self::in_force(*map, all, registry)).collect();
-        let has_profile = |(text, _): &(Self, _)| {
-            text.load(registry).is_ok_and(|config| config.profiles.iter().any(|profile| Some(&*profile.name) == wanted))
-        };
-        let index = found.iter().position(|found| found.as_ref().is_ok_and(has_profile));
+        let profiles =
+            |found: &Result<(Self, _)>| Some(found.as_ref().ok()?.0.load(registry).ok()?.settings.schedulers);
+        let profiles: Vec<_> = found.iter().map(|found| profiles(found).unwrap_or_default()).collect();
+        let index = wanted.and_then(|wanted| {
+            let exact = profiles.iter().position(|names| names.iter().any(|name| **name == *wanted));
+            exact.or_else(|| profiles.iter().position(|names| config::near_miss(wanted, names).is_some()))
+        });
         let names = Vec::from_iter(maps.iter().map(|(namespace, name)| format!("{namespace}/{name}"))).join(", ");
         ensure!(
             index.is_some() || found.len() < 2,

@@ -52,6 +52,12 @@ impl Inputs {
         self.config_map.as_ref().map(|(namespace, name)| (&**namespace, &**name))
     }
 
+    /// How to reach the cluster, if it is part of the input.
+    pub fn cluster(&self) -> Option<Access<'_>> {
+        let access = Access { kubeconfig: self.kubeconfig.as_deref(), context: self.context.as_deref() };
+        (self.from_cluster || self.files.is_empty()).then_some(access)
+    }
+
     /// Returns the objects, and the namespace for those that name none.
     pub fn read(&self, registry: &Registry) -> Result<(LoadedCluster, String)> {
         // Reading a cluster can take long, so an invalid config is refused first.
@@ -60,8 +66,7 @@ impl Inputs {
         }
         let progress = progress_bar("Reading", "{binary_bytes}");
         let (mut namespace, mut loader) = (self.namespace.clone(), Loader::default());
-        if self.from_cluster || self.files.is_empty() {
-            let access = Access { kubeconfig: self.kubeconfig.as_deref(), context: self.context.as_deref() };
+        if let Some(access) = self.cluster() {
             let wanted = Wanted {
                 policies: !self.files.is_empty(),
                 config: self.config.is_none(),

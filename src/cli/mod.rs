@@ -8,7 +8,9 @@ mod inputs;
 mod output;
 mod price_file;
 mod run;
+mod scheduler_check;
 mod simulate;
+mod target;
 mod validate;
 
 use std::{path::Path, process::ExitCode};

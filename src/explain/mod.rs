@@ -1,6 +1,7 @@
 //! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
 
 mod node;
+mod causes;
 mod scores;
 mod text;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub(crate) use self::node::{NodeExplanation, explain_node};
+pub(crate) use self::causes::{Cause, CauseKind};
 use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
@@ -63,6 +65,8 @@ pub(crate) struct Explanation {
     /// The account of the pod's queue, if that queue buys in a market.
     account: Option<BuyerAccount>,
     state: PodState,
+    /// What keeps it waiting however much room comes free, the most certain first.
+    causes: Vec<Cause>,
     /// Where it is, or would go.
     node: Option<Sym>,
     /// The message that berth would give the pod now.
@@ -102,6 +106,7 @@ pub(crate) fn explain(
         gang: pod.gang().map(|key| key.name().1.into()),
         account: cache.ledger().and_then(|ledger| Some(ledger.buyer_of(&pod)?.1.clone())),
         state: PodState::Placed,
+        causes: Vec::new(),
         node: pod.node.clone(),
         message: None,
         condition: shown.map(|shown| format!("{}: {}", shown.reason, shown.message)),
@@ -134,6 +139,9 @@ pub(crate) fn explain(
     });
     it.feasible_nodes = feasible.len();
     let auction = if pod.node.is_none() { it.decide(id, profile, &hints, cache) } else { None };
+    if pod.node.is_none() && feasible.is_empty() {
+        it.find_causes(&pod, profile, cache);
+    }
     if it.state != PodState::Held {
         cache.without(id, |cache| it.compare_nodes(&pod, feasible, &hints, profile, cache));
     }
@@ -151,6 +159,11 @@ fn pod_set(id: PodId, profile: &Profile, cache: &Cache) -> Result<PodSet, Diagno
 }
 
 impl Explanation {
+    /// Whether the pod is pending although a node would take it.
+    pub fn fits(&self) -> bool {
+        self.state == PodState::Fits
+    }
+
     /// Decides for a waiting pod as the engine would. Returns the sale, if it would be auctioned.
     fn decide(
         &mut self,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Explanation, Gaps, PodState};
+use super::{Cause, Explanation, Gaps, PodState};
 use crate::{
     fairness::BuyerAccount,
     placement::Sale,
@@ -26,6 +26,9 @@ impl Explanation {
             PodState::Placed => format!(
                 "{pod} is on {node}. As things stand, {profile} finds room for it on {feasible_nodes} of {nodes} nodes."
             ),
+            PodState::Fits if !self.causes.is_empty() => {
+                format!("Otherwise it fits on {feasible_nodes} of {nodes} nodes, and {profile} would choose {node}.")
+            }
             PodState::Fits => format!(
                 "{pod} is not placed, but fits on {feasible_nodes} of {nodes} nodes. {profile} would choose {node}."
             ),
@@ -54,6 +57,14 @@ impl Explanation {
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (index, Cause { message, .. }) in self.causes.iter().enumerate() {
+            let lead = if index == 0 { format!("{} waits", self.pod) } else { "Also".into() };
+            let stop = if message.ends_with('?') { "" } else { "." };
+            writeln!(f, "{}", printable(&format!("{lead}: {message}{stop}")))?;
+        }
+        if !self.causes.is_empty() {
+            writeln!(f)?;
+        }
         writeln!(f, "{}", printable(&self.headline()))?;
         if let Some(shown) =
             self.condition.as_ref().filter(|shown| !self.message.as_ref().is_some_and(|now| shown.ends_with(&**now)))

@@ -24,6 +24,7 @@ mod packing_metrics;
 mod pager;
 mod queue_metrics;
 mod read_cluster;
+mod read_lease;
 mod reload;
 mod replies;
 mod server;
@@ -48,6 +49,7 @@ pub(crate) use self::{
     config_source::{ConfigSource, config_in},
     hooks::blocking as blocking_hooks,
     read_cluster::{Access, ObjectSink, Wanted, read_cluster},
+    read_lease::{LeaseState, read_lease},
 };
 use self::{
     api::Api,

@@ -9,6 +9,7 @@ mod consolidation;
 mod differential;
 mod election;
 mod explain;
+mod explain_causes;
 mod extenders;
 mod faults;
 mod footprint;
