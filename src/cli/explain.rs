@@ -27,6 +27,11 @@ pub(super) struct ExplainArgs {
 pub(super) fn main(args: &ExplainArgs, registry: &Registry) -> Result<ExitCode> {
     let (mut loaded, namespace) = args.inputs.read(registry)?;
     let target = Target::parse(&args.pod, &namespace, &loaded.pods);
+    if let Target::Node(name) = target {
+        let explanation = super::explain_node::explain(name, args.profile.as_deref(), loaded, &args.inputs, registry)?;
+        args.output.print(&explanation, &explanation.notes)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut position = target.find(&loaded.pods)?;
     let pod = loaded.pods[position].pod.clone();
 

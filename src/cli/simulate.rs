@@ -20,6 +20,7 @@ use crate::{
 const PODS_PENDING: u8 = 3;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct SimulateArgs {
     #[command(flatten)]
     inputs: Inputs,
@@ -93,6 +94,9 @@ pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> 
     ensure!(only_namespace.is_none() || repack || consolidate, "--only-namespace needs --consolidate or --repack");
     let prices = prices.as_deref().map(price_file::read).transpose()?;
     let (mut loaded, _) = inputs.read(registry)?;
+    if consolidate {
+        loaded.fill_in_budgets();
+    }
     if let Some(name) = &only_namespace {
         ensure!(
             loaded.pods.iter().any(|it| **it.pod.namespace() == **name),

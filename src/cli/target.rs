@@ -5,7 +5,8 @@ use anyhow::{Context, Result, bail};
 use crate::{model::counted, sim::InputPod};
 
 /// Each kind with its API group and kubectl's short name for it.
-const KINDS: [(&str, &str, &str); 8] = [
+const KINDS: [(&str, &str, &str); 9] = [
+    ("Node", "", "no"),
     ("Pod", "", "po"),
     ("Deployment", "apps", "deploy"),
     ("ReplicaSet", "apps", "rs"),
@@ -20,6 +21,7 @@ const KINDS: [(&str, &str, &str); 8] = [
 pub(super) enum Target<'a> {
     Pod { namespace: &'a str, name: &'a str },
     Workload(Workload<'a>),
+    Node(&'a str),
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,7 @@ impl<'a> Target<'a> {
         let is_namespace = pods.iter().any(|it| (&**it.pod.namespace(), &*it.pod.name) == (prefix, name));
         match kind {
             Some(("Pod", ..)) => Self::Pod { namespace, name },
+            Some(("Node", ..)) if !is_namespace => Self::Node(name),
             Some((kind, ..)) if !is_namespace => Self::Workload(Workload { kind, namespace, name }),
             _ => Self::Pod { namespace: prefix, name },
         }
@@ -54,6 +57,7 @@ impl<'a> Target<'a> {
         match self {
             Self::Pod { namespace, name } => find_pod(namespace, name, pods),
             Self::Workload(workload) => workload.choose(pods, |_| true),
+            Self::Node(name) => bail!("{name} is a node, and no one pod stands for it"),
         }
     }
 }

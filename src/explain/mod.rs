@@ -1,7 +1,7 @@
 //! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
 
-mod node;
 mod causes;
+mod node;
 mod scores;
 mod text;
 
@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub(crate) use self::node::{NodeExplanation, explain_node};
 pub(crate) use self::causes::{Cause, CauseKind};
+pub(crate) use self::node::{NodeExplanation, explain_node};
 use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},

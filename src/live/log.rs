@@ -14,7 +14,7 @@ pub(super) fn log(note: &Note) {
         Note::Preempting { pod, node, victims } => info!(%pod, %node, victims, "preempting"),
         Note::Moved { pod, from, to, .. } => info!(%pod, %from, %to, "moved"),
         Note::MovePlanEnded { profile, node, failure: Some(why) } => {
-            info!(%profile, node = node.as_deref(), why, "abandoned a plan of moves")
+            info!(%profile, node = node.as_deref(), why, "abandoned a plan of moves");
         }
         Note::MovePlanEnded { profile, node: Some(node), .. } => info!(%profile, %node, "emptied a node"),
         Note::Hook { profile, news } => match news {

@@ -17,6 +17,7 @@ pub(crate) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 pub(crate) struct Uid(pub Arc<str>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact in the API")]
 pub(crate) struct Pod {
     pub uid: Uid,
     pub name: Box<str>,

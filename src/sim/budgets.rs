@@ -62,6 +62,19 @@ impl LoadedCluster {
         budgets
     }
 
+    /// Gives each budget that comes from a manifest the status that the disruption controller would.
+    pub fn fill_in_budgets(&mut self) {
+        let budgets = if self.budget_specs.is_empty() { Vec::new() } else { self.budgets() };
+        let allowed: HashMap<_, _> = budgets.iter().map(|budget| (budget.name.clone(), budget.allowed)).collect();
+        for object in &mut self.objects {
+            if let Object::DisruptionBudget(name, budget) = object
+                && let Some(allowed) = allowed.get(name)
+            {
+                budget.disruptions_allowed = *allowed as i32;
+            }
+        }
+    }
+
     /// A note for each budget that would stall a drain of these nodes, given the pods that found no other node.
     pub(super) fn drain_stalls(&self, drained: &BTreeSet<Sym>, pending: &[(&Pod, Sym)]) -> Vec<String> {
         if drained.is_empty() {

@@ -80,10 +80,10 @@ impl Simulation {
             // The ReplicaSet would have a pod too many, and delete one.
             PodEdit::Reattach { .. } => self.engine.handle(Input::Delete(Key::Pod(pod.uid.clone())), self.now),
             PodEdit::LowerDeletionCost => {
-                self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Berth, ..mobility }))
+                self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Berth, ..mobility }));
             }
             PodEdit::RemoveDeletionCost => {
-                self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Unset, ..mobility }))
+                self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Unset, ..mobility }));
             }
         }
     }

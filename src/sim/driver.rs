@@ -156,7 +156,7 @@ impl Simulation {
                     self.engine.handle(Input::Reply(id, reply), self.now);
                 }
                 Effect::Call(id, Call::ReadMoveLog) => {
-                    self.engine.handle(Input::Reply(id, Reply::MoveLog(MoveCounts::new())), self.now)
+                    self.engine.handle(Input::Reply(id, Reply::MoveLog(MoveCounts::new())), self.now);
                 }
                 Effect::Call(id, call) => {
                     self.carry_out(call);

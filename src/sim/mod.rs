@@ -1,7 +1,7 @@
 //! Drives the engine from files, with no cluster.
 
-mod controllers;
 mod budgets;
+mod controllers;
 mod driver;
 mod grow;
 #[cfg(feature = "harness")]

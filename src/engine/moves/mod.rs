@@ -218,7 +218,7 @@ impl Mover {
         self.reviewed_at = None;
         match (call, reply) {
             (Call::EditPod { edit: PodEdit::Detach { .. }, .. }, Reply::Throttled(_)) => {
-                self.due.push_back(call.clone())
+                self.due.push_back(call.clone());
             }
             (Call::EditPod { pod, edit: PodEdit::Detach { .. } }, Reply::Failed { message, .. }) => {
                 self.plans.iter_mut().for_each(|plan| plan.detach_failed(&pod.uid, &message));

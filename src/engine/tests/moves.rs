@@ -82,6 +82,8 @@ impl Rig {
     }
 }
 
+type Edit<'a> = &'a dyn Fn(Pod) -> Pod;
+
 fn surging(pod: Pod) -> Pod {
     pod.annotation("berth.dev/move", "surge")
 }
@@ -125,7 +127,7 @@ fn a_protected_pod_keeps_its_whole_node_from_being_started_on_and_is_named() {
                 .with(json!({"status": {"startTime": started.to_string()}}))
         }
     };
-    let cases: [(&dyn Fn(Pod) -> Pod, &str); 19] = [
+    let cases: [(Edit, &str); 19] = [
         (&|pod| pod.with(json!({"metadata": {"ownerReferences": []}})), "has no controller"),
         (&|pod| pod.owner("Job", "job"), "belongs to a Job"),
         (&|pod| pod.owner("Job", "job").annotation("berth.dev/movable", "true"), ""),
@@ -212,7 +214,7 @@ fn no_move_leaves_a_workload_in_one_zone_while_others_are_in_use() {
 #[test]
 fn the_pods_of_a_labelled_namespace_move_only_while_their_replacements_would_be_adopted() {
     let adopted = |pod: Pod| pod.annotation("berth.dev/adopted", "true");
-    let cases: [(&dyn Fn(Pod) -> Pod, _, _, _); 4] = [
+    let cases: [(Edit, _, _, _); 4] = [
         (&|pod| pod.scheduler("default-scheduler"), true, PACK, 1),
         (&|pod| pod.scheduler("default-scheduler"), false, PACK, 0),
         (&adopted, true, PACK, 1),

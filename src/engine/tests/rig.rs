@@ -50,6 +50,7 @@ pub fn is_bind(call: &Call) -> bool {
 }
 
 /// Each method that changes something lets the engine run until it has nothing more to do at this instant.
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate switch")]
 pub struct Rig {
     pub engine: Engine,
     pub store: Store,

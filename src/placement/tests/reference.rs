@@ -72,7 +72,7 @@ impl Reference {
                     }
                 }
                 Object::Namespace { name, labels } => _ = cluster.namespaces.insert(name, labels),
-                Object::Group { kind, namespace, name, selector } => {
+                Object::Group { kind, namespace, name, selector, .. } => {
                     cluster.groups.push((kind, namespace, name, selector));
                 }
                 _ => unreachable!("the reference has no volumes, budgets or DaemonSets"),

@@ -28,7 +28,7 @@ fn is_detached(pod: &Value) -> bool {
 }
 
 impl Scene {
-    fn new(replicas: usize, budget_spec: Value) -> Self {
+    fn new(replicas: usize, budget_spec: &Value) -> Self {
         let cluster = Cluster::start();
         let (kubelets, controllers) = (Kubelets::start(&cluster), upstream::controllers(&cluster, CONTROLLERS));
         cluster.create_all(2, |index| node(["old", "kept"][index]));
@@ -71,7 +71,7 @@ fn budgets() -> [Value; 2] {
 #[test]
 fn a_lone_replica_is_moved_with_no_downtime_under_either_kind_of_budget() {
     for spec in budgets() {
-        let scene = Scene::new(1, spec);
+        let scene = Scene::new(1, &spec);
         let berth = scene.cluster.berth().config(&moving(json!({}))).start();
         scene.await_end("kept");
         berth.await_metric(r#"berth_moves_total{method="surge"}"#, 1);
@@ -87,7 +87,7 @@ fn a_leader_that_is_killed_at_any_step_leaves_a_move_that_the_next_one_finishes(
     let steps =
         [is_detach, Call::is_bind, is_eviction].map(|step| [(step, Fault::HoldRequest), (step, Fault::HoldReply)]);
     for ((step, fault), spec) in steps.concat().into_iter().zip(budgets().into_iter().cycle()) {
-        let scene = Scene::new(1, spec);
+        let scene = Scene::new(1, &spec);
         let (proxy, config) = (Proxy::start(&scene.cluster), moving(json!({})));
         let held = proxy.once(step, fault);
         let first = scene.cluster.berth().kubeconfig(proxy.kubeconfig()).config(&config).start();
@@ -104,7 +104,7 @@ fn a_leader_that_is_killed_at_any_step_leaves_a_move_that_the_next_one_finishes(
 #[test]
 fn a_move_whose_replacement_is_not_ready_is_undone_by_the_next_leader_and_at_a_shutdown() {
     for signal in [Signal::KILL, Signal::TERM] {
-        let scene = Scene::new(1, json!({}));
+        let scene = Scene::new(1, &json!({}));
         scene.kubelets.pause(true);
         let mut first = scene.cluster.berth().config(&moving(json!({}))).start();
         scene.await_web(|pods| pods.len() == 2 && pods.iter().all(|pod| pod["spec"]["nodeName"].is_string()));
@@ -118,7 +118,7 @@ fn a_move_whose_replacement_is_not_ready_is_undone_by_the_next_leader_and_at_a_s
 
 #[test]
 fn the_old_pod_does_not_outlive_a_deployment_that_is_deleted_in_mid_move() {
-    let scene = Scene::new(1, json!({}));
+    let scene = Scene::new(1, &json!({}));
     scene.kubelets.pause(true);
     let _berth = scene.cluster.berth().config(&moving(json!({}))).start();
     let pods = scene.await_web(|pods| pods.len() == 2 && pods.iter().any(is_detached));
@@ -131,7 +131,7 @@ fn the_old_pod_does_not_outlive_a_deployment_that_is_deleted_in_mid_move() {
 
 #[test]
 fn deletion_costs_follow_the_surplus_nodes_and_leave_a_users_value_alone() {
-    let scene = Scene::new(2, json!({}));
+    let scene = Scene::new(2, &json!({}));
     let own = pod(text(&scene.await_web(|_| true)[0]["metadata"]["name"]));
     scene.cluster.patch(own.clone(), &json!({"metadata": {"annotations": {DELETION_COST: "7"}}}));
     let costs_are = |expected: [&'static str; 2]| {
