@@ -1,5 +1,4 @@
-//! 45 nodes in three zones, spread evenly to 40% by kube-scheduler. `BERTH_E2E_TRIALS` gives more seeds than one, and
-//! adds the trials on mixed types of node.
+//! 45 nodes in three zones, spread evenly to 40% by kube-scheduler. `BERTH_E2E_TRIALS` gives more seeds than one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
