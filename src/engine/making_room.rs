@@ -160,6 +160,12 @@ impl Engine {
 
     fn carry_out(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: EvictionPlan, is_vetted: bool) {
         if !self.evictor.may_start(&pods, &plan, &mut diagnosis, &self.ctx) {
+            // Room that has been freed for the pods stays theirs while they wait to evict for the rest.
+            let is_nominated =
+                |(id, node): &(PodId, Sym)| self.ctx.cluster.reservations().nomination(*id) == Some(node);
+            if plan.reservations.iter().all(is_nominated) {
+                return self.reject(&pods, &diagnosis);
+            }
             return self.reserve_or_reject(pods, diagnosis);
         }
         self.starvation.release(&Waiter::of(&pods), &mut self.ctx);
