@@ -177,7 +177,8 @@ fn moves_pack_the_cluster_as_predicted_and_break_no_budget_and_no_protection() {
     for seed in seeds() {
         let trial = Trial::spread(seed, 1);
         let (Trial { cluster, kubelets, .. }, before) = (&trial, trial.nodes_in_use().len());
-        let (first_pods, exposed) = (BTreeSet::from_iter(kubelets.history().pods.keys().cloned()), trial.in_one_zone());
+        let first_pods = BTreeSet::from_iter(kubelets.history().pods.keys().cloned());
+        let exposed = trial.in_one_zone();
         for budget in trial.services.iter().filter_map(Service::budget) {
             cluster.await_object(budget, |budget| budget["status"]["disruptionsAllowed"] == 1);
         }

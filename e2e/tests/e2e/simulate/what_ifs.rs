@@ -42,7 +42,7 @@ fn repacking_under_two_profiles_shows_what_each_would_save() {
     assert_eq!(result["placements"], pack["placements"]);
     let cpu = json!({"name": "cpu", "allocatable": 20_000, "requested": 10_000, "utilization": 0.9, "stranded": 1000});
     assert_eq!(pack["summary"]["resources"][0], cpu);
-    assert_eq!(spread["summary"]["spread"], json!({"workloads": 1, "onOneNode": 0, "inOneZone": 0}));
+    assert_eq!(spread["summary"]["spread"], json!({"workloads": 1, "onOneNode": 0, "inOneZone": 0, "exposed": []}));
 }
 
 #[test]

@@ -95,14 +95,24 @@ pub fn new_engine(moves: Option<&Value>) -> Engine {
     engine
 }
 
+fn consolidation_args(dice: &Dice) -> Value {
+    json!({
+        "dryRun": false,
+        "settleSeconds": dice.pick(&[0, 1]),
+        "maxNodesAtOnce": dice.int(1..=2),
+        "moveTimeout": "30s",
+        "maxMovesPerHour": dice.pick(&[0, 4, 120]),
+    })
+}
+
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let dice = Dice::new(seed);
         let mut world = Self {
             unrest: dice.pick(&[0, 10, 30, 60]),
-moves: dice.percent(35).then(|| json!({"dryRun": false, "settleSeconds": dice.pick(&[0, 1]), "maxNodesAtOnce": dice.int(1..=2), "moveTimeout": "30s", "maxMovesPerHour": dice.pick(&[0, 4, 120])})),
-move_plans: (0, 0),
-is_control_planned: false,
+            moves: dice.percent(45).then(|| consolidation_args(&dice)),
+            move_plans: (0, 0),
+            is_control_planned: false,
             dice,
             store: Store::default(),
             now: Time::ZERO,
