@@ -286,7 +286,7 @@ impl Evictor {
         let goes_on = |victim: &Victim| victim.gang.as_ref().is_some_and(|key| broken.contains(key));
         for victim in running.victims.extract_if(.., |victim| !goes_on(victim)) {
             ctx.cluster.edit(|cache| cache.unmark_evicting(victim.id, None));
-            ctx.news.touch_gang(victim.pod.gang(), false);
+            ctx.news.touch_gang(victim.pod.gang(), true);
         }
         if !running.victims.is_empty() {
             running.unsent.retain(goes_on);
@@ -432,7 +432,7 @@ impl Evictor {
                 running.drop_victim(victim.id);
                 self.abort(id, why.as_deref(), ctx);
                 ctx.cluster.edit(|cache| cache.unmark_evicting(victim.id, Some(message.into())));
-                ctx.news.touch_gang(victim.pod.gang(), false);
+                ctx.news.touch_gang(victim.pod.gang(), true);
             }
         }
         self.advance_phase(id);

@@ -107,11 +107,11 @@ pub(super) fn respected<'a>(
         let goes_by_priority = || pod.is_critical() || cluster.share_a_queue(owner, pod);
         let mut lapses_at = None;
         let holds = match reservation.kind {
-            ReservationKind::Nomination if is_outranked => {
-                !goes_by_priority() || would_come_back(owner, pod, node, cluster)
+            ReservationKind::Nomination if own_nomination().is_some_and(|own| own.comes_before(reservation)) => {
+                owner.priority() > pod.priority()
             }
             ReservationKind::Nomination => {
-                owner.priority() > pod.priority() || !own_nomination().is_some_and(|own| own.comes_before(reservation))
+                !is_outranked || !goes_by_priority() || would_come_back(owner, pod, node, cluster)
             }
             ReservationKind::Starvation { .. } if is_nominated_here() => false,
             ReservationKind::Starvation { .. } if goes_by_priority() => !is_outranked,
