@@ -1,6 +1,6 @@
 //! For each controller: where its pods are, how many are ready, and when that last changed.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{NodeCounts, NodeId};
 use crate::model::{Pod, Scale, Time, WorkloadName};
@@ -29,11 +29,21 @@ impl Workload {
     }
 }
 
+/// A Deployment that is replacing its pods.
+pub(crate) struct Rollout<'a> {
+    /// The ReplicaSets whose pods are being replaced.
+    pub old: Vec<(&'a WorkloadName, &'a Workload)>,
+    /// How many new pods have yet to get a node.
+    pub to_come: i32,
+}
+
 #[derive(Default)]
 pub(crate) struct Workloads {
     by_name: HashMap<WorkloadName, Workload>,
-    /// For each Deployment, how many of its ReplicaSets have or want pods.
-    active_children: HashMap<WorkloadName, i32>,
+    /// For each Deployment, those of its ReplicaSets that have or want pods.
+    active_children: HashMap<WorkloadName, Vec<WorkloadName>>,
+    /// The Deployments that have several.
+    rolling_out: HashSet<WorkloadName>,
 }
 
 /// The pod's workload, and whether the pod counts as ready there.
@@ -56,8 +66,26 @@ impl Workloads {
     }
 
     pub fn is_rolling_out(&self, workload: &Workload) -> bool {
-        let siblings = |parent| self.active_children.get(parent).is_some_and(|count| *count > 1);
+        let siblings = |parent| self.rolling_out.contains(parent);
         workload.scale.as_ref().is_some_and(|scale| scale.is_updating || scale.parent.as_ref().is_some_and(siblings))
+    }
+
+    fn rollout_of(&self, parent: &WorkloadName) -> Option<Rollout<'_>> {
+        let mut old = Vec::from_iter(self.active_children.get(parent)?.iter().map(|name| (name, &self.by_name[name])));
+        let revision = |workload: &Workload| workload.scale.as_ref().map(|scale| scale.revision);
+        let (_, new) = *old.iter().max_by_key(|(name, workload)| (revision(workload), *name))?;
+        old.retain(|(_, workload)| revision(workload) < revision(new));
+        Some(Rollout { old, to_come: (new.scale.as_ref()?.parent_replicas - new.placed.values().sum::<i32>()).max(0) })
+    }
+
+    /// In no particular order.
+    pub fn rollouts(&self) -> impl Iterator<Item = Rollout<'_>> {
+        self.rolling_out.iter().filter_map(|parent| self.rollout_of(parent))
+    }
+
+    /// The rollout of the Deployment that a ReplicaSet belongs to.
+    pub fn rollout_around(&self, workload: &Workload) -> Option<Rollout<'_>> {
+        self.rollout_of(workload.scale.as_ref()?.parent.as_ref().filter(|parent| self.rolling_out.contains(parent))?)
     }
 
     fn edit(&mut self, name: &WorkloadName, edit: impl FnOnce(&mut Workload)) {
@@ -69,10 +97,16 @@ impl Workloads {
             self.by_name.remove(name);
         }
         if before != after {
-            for (parent, sign) in before.into_iter().zip([-1]).chain(after.into_iter().zip([1])) {
-                let count = self.active_children.entry(parent.clone()).or_default();
-                *count += sign;
-                if *count == 0 {
+            for (parent, is_active) in before.into_iter().zip([false]).chain(after.into_iter().zip([true])) {
+                let children = self.active_children.entry(parent.clone()).or_default();
+                children.retain(|child| child != name);
+                children.extend(is_active.then(|| name.clone()));
+                _ = if children.len() > 1 {
+                    self.rolling_out.insert(parent.clone())
+                } else {
+                    self.rolling_out.remove(&parent)
+                };
+                if children.is_empty() {
                     self.active_children.remove(&parent);
                 }
             }

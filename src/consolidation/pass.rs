@@ -1,12 +1,14 @@
 //! One pass over the nodes in use, which yields a plan for each that can be emptied.
 //!
 //! The survey comes first, since the nodes that cannot be emptied are the first to be kept. Then the surplus nodes are
-//! tried, the least worth first. The kept ones are tried only if no surplus node can go, now or soon, because their
+//! tried: those with the largest pods first, while there are large gaps, and of those the least worth first. The kept ones are tried only if no surplus node can go, now or soon, because their
 //! pods might land on a node that is emptied next.
+
+use std::cmp::Reverse;
 
 use super::{Move, MovePlanner};
 use crate::{
-    cache::{NodeId, NodeSet},
+    cache::{NodeId, NodeSet, PodId},
     framework::ClusterState,
     model::Time,
     placement::{Profile, Work},
@@ -116,9 +118,16 @@ impl Pass {
             _ => return PassStep::Ended,
         };
         let candidates = candidates.and(nodes.occupied()).minus(&self.blocked);
-        let mut ranked = Vec::from_iter(candidates.iter().map(|id| (kept.worth(id, &nodes[id]), id)));
-        ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then_with(|| nodes.name(b.1).cmp(nodes.name(a.1))));
-        self.to_visit = ranked.into_iter().map(|(_, id)| id).collect();
+        // Sizes within a factor of two count as equal. A worth is never negative, so its bits sort as it does.
+        let size = |pod: PodId| kept.prices.resources.of(&cluster.pod(pod).shape.demand.requests).log2().floor() as i32;
+        let largest =
+            |id| MovePlanner::pods_to_move(id, cluster).map(size).max().filter(|_| self.stage == Stage::SurplusNodes);
+        self.work += Work::scan(candidates.iter().map(|id| nodes[id].pods.len()).sum());
+        let mut ranked = candidates.to_vec();
+        ranked.sort_by_cached_key(|id| {
+            (largest(*id), Reverse((kept.worth(*id, &nodes[*id]).to_bits(), nodes.name(*id))))
+        });
+        self.to_visit = ranked;
         step
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The nodes in use are taken in order of worth, the lowest first. A node is *surplus* if the free room on the nodes that
 //! are still kept adds up to what its pods request. So the kept nodes are a cheap set that holds the cluster's demand.
+//! A Deployment in mid-rollout counts as it will be afterwards, and its old pods add nothing to a node's worth.
 //! This goes by sums alone: a pod that fits on no kept node goes to the surplus node that is worth most.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,6 +12,7 @@ use foldhash::HashMap;
 use super::{Headroom, NodePrices};
 use crate::{
     cache::{Cache, Cursor, NodeId, NodeSet, NodeState},
+    fairness::Amounts,
     model::{ResourceName, Sym, TaintEffect, ZONE},
 };
 
@@ -18,6 +20,9 @@ use crate::{
 const KEPT_BONUS: f64 = 0.5;
 /// For a node with a pod that cannot be moved, but that its controller replaces some day.
 const PINNED_BONUS: f64 = 2.0;
+
+/// With no moves, the kept nodes have room for a tenth more during a rollout, since old pods are in the way of new ones.
+const ROLLOUT_SLACK: i64 = 10;
 
 #[derive(Default)]
 pub(crate) struct KeptNodes {
@@ -27,6 +32,12 @@ pub(crate) struct KeptNodes {
     pub unemptiable: NodeSet,
     surplus: NodeSet,
     kept: NodeSet,
+    /// Whether Consolidation empties the surplus nodes.
+    pub has_moves: bool,
+    /// By node, the requests of the pods that rollouts are replacing.
+    outgoing: HashMap<NodeId, Amounts>,
+    /// Those of the new pods that have yet to come, under the node of one of the pods that they replace.
+    incoming: HashMap<NodeId, Amounts>,
     /// By node slot: its price for its size, over that of the cheapest node.
     premiums: Vec<f64>,
     /// The pods' turnover and the nodes' journal when it was last worked out.
@@ -63,9 +74,14 @@ impl KeptNodes {
         self.premiums.get(node.index()).copied().unwrap_or(1.0)
     }
 
+    fn outgoing(&self, node: NodeId, name: &ResourceName) -> i64 {
+        self.outgoing.get(&node).map_or(0, |amounts| amounts.get(name).min(i64::MAX.into()) as i64)
+    }
+
     /// What the node does for its price: from 0 for an empty one to 1 for a full one of the cheapest type.
     pub fn worth(&self, id: NodeId, node: &NodeState) -> f64 {
-        let load = self.prices.resources.of_node(node, |name| node.workload_use(name));
+        let load =
+            self.prices.resources.of_node(node, |name| (node.workload_use(name) - self.outgoing(id, name)).max(0));
         (load / self.prices.size(&node.node)).min(1.0) / self.premium(id)
     }
 
@@ -87,6 +103,7 @@ impl KeptNodes {
         if self.revised_at.replace(now).is_none_or(|(_, cursor)| cursor != now.1) {
             self.revise_prices(cache);
         }
+        self.revise_outgoing(cache);
         let platform = ["kubernetes.io/arch", "kubernetes.io/os"].map(Sym::from);
         let (mut groups, mut surplus) = (HashMap::<NodeGroup, Vec<NodeId>>::default(), NodeSet::default());
         for id in nodes.occupied().iter() {
@@ -110,6 +127,26 @@ impl KeptNodes {
         (self.kept, self.surplus) = (nodes.occupied().minus(&surplus), surplus);
     }
 
+    fn revise_outgoing(&mut self, cache: &Cache) {
+        let mut outgoing = HashMap::<NodeId, Amounts>::default();
+        self.incoming.clear();
+        for rollout in cache.workloads().rollouts() {
+            let mut old_pods = Vec::new();
+            for (name, workload) in &rollout.old {
+                for &node in workload.placed.keys() {
+                    old_pods
+                        .extend(cache.pods_on(node).filter(|pod| pod.workload() == Some(name)).map(|pod| (node, pod)));
+                }
+            }
+            old_pods.iter().for_each(|(node, pod)| outgoing.entry(*node).or_default().charge(&pod.shape.demand, 1));
+            if let Some((node, pod)) = old_pods.into_iter().min_by_key(|(_, pod)| &pod.name) {
+                self.incoming.entry(node).or_default().charge(&pod.shape.demand, rollout.to_come);
+            }
+        }
+        self.revision += u64::from(outgoing != self.outgoing);
+        self.outgoing = outgoing;
+    }
+
     fn revise_prices(&mut self, cache: &Cache) {
         let (nodes, mut premiums) = (cache.nodes(), Vec::new());
         self.prices.follow(nodes);
@@ -121,6 +158,15 @@ impl KeptNodes {
         }
         self.revision += u64::from(premiums != self.premiums);
         self.premiums = premiums;
+    }
+
+    /// What rollouts will add to the free room, as far as that goes back to the pods on one node.
+    fn spare_after_rollouts(&self, id: NodeId, name: &ResourceName, node: &NodeState) -> i128 {
+        let needs_slack = !self.outgoing.is_empty() && !self.has_moves;
+        let leaving =
+            i128::from(self.outgoing(id, name)) - self.incoming.get(&id).map_or(0, |amounts| amounts.get(name));
+        leaving
+            - if needs_slack { (i128::from(node.workload_use(name)) - leaving) / i128::from(ROLLOUT_SLACK) } else { 0 }
     }
 
     fn find_surplus(&self, group: &[NodeId], surplus: &mut NodeSet, cache: &Cache) {
@@ -144,7 +190,8 @@ impl KeptNodes {
             *in_zone.entry(zones.domain_of(id)).or_default() += 1;
             for (name, allocatable) in nodes[id].node.allocatable.iter() {
                 let free = nodes[id].room.level(name).free() - self.headroom.share_of(name, allocatable);
-                *spare.entry(name).or_insert_with(|| -i128::from(self.headroom.amount(name))) += i128::from(free);
+                *spare.entry(name).or_insert_with(|| -i128::from(self.headroom.amount(name))) +=
+                    i128::from(free) + self.spare_after_rollouts(id, name, &nodes[id]);
             }
         }
         for (_, id) in candidates {

@@ -85,6 +85,10 @@ pub(crate) struct Scale {
     pub replicas: Option<i32>,
     /// Its own controller, such as a Deployment.
     pub parent: Option<WorkloadName>,
+    /// Of a Deployment's ReplicaSets, the one with the highest is the current one.
+    pub revision: u64,
+    /// For a Deployment's ReplicaSet, how many pods the Deployment is to have.
+    pub parent_replicas: i32,
     /// Some of a StatefulSet's pods are of an older revision.
     pub is_updating: bool,
 }

@@ -114,7 +114,8 @@ impl Profile {
     /// Turns Consolidation on or off.
     pub fn set_moves(&mut self, rules: Option<Arc<MoveRules>>) {
         if let Some(rules) = &rules {
-            self.packing.get_or_insert_default().kept_nodes.lock().headroom = rules.headroom.clone();
+            let mut kept = self.packing.get_or_insert_default().kept_nodes.lock();
+            (kept.headroom, kept.has_moves) = (rules.headroom.clone(), !rules.is_dry_run);
         }
         self.moves = rules;
     }

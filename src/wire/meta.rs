@@ -56,6 +56,10 @@ pub(super) struct Annotations {
     pub scale_down_disabled: Option<Sym>,
     #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
     pub deletion_cost: Option<Sym>,
+    #[serde(rename = "deployment.kubernetes.io/revision")]
+    pub revision: Option<String>,
+    #[serde(rename = "deployment.kubernetes.io/desired-replicas")]
+    pub desired_replicas: Option<String>,
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
     pub do_not_disrupt: Option<Sym>,
 }

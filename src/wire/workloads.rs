@@ -44,6 +44,13 @@ impl<S> ControllerJson<S> {
             // A controller that is being deleted replaces no pod.
             replicas: if metadata.deletion_timestamp.is_some() { Some(0) } else { replicas },
             parent: metadata.any_controller().map(|(kind, name)| workload_name(&metadata.namespace, kind, name)),
+            revision: metadata.annotations.revision.as_ref().and_then(|text| text.parse().ok()).unwrap_or(0),
+            parent_replicas: metadata
+                .annotations
+                .desired_replicas
+                .as_ref()
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
             is_updating: status.current_revision != status.update_revision && status.updated_replicas < status.replicas,
         };
         (metadata.group(kind, selector.map(compile), scale), metadata)

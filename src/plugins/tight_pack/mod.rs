@@ -73,7 +73,7 @@ impl TightPack {
         let merit = f64::midpoint(merit, (!self.scarcity.is_worsened(price, free, left)).into());
         // The gap between a kept node and an empty one is one that ImageLocality cannot close at the built-in weights.
         let (floor, width) = match (self.strands_accelerators(requests, node), in_use) {
-            (false, true) if kept.surplus().contains(id) => return 45.0 + 9.0 * kept.worth(id, node) + merit,
+            (false, true) if kept.surplus().contains(id) => return 45.0 + 9.9 * kept.worth(id, node) + 0.1 * merit,
             (false, true) => (80.0, 20.0),
             (false, false) => (20.0, 10.0),
             (true, true) => (5.0, 5.0),

@@ -6,9 +6,12 @@ use crate::{
     model::{Pod, Sym, ZONE},
 };
 
-/// Together these are less than the gap between a kept node and a surplus one.
+/// These three go only to kept nodes.
 const FEWEST_ON_NODE: i64 = 14;
 const FEWEST_IN_ZONE: i64 = 10;
+/// A ReplicaSet that shrinks first deletes the pods that share a node with another pod of their Deployment. So a new pod
+/// beside an old one has that one go next, and the kept nodes are the first to be clear of old pods.
+const BESIDE_OLD_POD: i64 = 15;
 /// It lifts a surplus node above every kept node that lacks it.
 const ENDS_EXPOSURE: i64 = 70;
 /// It does the same for an empty node.
@@ -28,8 +31,11 @@ impl ReplicaSpread {
     /// Sets of nodes, each with the points that its members get.
     fn bonuses(&self, pod: &Pod, feasible: &NodeSet, cache: &Cache) -> Vec<(NodeSet, i64)> {
         let is_replica = pod.shape.is_service() && pod.gang().is_none();
-        let workload = cache.workloads().of(pod).filter(|workload| is_replica && !workload.placed.is_empty());
-        let Some(placed) = workload.map(|workload| &workload.placed) else { return Vec::new() };
+        let Some(workload) = cache.workloads().of(pod).filter(|_| is_replica) else { return Vec::new() };
+        let (placed, rollout) = (&workload.placed, cache.workloads().rollout_around(workload));
+        if placed.is_empty() && rollout.is_none() {
+            return Vec::new();
+        }
         let (zones, in_use) = (cache.nodes().domains(&self.zone), feasible.and(cache.nodes().occupied()));
         let (by_zone, kept) = (zones.sum(placed), in_use.minus(self.kept_nodes.lock().surplus()));
         let hosts: NodeSet = placed.keys().copied().collect();
@@ -48,6 +54,10 @@ impl ReplicaSpread {
         }
         if relief.is_empty() && placed.len() == 1 {
             relief = candidates.minus(&hosts);
+        }
+        if let Some(rollout) = rollout.filter(|_| relief.is_empty() || relief.overlaps(&kept)) {
+            let old_hosts: NodeSet = rollout.old.iter().flat_map(|(_, old)| old.placed.keys().copied()).collect();
+            bonuses.push((old_hosts.and(&kept).minus(&hosts), BESIDE_OLD_POD));
         }
         bonuses.push((relief, if self.opens_nodes { OPENS_NODE } else { ENDS_EXPOSURE }));
         bonuses

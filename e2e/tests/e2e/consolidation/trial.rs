@@ -16,8 +16,11 @@ use super::{CONTROLLERS, moving};
 const NODES: usize = 45;
 const PROTECTED: [&str; 3] = ["bare", "karpenter", "autoscaler"];
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("BERTH_E2E_TRIALS").map_or(1, |count| count.parse().unwrap())
+/// Every seed runs and prints its figures, even after one has failed.
+fn for_each_seed(trial: impl Fn(u64) + std::panic::RefUnwindSafe) {
+    let seeds = 0..std::env::var("BERTH_E2E_TRIALS").map_or(1, |count| count.parse().unwrap());
+    let failed = Vec::from_iter(seeds.filter(|seed| std::panic::catch_unwind(|| trial(*seed)).is_err()));
+    assert!(failed.is_empty(), "the seeds {failed:?} fail");
 }
 
 /// The fields end in this order, so that nothing outlives the cluster.
@@ -134,7 +137,7 @@ impl Trial {
 
 #[test]
 fn one_rolling_update_empties_nodes_and_keeps_replicas_in_several_zones() {
-    for seed in seeds() {
+    for_each_seed(|seed| {
         let trial = Trial::spread(seed, 1);
         let (before, exposed) = (trial.nodes_in_use().len(), trial.in_one_zone());
         let _berth = trial.cluster.berth().config(&unthrottled(&[packing(PACK)])).start();
@@ -143,13 +146,13 @@ fn one_rolling_update_empties_nodes_and_keeps_replicas_in_several_zones() {
         println!("seed {seed}: a rollout took {before} nodes to {after}; the bound is {bound}");
         assert!(after <= (bound * 120).div_ceil(100));
         assert_eq!(Vec::from_iter(trial.in_one_zone().difference(&exposed)), [""; 0]);
-    }
+    });
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn on_mixed_types_of_node_a_rolling_update_costs_less_than_under_most_allocated() {
-    for seed in seeds() {
+    for_each_seed(|seed| {
         let cost_under = |start: &dyn Fn(&Cluster) -> Process| {
             let trial = Trial::spread(seed, NODE_TYPES.len());
             let _scheduler = start(&trial.cluster);
@@ -169,12 +172,12 @@ fn on_mixed_types_of_node_a_rolling_update_costs_less_than_under_most_allocated(
             "seed {seed}: {unpriced:.2} an hour under berth, {priced:.2} with prices, and {upstream:.2} under MostAllocated"
         );
         assert!(unpriced < upstream && priced < upstream);
-    }
+    });
 }
 
 #[test]
 fn moves_pack_the_cluster_as_predicted_and_break_no_budget_and_no_protection() {
-    for seed in seeds() {
+    for_each_seed(|seed| {
         let trial = Trial::spread(seed, 1);
         let (Trial { cluster, kubelets, .. }, before) = (&trial, trial.nodes_in_use().len());
         let first_pods = BTreeSet::from_iter(kubelets.history().pods.keys().cloned());
@@ -223,5 +226,5 @@ fn moves_pack_the_cluster_as_predicted_and_break_no_budget_and_no_protection() {
         assert_eq!(scheduler.metric(r#"berth_move_plans_total{result="finished"}"#), freed as u64);
         cluster.await_event(text(&gone[0]["metadata"]["name"]), "Moved");
         cluster.await_event(text(&gone[0]["spec"]["nodeName"]), "Emptied");
-    }
+    });
 }
