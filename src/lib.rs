@@ -11,6 +11,7 @@ mod cache;
 mod cli;
 mod config;
 mod consolidation;
+mod device_selector;
 mod engine;
 mod eviction;
 mod explain;

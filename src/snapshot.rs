@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::{
     config,
     engine::Input,
-    framework::ClusterState,
-    framework::Registry,
-    model::{Key, Kind, Object, Pod, Sym, Uid},
+    framework::{Assignment, ClusterState, Registry},
+    model::{Allocation, ClaimAssignment, ClaimChange, Consumer, Key, Kind, Object, Pod, ResourceClaim, Sym, Uid},
     placement::{self, Decision, Placer, PodHints, PodSet, Profile, decide},
+    sim::resource_claims::{claim_after, claim_object, claims_without, generate_claims},
     wire,
 };
 
@@ -124,7 +124,8 @@ impl Snapshot {
     /// Adds an object, or replaces the one of the same name. A pod takes room on the node in its `spec.nodeName`.
     ///
     /// Beside nodes and pods it takes namespaces, Services, ReplicaSets, StatefulSets, ReplicationControllers,
-    /// DaemonSets, disruption budgets, storage objects and Queues. Controllers make no pods here, and the members of
+    /// DaemonSets, disruption budgets, storage objects, Queues and the objects of `resource.k8s.io`. A pod that is placed
+    /// gets its claims and their devices. Controllers make no pods here, and the members of
     /// a gang are judged one by one.
     pub fn add(&mut self, object: &impl Serialize) -> Result<(), Error> {
         let (key, record) = decode(object)?;
@@ -137,23 +138,33 @@ impl Snapshot {
         self.edit(Key::cluster_scoped(Kind::Node, &name.into()), None)
     }
 
-    /// Removes a pod. Returns whether it was there.
+    /// Removes a pod, and frees its devices. Returns whether it was there.
     pub fn remove_pod(&mut self, namespace: &str, name: &str) -> bool {
-        self.edit(Key::namespaced(Kind::Pod, &(namespace.into(), name.into())), None)
+        let key = Key::namespaced(Kind::Pod, &(namespace.into(), name.into()));
+        if let Some(Object::Pod(pod)) = self.objects.get(&key) {
+            self.store_claims(claims_without(&pod.uid, &self.cache));
+        }
+        self.edit(key, None)
     }
 
     /// Where a pod would go under a profile, whatever its own `schedulerName` and `nodeName`. Nothing changes.
     pub fn fit(&mut self, pod: &impl Serialize, profile: &str) -> Result<Fit, Error> {
-        Ok(self.try_pod(pod, profile)?.2)
+        self.fork();
+        let fit = self.place_pod(pod, profile);
+        self.revert();
+        fit
     }
 
     /// [`fit`](Self::fit), and then puts the pod on the best node, if there is one.
     pub fn place(&mut self, pod: &impl Serialize, profile: &str) -> Result<Fit, Error> {
-        let (key, pod, fit) = self.try_pod(pod, profile)?;
-        if let Some(node) = &fit.best {
-            self.edit(key, Some(Object::Pod(Pod { node: Some(node.as_str().into()), status: None, ..pod })));
+        self.fork();
+        let fit = self.place_pod(pod, profile);
+        if fit.as_ref().is_ok_and(|fit| fit.best.is_some()) {
+            self.commit();
+        } else {
+            self.revert();
         }
-        Ok(fit)
+        fit
     }
 
     /// Starts a set of changes that can be undone. Forks nest, and cost only as much as the changes in them.
@@ -198,36 +209,70 @@ impl Snapshot {
         old
     }
 
-    fn try_pod(&mut self, pod: &impl Serialize, profile: &str) -> Result<(Key, Pod, Fit), Error> {
+    fn store_claims(&mut self, claims: Vec<ResourceClaim>) {
+        claims.into_iter().map(claim_object).for_each(|claim| _ = self.edit(claim.key(), Some(claim)));
+    }
+
+    fn allocate(&mut self, pod: &Pod, own: &ClaimAssignment) {
+        let created = own
+            .extended
+            .as_ref()
+            .and_then(|(spec, _)| claim_after(ClaimChange::Create(spec.clone()), &own.claim, pod, None));
+        let old = created.as_ref().or(self.cache.devices().claims.object(&own.claim).map(|claim| &**claim));
+        let others = old.iter().flat_map(|claim| &claim.reserved_for).filter(|consumer| consumer.uid != pod.uid);
+        let consumers = others.cloned().chain([Consumer::pod(pod)]).collect();
+        let change = ClaimChange::Reserve { allocation: Some(own.allocation.clone()), consumers };
+        self.store_claims(Vec::from_iter(claim_after(change, &own.claim, pod, old)));
+    }
+
+    /// The caller reverts what this changes, unless the pod is to stay.
+    fn place_pod(&mut self, pod: &impl Serialize, profile: &str) -> Result<Fit, Error> {
         let names = || self.profiles.iter().map(|known| &*known.name);
         let index = names()
             .position(|name| name == profile)
             .ok_or_else(|| error(config::unknown("profile", profile, names())))?;
         let mut json = serde_json::to_value(pod).map_err(error)?;
         json.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("nodeName"));
-        let (key, Some(Object::Pod(pod))) = decode(&json)? else {
+        let (key, Some(Object::Pod(mut pod))) = decode(&json)? else {
             return Err(error("only a pod that has not finished can be placed"));
         };
         // A pod that is already here is asked about as if it were not.
-        let namesake = self.set(key.clone(), None);
+        self.remove_pod(key.name().0, key.name().1);
+        // Pods that are stamped from one template may share a UID.
+        if self.cache.pod_id(&pod.uid).is_some() {
+            pod.uid = Uid(format!("{}/{}", pod.namespace(), pod.name).into());
+        }
+        let left =
+            Vec::from_iter(self.cache.devices().claims.extended_of(&pod.uid).map(|(claim, _)| claim.name.clone()));
+        left.iter().for_each(|name| _ = self.edit(Key::namespaced(Kind::ResourceClaim, name), None));
+        self.store_claims(generate_claims(&mut pod, &self.cache));
         self.cache.rebuild_ledger();
+
         let (profile, cluster, hints) = (&mut self.profiles[index], &mut self.cache, PodHints::default());
-        // It gets a UID of its own, since pods that are stamped from one template may share theirs.
-        let uid = Uid("the pod that is asked about".into());
-        let id = cluster.edit(|cache| cache.upsert_pod(Pod { uid: uid.clone(), ..pod.clone() }));
+        let id = cluster.edit(|cache| cache.upsert_pod(pod.clone()));
         let decision = decide(cluster, &mut Placer::new(profile, &hints), &PodSet::lone(id), &mut |_| {});
         let name = |id| cluster.nodes().name(id).to_string();
-        let fit = match decision {
-            Decision::Place(placements) => {
+        let (fit, allocations) = match decision {
+            Decision::Place(mut placements) => {
                 let mut nodes = Vec::from_iter(profile.feasible(cluster.pod(id), cluster).iter().map(name));
                 nodes.sort_unstable();
-                Fit { best: Some(name(placements[0].assignment.node)), nodes, reason: None }
+                let Assignment { node, allocations } = placements.remove(0).assignment;
+                (Fit { best: Some(name(node)), nodes, reason: None }, allocations)
             }
-            Decision::Wait(why) => Fit { best: None, nodes: Vec::new(), reason: Some(why.message.to_string()) },
+            Decision::Wait(why) => {
+                (Fit { best: None, nodes: Vec::new(), reason: Some(why.message.to_string()) }, Vec::new())
+            }
         };
-        cluster.remove(&Key::Pod(uid));
-        self.set(key.clone(), namesake);
-        Ok((key, pod, fit))
+        cluster.remove(&Key::Pod(pod.uid.clone()));
+        for reserved in allocations {
+            if let Allocation::Devices(own) = reserved.allocation {
+                self.allocate(&pod, &own);
+            }
+        }
+        if let Some(node) = &fit.best {
+            self.edit(key, Some(Object::Pod(Pod { node: Some(node.as_str().into()), status: None, ..pod })));
+        }
+        Ok(fit)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use proc_macro2::{TokenStream, TokenTree};
 
 /// A module may use only those before it. Names that are joined by a slash may not use each other.
-const ORDER: &str = "model config cache fairness formula framework plugins sdk plugin placement consolidation eviction engine wire \
+const ORDER: &str = "model config device_selector cache fairness formula framework plugins sdk plugin placement consolidation eviction engine wire \
                      report explain live/sim snapshot cli";
 
 fn rank(module: &str) -> Option<usize> {

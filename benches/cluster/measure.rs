@@ -52,8 +52,8 @@ impl Contender {
         match self {
             Self::UrlHook | Self::CommandHook => workload.hooked > 0,
             Self::KubeScheduler => workload.is_portable(),
-            // Binds alone are no ceiling for a scheduler that also has to evict.
-            Self::Control => !workload.preempts(),
+            // Binds alone are no ceiling for a scheduler that also has to evict, or to write claims.
+            Self::Control => !workload.preempts() && workload.devices == 0,
             Self::Berth | Self::Engine => true,
         }
     }
@@ -152,7 +152,7 @@ fn latencies(
         let sent = Instant::now();
         (text(&api.create(workload.newcomer(first + step))["metadata"]["name"]).to_owned(), sent)
     };
-    let sent: Vec<_> = (0..ARRIVALS.min(first)).map(arrive).collect();
+    let sent: Vec<_> = (0..ARRIVALS.min(first).min(workload.spare_devices())).map(arrive).collect();
     await_binds(binds, seen, first + sent.len())?;
     let mut waits: Vec<_> = sent.iter().map(|(name, sent)| seen[name] - *sent).collect();
     waits.sort();
@@ -207,7 +207,8 @@ pub fn run(
     figures.cpu_ms = Some(per_pod(process.usage().cpu));
     figures.first_bind_seconds = Some((first - start).as_secs_f64());
     let waits = latencies(api, workload, &binds, &mut seen)?;
-    let percentile = |share: usize| Some(waits[(waits.len() * share).div_ceil(100) - 1].as_secs_f64() * 1000.0);
+    let percentile =
+        |share: usize| Some(waits.get((waits.len() * share).div_ceil(100).checked_sub(1)?)?.as_secs_f64() * 1000.0);
     (figures.p50_ms, figures.p99_ms) = (percentile(50), percentile(99));
     if workload.relist {
         cluster.restart_api_server();
@@ -222,6 +223,9 @@ pub fn run(
         !matches!(contender, Contender::UrlHook | Contender::CommandHook) || pods.iter().any(by_hook),
         "the hook placed no pod"
     );
+    if workload.devices > 0 {
+        api.assert_sound_allocations();
+    }
     figures.evicted = workload.evicted(&pods);
     ensure!(figures.evicted == 0 || workload.preempts(), "{} pods were evicted without cause", figures.evicted);
     let faults = berth_e2e::overcommits(&nodes, &pods).into_iter().chain(berth_e2e::violations(&nodes, &pods));

@@ -31,7 +31,7 @@ impl Saved {
     /// A fresh control plane with a copy of them, once it has filled its caches and fallen quiet.
     #[track_caller]
     pub fn start(&self) -> Cluster {
-        let cluster = Cluster::on(Reservation::unshared(ControlPlane::start(Some(&self.0.path().join("etcd")))));
+        let cluster = Cluster::on(Reservation::unshared(ControlPlane::start(Some(&self.0.path().join("etcd")), &[])));
         eventually("the servers to fall quiet", || {
             let before = cluster.cpu();
             thread::sleep(Duration::from_millis(500));
@@ -48,6 +48,13 @@ impl Cluster {
     #[track_caller]
     pub fn start() -> Self {
         Self::on(Reservation::from_pool())
+    }
+
+    /// A cluster of its own, with every feature of dynamic resource allocation on.
+    #[track_caller]
+    pub fn with_all_device_features() -> Self {
+        let flags = [crate::devices::FEATURE_GATES, "--runtime-config=resource.k8s.io/v1alpha3=true"];
+        Self::on(Reservation::unshared(ControlPlane::start(None, &flags)))
     }
 
     fn on(servers: Reservation) -> Self {

@@ -14,6 +14,7 @@ mod berth;
 mod cluster;
 pub mod config;
 mod control_plane;
+pub mod devices;
 pub mod extender;
 pub mod guide;
 pub mod kubelets;

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::{spreading, steering, unthrottled};
+use crate::devices::{DRIVER, asking, gpu, gpu_class, resource_claim, selectors, slice};
 use crate::realistic::{dress_node, dress_pod, plain_node, sized};
+use crate::storage::with;
 use crate::tenancy::{crd, queue};
 use crate::{Cluster, Node, Pod, in_parallel, namespace, pod, repository, text};
 
@@ -48,6 +50,9 @@ pub struct Workload {
     /// Pods that wait from the start for the profile `HOOKED`, in a namespace of that name.
     #[serde(default)]
     pub hooked: usize,
+    /// Each node has this many GPUs in a ResourceSlice, and each pod of the backlog has a claim for one.
+    #[serde(default)]
+    pub devices: usize,
     /// At the end the API server is restarted, which has every scheduler list everything again.
     #[serde(default)]
     pub relist: bool,
@@ -160,7 +165,8 @@ impl Workload {
 
     /// A pod of the backlog or, past its count, one more of the same kind.
     pub fn newcomer(&self, index: usize) -> Pod {
-        self.pod(&self.backlog, BACKLOG, index)
+        let it = self.pod(&self.backlog, BACKLOG, index);
+        if self.devices > 0 { it.resource_claim(&format!("{BACKLOG}-{index:06}")) } else { it }
     }
 
     /// Creates everything that is there before a scheduler starts. `later` more newcomers will follow.
@@ -233,7 +239,31 @@ impl Workload {
             Some("unit"),
             1,
         ));
-        sets.chain(queues).collect()
+        sets.chain(queues).chain(self.device_objects(later)).collect()
+    }
+
+    /// Each device has a UUID, and each claim a selector, as with a real driver.
+    fn device_objects(&self, later: usize) -> Vec<Value> {
+        if self.devices == 0 {
+            return Vec::new();
+        }
+        let device = |node: usize, index: usize| {
+            let attributes =
+                json!({"uuid": {"string": format!("GPU-{node}-{index}")}, "productName": {"string": "H100"}});
+            with(gpu(&format!("gpu-{index}"), 80), json!({"attributes": attributes}))
+        };
+        let slices =
+            (0..self.nodes).map(|node| slice(&node_name(node), (0..self.devices).map(|index| device(node, index))));
+        let large = format!("device.capacity[{DRIVER:?}].memory.compareTo(quantity('40Gi')) >= 0");
+        let asked = asking(json!({"selectors": selectors(&[&large])}));
+        let claims =
+            (0..self.backlog.count + later).map(|index| resource_claim(&format!("{BACKLOG}-{index:06}"), &asked));
+        [gpu_class()].into_iter().chain(slices).chain(claims).collect()
+    }
+
+    /// How many more pods the devices leave room for, beside the backlog.
+    pub fn spare_devices(&self) -> usize {
+        if self.devices > 0 { (self.nodes * self.devices).saturating_sub(self.backlog.count) } else { usize::MAX }
     }
 
     /// How many of the pods that were running are not among `pods`.

@@ -24,6 +24,10 @@ pub(crate) enum Change {
     Claim(Name),
     /// Any other storage object changed.
     Storage,
+    /// Devices were freed or published for this node or, with none, for several.
+    Devices(Option<NodeId>),
+    /// A resource claim of this pod, which is not bound, has changed.
+    PodClaims(PodId),
     /// The ledger was rebuilt, after a change to the queues or the pools.
     Queues,
     /// The buyers of a market have other shares.
@@ -42,6 +46,8 @@ impl Change {
             Self::Selectors(_) => "SelectorUpdate",
             Self::Reserved(_) | Self::Released(_) => "ReservationUpdate",
             Self::Claim(_) => "PvcUpdate",
+            Self::Devices(_) => "DeviceUpdate",
+            Self::PodClaims(_) => "ResourceClaimUpdate",
             Self::Storage => "StorageUpdate",
             Self::Queues | Self::Shares => "QueueUpdate",
         }
@@ -53,7 +59,8 @@ impl Change {
             | Self::PodArrived(_, id)
             | Self::PodLeft(_, id)
             | Self::Reserved(id)
-            | Self::Released(id) => Some(*id),
+            | Self::Released(id)
+            | Self::Devices(Some(id)) => Some(*id),
             _ => None,
         }
     }

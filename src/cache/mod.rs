@@ -8,6 +8,7 @@ mod column;
 mod counts;
 mod daemon_sets;
 mod demand_histogram;
+mod devices;
 mod disruptions;
 mod gangs;
 mod groups;
@@ -40,6 +41,7 @@ pub(crate) use self::{
     column::Column,
     counts::NodeCounts,
     demand_histogram::DemandHistogram,
+    devices::{ClaimState, DeviceId, DeviceMatch, DevicePoolId, DeviceRoom, DeviceUse, Devices, UnseenWrite},
     disruptions::{Disruptions, EvictionState},
     gangs::{GangMembers, Gangs},
     images::Images,
@@ -68,6 +70,7 @@ pub(crate) struct Cache {
     demands: DemandHistogram,
     groups: Groups,
     storage: StorageObjects,
+    devices: Devices,
     /// The pod that each DaemonSet would make.
     daemon_templates: BTreeMap<Name, Arc<Pod>>,
     disruptions: Disruptions,
@@ -127,6 +130,10 @@ impl Cache {
 
     pub fn storage(&self) -> &StorageObjects {
         &self.storage
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.devices
     }
 
     pub fn demands(&self) -> &DemandHistogram {
@@ -239,6 +246,7 @@ impl Cache {
             Kind::Namespace => self.selectors.namespaces().map(named).collect(),
             Kind::DaemonSet => self.daemon_templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
             Kind::PodDisruptionBudget => self.disruptions.budget_keys().collect(),
+            _ if kind.is_about_devices() => self.devices.keys(kind),
             _ if kind.is_pod_group() => {
                 let is_listed = |key: &&Key| key.kind() == kind && self.gangs.pod_group(key).is_some();
                 self.gangs.keys().filter(is_listed).cloned().collect()

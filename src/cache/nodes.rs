@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, hash::BuildHasher, iter::repeat,
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Cursor, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
+use super::{Cursor, DeviceRoom, Images, Journal, LabelDomains, Memo, NodeId, NodeSet, PodId, Room, SetMemo, Topology};
 use crate::model::{
     HostPort, Labels, Load, Node, NodeRule, Operator, Pin, Pod, ResourceName, Selector, Shape, Shared, Sym, Time,
     Tolerations,
@@ -25,6 +25,7 @@ pub(crate) struct NodeState {
     /// When it last changed, or a pod that is not a daemon was bound there or left.
     pub changed_at: Time,
     pub room: Room,
+    pub device_room: DeviceRoom,
     pub ports: Vec<HostPort>,
     pub pods: Vec<PodId>,
     /// How many mounts its pods have in all.
@@ -95,6 +96,8 @@ type TopologyMemo = Memo<Vec<Sym>, Option<(Cursor, Arc<Topology>)>>;
 /// A pod can arrive before its node or outlive it, so a slot lasts while the node exists or holds a pod.
 #[derive(Default)]
 pub(crate) struct Nodes {
+    /// Each extended resource that a DeviceClass backs, and that class as a resource. Both count the same devices.
+    pub backed_resources: Vec<(ResourceName, ResourceName)>,
     slots: Slab<NodeState>,
     by_name: HashMap<Sym, NodeId>,
     existing: NodeSet,
@@ -169,6 +172,12 @@ impl Nodes {
         if let Some(id) = self.id(name) {
             self.slots[id.index()].changed_at = now;
         }
+    }
+
+    /// It counts as a change to the node even if the room is the same, since devices that are not its own may differ.
+    pub(super) fn set_device_room(&mut self, id: NodeId, room: DeviceRoom) {
+        self.slots[id.index()].device_room = room;
+        self.all_changes.record(id);
     }
 
     /// How many nodes have a pod that is not a daemon.

@@ -28,6 +28,7 @@ impl Cache {
             Object::DaemonSet(pod) => self.replace_daemon_set((pod.namespace().clone(), (*pod.name).into()), Some(pod)),
             Object::DisruptionBudget(name, budget) => self.replace_budget(&name, Some(budget)),
             Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
+            Object::Devices(_, object) => self.replace_device_object(&key, Some(object)),
             Object::PodGroup(_, group) => self.gangs.replace_group(&key, Some(group)),
             Object::Queue(..) | Object::Bid(..) => {}
         }
@@ -45,6 +46,7 @@ impl Cache {
             Kind::DaemonSet => self.replace_daemon_set((namespace.clone(), name.clone()), None),
             Kind::PodDisruptionBudget => self.replace_budget(&(namespace.clone(), name.clone()), None),
             Kind::Namespace => self.replace_namespace(name, None),
+            _ if kind.is_about_devices() => self.replace_device_object(key, None),
             _ if kind.is_pod_group() => self.gangs.replace_group(key, None),
             _ => {
                 self.storage.replace(key, None, &mut self.changes);
@@ -61,8 +63,9 @@ impl Cache {
         self.nodes.measure(loads);
     }
 
-    fn upsert_node(&mut self, node: Node) {
-        if let Some(id) = self.nodes.upsert(node, self.now) {
+    pub(super) fn upsert_node(&mut self, node: Node) {
+        if let Some(id) = self.nodes.upsert(self.devices.with_amounts(node), self.now) {
+            self.refresh_device_room(id);
             self.follow_node(id, &self.nodes.name(id).clone());
             self.changes.push(Change::Node(id));
         }
@@ -129,6 +132,10 @@ impl Cache {
 
     /// Stores a pod and charges it to its node. A record with no node leaves an assumed pod where it is.
     pub fn upsert_pod(&mut self, pod: Pod) -> PodId {
+        self.store_pod(self.with_device_amounts(pod))
+    }
+
+    pub(super) fn store_pod(&mut self, pod: Pod) -> PodId {
         let pod = Arc::new(pod);
         let Some(id) = self.pod_id(&pod.uid) else {
             let id = self.pods.insert(pod.clone());
@@ -159,6 +166,7 @@ impl Cache {
         self.follow_waiting_daemon(id, old, Some(new));
         self.gangs.replace_member(id, old, Some(new));
         self.follow_mobility(id, old, Some(new));
+        self.follow_pod_claims(id, old, Some(new));
         if new.terminating && !old.is_some_and(|old| old.terminating) {
             self.disruptions.mark_terminating(id, new, self.now);
         }
@@ -182,6 +190,7 @@ impl Cache {
             self.follow_waiting_daemon(id, Some(&old), None);
             self.gangs.replace_member(id, Some(&old), None);
             self.follow_mobility(id, Some(&old), None);
+            self.follow_pod_claims(id, Some(&old), None);
         }
         self.touch(id);
     }
@@ -222,18 +231,25 @@ impl Cache {
 
     /// Sets things aside for an assumed pod, until it is seen bound or `deallocate` is called.
     pub fn allocate(&mut self, id: PodId, allocation: &Allocation) {
-        if let Allocation::Volume { claim, source } = allocation {
-            self.storage.reserve(claim, source);
+        match allocation {
+            Allocation::Volume { claim, source } => self.storage.reserve(claim, source),
+            Allocation::Devices(assignment) => self.assume_devices(&self.pod(id).uid.clone(), assignment),
+            Allocation::NoExtendedClaim | Allocation::Named { .. } => {}
         }
         self.allocations.entry(id).or_default().push(allocation.clone());
     }
 
-    pub fn deallocate(&mut self, id: PodId) {
-        for allocation in self.allocations.remove(&id).unwrap_or_default() {
-            if let Allocation::Volume { claim, .. } = allocation {
-                self.changes.extend(self.storage.release(&claim));
+    /// Returns what the pod had.
+    pub fn deallocate(&mut self, id: PodId) -> Vec<Allocation> {
+        let allocations = self.allocations.remove(&id).unwrap_or_default();
+        for allocation in &allocations {
+            match allocation {
+                Allocation::Volume { claim, .. } => self.changes.extend(self.storage.release(claim)),
+                Allocation::Devices(assignment) => self.forget_devices(&self.pod(id).uid.clone(), assignment),
+                Allocation::NoExtendedClaim | Allocation::Named { .. } => {}
             }
         }
+        allocations
     }
 
     /// Keeps room for a pod on a node, in place of any that was kept for it before.

@@ -38,6 +38,10 @@ pub(super) struct Inputs {
     #[arg(long)]
     call_hooks: bool,
 
+    /// Read the GPUs of a CSV trace as shareable devices, and keep each pod's gpu_milli rather than round it up
+    #[arg(long)]
+    gpu_shares: bool,
+
     /// The cluster [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -66,6 +70,9 @@ impl Inputs {
         }
         let progress = progress_bar("Reading", "{binary_bytes}");
         let (mut namespace, mut loader) = (self.namespace.clone(), Loader::default());
+        if self.gpu_shares {
+            loader.keep_gpu_shares();
+        }
         if let Some(access) = self.cluster() {
             let wanted = Wanted {
                 policies: !self.files.is_empty(),

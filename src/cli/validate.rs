@@ -27,7 +27,7 @@ fn print(profiles: &[Profile], out: &mut impl Write) -> io::Result<()> {
                 Point::Score => format!("{}={weight}", plugin.name),
                 _ => plugin.name.into(),
             };
-            let names: Vec<_> = plugins.iter().filter(|entry| entry.plugin.inert.is_none()).map(name).collect();
+            let names: Vec<_> = plugins.iter().map(name).collect();
             // In berth, preFilter and preScore are part of filter and score, so they are not listed.
             if !names.is_empty() && !matches!(point, Point::PreFilter | Point::PreScore) {
                 writeln!(out, "  {:<11} {}", format!("{key}:"), names.join(", "))?;

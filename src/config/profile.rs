@@ -43,8 +43,6 @@ pub(crate) struct PluginInfo {
     pub points: &'static [Point],
     /// Its weight in the default `multiPoint` list, if it is in that list.
     pub default_weight: Option<i64>,
-    /// Why it does nothing, if berth only accepts its name.
-    pub inert: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,9 +121,6 @@ impl<'a> PluginSet<'a> {
                 item.require(plugin.points.contains(&point), format_args!("{name} does not extend {key}"))?;
             }
             item.require(set.find(name).is_none(), format_args!("{name} is listed twice"))?;
-            if let Some(why) = plugin.inert {
-                item.unused(why);
-            }
             set.enabled.push(Enabled { plugin, weight: weight.int32()?.filter(|weight| *weight != 0).unwrap_or(1) });
         }
         for item in disabled.items()? {
@@ -213,11 +208,9 @@ fn read_args<'a>(field: &Field<'a>, catalog: &[PluginInfo], at: &[Vec<Enabled>])
         item.require(all.iter().all(|(other, _)| *other != name), format_args!("{name} is configured twice"))?;
         match find(&item, name, catalog)? {
             Err(cause) => item.unused(&cause),
-            Ok(plugin) => {
+            Ok(_) => {
                 document::check_type_fields(&args, &format!("{name}Args"), false)?;
-                if let Some(why) = plugin.inert {
-                    item.unused(why);
-                } else if !at.iter().any(|entries| lists(entries, name)) {
+                if !at.iter().any(|entries| lists(entries, name)) {
                     item.unused(&format!("{name} is not enabled in this profile"));
                 }
             }

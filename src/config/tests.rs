@@ -18,7 +18,7 @@ fn error(bytes: impl AsRef<[u8]>) -> String {
 }
 
 fn scores(profile: &Profile) -> String {
-    let active = profile.enabled[Point::Score as usize].iter().filter(|entry| entry.plugin.inert.is_none());
+    let active = profile.enabled[Point::Score as usize].iter();
     Vec::from_iter(active.map(|entry| format!("{}={}", entry.plugin.name, entry.weight))).join(" ")
 }
 

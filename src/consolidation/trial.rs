@@ -184,7 +184,10 @@ impl MovePlanner {
         }
         let leaving = Vec::from_iter(draft.disruptions().leaving().chain(plan.departing.iter().copied()));
         leaving.into_iter().for_each(|id| _ = draft.take_off(id));
-        plan.arrivals.iter().for_each(|(id, _)| _ = draft.unreserve(*id));
+        for (id, node) in plan.arrivals {
+            draft.unreserve(*id);
+            draft.nodes().find(node).map(|node| draft.free_abandoned_devices(node));
+        }
         for (id, node) in plan.arrivals {
             if draft.get(*id).is_none()
                 || draft.node_of(*id).is_some()

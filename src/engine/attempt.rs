@@ -104,6 +104,7 @@ impl Engine {
                 gang.repair_by.into_iter().for_each(|by| diagnosis.retry_by(by));
                 match gang.to_release {
                     Some(placed) => {
+                        pods.members.iter().for_each(|id| _ = self.binder.release(*id, false, &mut self.ctx));
                         self.evictor.release_gang(pods.leader(), placed, &mut diagnosis, &mut self.ctx);
                         self.reject_with_no_room(&pods, &diagnosis);
                     }
@@ -119,6 +120,7 @@ impl Engine {
         self.starvation.forget(&Waiter::Gang(key.clone()), ctx);
         self.searches.cancel_for(id, ctx);
         self.evictor.cancel_preemption_for(id, ctx);
+        self.binder.release(id, false, ctx);
         ctx.cluster.edit(|cache| cache.unreserve(id));
         let is_quiet = !ctx.reports.has(id) && why.held_as == Some(Reason::WaitingForGang);
         if let Some(until) = self.gangs.is_being_created_until(key, ctx.now()).filter(|_| is_quiet) {

@@ -191,6 +191,14 @@ impl Context {
         let (cluster, now) = (&self.cluster, self.cluster.now);
         for change in &self.news.changes[first..] {
             let cause = change.event_name();
+            if let Change::PodClaims(id) = *change {
+                // Its devices are part of its demand, and so of which pool it waits for.
+                if let Some(pod) = cluster.get(id).filter(|_| self.queue.has(id)) {
+                    self.queue.assign(id, pod.priority(), self.order.subqueue_of(pod, &self.profiles, cluster));
+                }
+                self.queue.wake_pod(id, cause, now);
+                continue;
+            }
             self.queue.wake(matches!(change, Change::PodArrived(..)), cause, now, |pod, rejected_by| {
                 let may_preempt = rejected_by != FilterSet::default() && !rejected_by.contains(FilterSet::NOMINATED);
                 self.profiles.get(&pod.shape.scheduler).is_some_and(|profile| {

@@ -42,7 +42,7 @@ impl Engine {
                 self.binder.next_bind_call(&mut self.ctx)
             } else if self.can_prepare() {
                 self.binder
-                    .next_write_call(&self.ctx)
+                    .next_write_call(&mut self.ctx)
                     .or_else(|| self.evictor.next_call(&mut self.ctx))
                     .or_else(|| self.mover.next_call())
             } else if self.can_report() && (self.ctx.reports.has_urgent() || !self.can_place()) {

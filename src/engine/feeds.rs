@@ -11,6 +11,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct FeedStates {
     current: HashSet<Kind>,
+    /// The kinds that have been watched, or have failed, at least once.
+    answered: HashSet<Kind>,
     pub needs_bids: bool,
     /// For each kind being listed, the cached objects that the list has not shown yet.
     unseen: HashMap<Kind, HashSet<Key>>,
@@ -18,10 +20,17 @@ pub(super) struct FeedStates {
 }
 
 impl FeedStates {
-    /// PodGroups aside, since only gangs wait for those; and Bids, where there is no market.
+    /// PodGroups and devices aside, since only the pods that need them wait for those; and Bids, where there is no market.
+    ///
+    /// The first answer about devices is waited for, since only the classes say which pods need devices.
     pub fn all_current(&self) -> bool {
         let needed = |kind: &Kind| !kind.is_pod_group() && (*kind != Kind::Bid || self.needs_bids);
-        self.current.len() == Kind::ALL.len() || Kind::ALL.into_iter().filter(needed).all(|kind| self.is_current(kind))
+        let is_ready = |kind: Kind| self.is_current(kind) || (kind.is_about_devices() && self.answered.contains(&kind));
+        self.current.len() == Kind::ALL.len() || Kind::ALL.into_iter().filter(needed).all(is_ready)
+    }
+
+    pub fn are_devices_current(&self) -> bool {
+        Kind::ALL.into_iter().all(|kind| !kind.is_about_devices() || self.is_current(kind))
     }
 
     pub fn is_current(&self, kind: Kind) -> bool {
@@ -46,6 +55,7 @@ impl FeedStates {
 
     /// Returns the objects that turned out to be gone, in a fixed order.
     pub fn handle(&mut self, kind: Kind, event: FeedEvent, cluster: &ClusterState) -> Vec<Key> {
+        self.answered.extend(matches!(event, FeedEvent::Watching | FeedEvent::Interrupted).then_some(kind));
         match event {
             FeedEvent::Listing => {
                 self.current.remove(&kind);

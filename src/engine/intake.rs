@@ -44,7 +44,7 @@ impl Engine {
             (known.map(|id| ctx.cluster.pod(id).clone()), known.and_then(|id| ctx.cluster.node_of(id)));
         // The last known usage of a running pod is better than closing its node.
         if let Some(old) = old.as_ref().filter(|old| pod.shape.unreadable && old.node.is_some()) {
-            (pod.shape, pod.mounts) = (old.shape.clone(), old.mounts.clone());
+            (pod.shape, pod.mounts, pod.claims) = (old.shape.clone(), old.mounts.clone(), old.claims.clone());
         }
         let id = ctx.cluster.edit(|cache| cache.upsert_pod(pod));
         self.unserved.follow(id, ctx);
@@ -68,7 +68,7 @@ impl Engine {
         if !ctx.reports.has(id) && !self.evictor.has_plan_for(id) {
             ctx.cluster.edit(|cache| cache.nominate(id, pod.nominated().filter(|_| !pod.terminating)));
         }
-        let terms = |pod: &Pod| (pod.equivalence_key(), pod.gated, pod.terminating);
+        let terms = |pod: &Pod| (pod.equivalence_key(), pod.claims.clone(), pod.gated, pod.terminating);
         match old {
             Some(old) if terms(&old) == terms(&pod) => {}
             Some(_) if ctx.cluster.node_of(id).is_some() => {
@@ -95,7 +95,7 @@ impl Engine {
             ctx.reports.forget(id);
             self.unserved.forget(id);
             ctx.news.touch_gang(ctx.cluster.pod(id).gang(), true);
-        } else if key.kind().is_optional() {
+        } else if key.kind().is_optional() && !key.kind().is_about_devices() {
             self.statuses.forget(key);
             ctx.news.touch_gang(Some(key).filter(|key| key.kind().is_pod_group()), true);
         }
@@ -108,6 +108,7 @@ impl Engine {
 
     pub(super) fn follow_feed(&mut self, kind: Kind, event: FeedEvent) {
         self.feeds.handle(kind, event, &self.ctx.cluster).iter().for_each(|key| self.delete(key));
+        self.ctx.cluster.edit(|cache| cache.set_devices_stale(!self.feeds.are_devices_current()));
         if event == FeedEvent::Watching {
             for key in self.ctx.cluster.gangs().keys().filter(|key| key.kind() == kind) {
                 self.ctx.news.touch_gang(Some(key), true);

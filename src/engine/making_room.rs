@@ -20,6 +20,9 @@ const PLANS_TO_VET: usize = 100;
 impl Engine {
     /// `is_shareable` says that the diagnosis holds for every pod like this one.
     pub(super) fn make_room(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
+        if self.waits_for_claims(&pods, &diagnosis) {
+            return;
+        }
         let (ctx, leader) = (&mut self.ctx, pods.leader());
         if diagnosis.is_kept_out_by_move && self.mover.give_way(leader, &diagnosis.contested, &mut self.evictor, ctx) {
             return pods.members.iter().for_each(|id| ctx.queue.resume(*id));

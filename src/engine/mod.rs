@@ -10,6 +10,7 @@ mod attempt;
 mod billing;
 mod binding;
 mod breaker;
+mod claim_waits;
 mod context;
 mod dispatch;
 mod evictions;
@@ -331,7 +332,7 @@ impl Engine {
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.
     fn may_place(&self) -> bool {
-        self.may_publish(self.ctx.now()) && !self.binder.has_due_bind()
+        self.may_publish(self.ctx.now()) && !self.binder.is_behind()
     }
 
     fn can_place(&self) -> bool {

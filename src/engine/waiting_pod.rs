@@ -24,6 +24,7 @@ pub(super) struct WaitingPod {
     /// A search that took several runs, for the pod's next attempt to act on.
     pub search: Option<Box<FinishedSearch>>,
     pub preemption: PreemptionBackoff,
+    pub waits_for_claim_since: Option<Time>,
 }
 
 impl WaitingPod {

@@ -156,7 +156,9 @@ fn take_off_leaving(
         let in_pools = |node| ledger.pools.of(node).is_some_and(|pool| pools.iter().any(|(_, own)| *own == pool));
         pods.extend(draft.disruptions().leaving().filter(|id| draft.node_of(*id).is_some_and(in_pools)));
     }
-    let mut clear_by = None;
+    let wants_devices = placements.iter().any(|(id, _)| draft.pod(*id).shape.demand.devices.is_some());
+    let mut clear_by =
+        nodes.iter().filter(|_| wants_devices).filter_map(|node| draft.free_abandoned_devices(node)).max();
     for id in pods.into_iter().filter(|id| !victims.contains(id)) {
         if let Some(by) = policy.leaves_by(id, draft) {
             draft.take_off(id);

@@ -30,7 +30,7 @@ impl MovablePods {
             return false;
         }
         let has_room = |node: &NodeId| {
-            let mut needs = shape.demand.requests.iter().chain([(&ResourceName::Pods, 1)]);
+            let mut needs = shape.demand.plain_requests().chain([(&ResourceName::Pods, 1)]);
             needs.all(|(name, amount)| nodes[*node].room.level(name).has(amount))
         };
         let mut places = self.places.borrow_mut();

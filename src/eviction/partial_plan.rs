@@ -110,6 +110,7 @@ impl PartialPlan {
         }
         for (id, node) in &self.plan.reservations {
             if let Some(node) = draft.nodes().find(node) {
+                draft.free_abandoned_devices(node);
                 draft.assign(*id, &step.placer.assignment(*id, node, draft));
             }
         }
@@ -182,6 +183,7 @@ impl PartialPlan {
             return Poll::Ready(None);
         };
         self.take_off(victims, &leaving, step, draft);
+        draft.free_abandoned_devices(node);
         self.ranking.iter_mut().for_each(|ranking| ranking.nodes.put_back(node));
         Poll::Ready(Some(node))
     }

@@ -22,7 +22,7 @@ pub(super) struct Precheck {
 
 /// How many pods like this one the nodes would hold, were they empty.
 fn capacity(pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> usize {
-    let needs = || pod.shape.demand.requests.iter().chain([(&ResourceName::Pods, 1)]);
+    let needs = || pod.shape.demand.plain_requests().chain([(&ResourceName::Pods, 1)]);
     let copies = |node| {
         // A resource that a node does not list may be one that the filters ignore.
         let allocatable = needs().map(|(name, amount)| (cluster.nodes()[node].room.level(name).allocatable, amount));
@@ -46,8 +46,12 @@ impl Precheck {
         let shapes = self.shapes.get_or_insert_with(|| {
             let mut counts = HashMap::default();
             // Where a member may go can depend on another member, by affinity, or on claims of its own.
-            let is_plain =
-                |pod: &Pod| pod.shape.affinity.is_empty() && pod.shape.spread.is_empty() && pod.mounts.is_empty();
+            let is_plain = |pod: &Pod| {
+                pod.shape.affinity.is_empty()
+                    && pod.shape.spread.is_empty()
+                    && pod.mounts.is_empty()
+                    && !pod.has_unique_claims()
+            };
             for (index, &id) in pods.members.iter().enumerate().filter(|(_, id)| is_plain(cluster.pod(**id))) {
                 counts.entry(&cluster.pod(id).shape).or_insert((index, id, 0)).2 += 1;
             }

@@ -68,7 +68,8 @@ impl<'a> VictimSelector<'a> {
             Some(_) => Some(Cost::of_waiting(1)),
             None => policy.leaves_by(*id, cluster).map(|_| Cost::default()),
         };
-        pods.iter().filter_map(cost).min()
+        let being_freed = cluster.claims_being_freed(node).next().map(|_| Cost::default());
+        pods.iter().filter_map(cost).chain(being_freed).min()
     }
 
     /// The most important sort first. A daemon would only come back and wait, so it outranks its equals.
@@ -127,16 +128,20 @@ impl<'a> VictimSelector<'a> {
     ) -> Option<Selection> {
         let (policy, cluster) = (self.policy, self.cluster);
         let residents = cluster.nodes().get(node)?.pods.iter().copied();
-        let (leaving, gone_by): (Vec<_>, Vec<_>) =
+        let (leaving, mut gone_by): (Vec<_>, Vec<_>) =
             residents.clone().filter_map(|id| Some((id, policy.leaves_by(id, cluster)?))).unzip();
         let candidates = self.candidates(residents);
-        if leaving.is_empty() && candidates.is_empty() {
+        if simulation.pod().shape.demand.devices.is_some() {
+            gone_by.extend(cluster.claims_being_freed(node).map(|(_, by)| by));
+        }
+        if gone_by.is_empty() && candidates.is_empty() {
             return None;
         }
         let shift = |simulation: &mut NodeSimulation, pods: &[PodId], sign| {
             pods.iter().for_each(|id| simulation.shift(cluster.pod(*id), sign));
         };
         simulation.visit(node);
+        simulation.free_abandoned();
         shift(simulation, &leaving, -1);
         candidates.iter().for_each(|candidate| shift(simulation, &candidate.listed, -1));
         let is_refused = simulation.report_failure(&mut |filter, reason| {
@@ -161,7 +166,7 @@ impl<'a> VictimSelector<'a> {
                 group.add_to(&mut victims, cluster);
             }
         }
-        if victims.is_empty() && leaving.is_empty() {
+        if victims.is_empty() && gone_by.is_empty() {
             return None;
         }
         if !policy.evicts() {
@@ -170,6 +175,7 @@ impl<'a> VictimSelector<'a> {
         // A pod gets the room that it evicts for. Room that comes free by itself goes to those that have waited longer.
         if victims.is_empty() {
             simulation.visit_with_starving(node);
+            simulation.free_abandoned();
             shift(simulation, &leaving, -1);
             simulation.passes().then_some(())?;
         }

@@ -7,7 +7,11 @@ use crate::{cache::Change, fairness::Claimant, framework::ClusterState, model::P
 
 /// Whether a change on one node may have made it worth while to evict pods of lower priority there.
 pub(crate) fn may_open_preemption(pod: &Pod, profile: &Profile, change: &Change, cluster: &ClusterState) -> bool {
-    let (Change::Node(node) | Change::PodLeft(_, node) | Change::Released(node)) = *change else { return false };
+    let (Change::Node(node) | Change::PodLeft(_, node) | Change::Released(node) | Change::Devices(Some(node))) =
+        *change
+    else {
+        return false;
+    };
     let policy = cluster.has_pods_below(pod.priority()).then(|| VictimPolicy::by_priority(pod, profile, cluster));
     let Some((policy, state)) = policy.flatten().zip(cluster.nodes().get(node)) else { return false };
     let mut cleared = Cow::Borrowed(state);

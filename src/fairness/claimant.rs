@@ -223,7 +223,7 @@ impl<'a> Claimant<'a> {
         let used = ledger.pools.ids().flat_map(|pool| ledger.usage(leaf, pool).used.shared().map(move |it| (pool, it)));
         let relevance = |&(pool, (name, used)): &(PoolId, (&ResourceName, i128))| {
             let is_excess = self.entitlements.get(leaf, pool, name).is_some_and(|it| used > it.total);
-            (is_excess, self.asked.get(pool, name) > 0, victim.shape.demand.takes(name) > 0, name.is_extended())
+            (is_excess, self.asked.get(pool, name) > 0, victim.shape.demand.takes(name) > 0, name.is_device())
         };
         let (pool, (name, _)) = used.max_by_key(relevance)?;
         let (own, other) = (ledger.name(self.leaf), ledger.name(leaf));

@@ -26,7 +26,12 @@ pub(crate) struct Pool {
 impl Pool {
     /// Whether it has each resource that the pod asks for.
     pub fn offers(&self, pod: &Pod) -> bool {
-        !self.total.is_empty() && pod.shape.demand.requests.iter().all(|(name, _)| self.total.get(name) > 0)
+        let (demand, has) = (&pod.shape.demand, |name| self.total.get(name) > 0);
+        // A claim may take any one of several classes.
+        let mut devices = demand.devices.iter().flat_map(|devices| &devices.counted).peekable();
+        !self.total.is_empty()
+            && demand.plain_requests().all(|(name, _)| has(name))
+            && (devices.peek().is_none() || devices.any(has))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks the names, the types and the size of a CEL expression, and makes a [`Expression`] of it.
 
-use std::{cmp::Ordering, fmt, thread};
+use std::{cmp::Ordering, fmt};
 
 use cel::{
     common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators as op},
@@ -12,7 +12,10 @@ use super::{
     inputs::{NumericInput, Strings, UsedInputs},
     term::{Expression, Map},
 };
-use crate::{config::unknown, model::ResourceName};
+use crate::{
+    config::unknown,
+    model::{ResourceName, parse_cel},
+};
 
 const MAX_BYTES: usize = 4096;
 const MAX_PARTS: usize = 256;
@@ -111,26 +114,13 @@ struct Compiler {
 
 impl Formula {
     pub(super) fn compile(source: &str) -> Result<Self> {
-        if source.len() > MAX_BYTES {
-            return Err(format!("is longer than the limit of {MAX_BYTES} bytes"));
-        }
-        // The parser's limit on recursion does not cover a chain such as a.b.c, which only the length bounds.
-        let roomy = thread::Builder::new().stack_size(256 << 20);
-        thread::scope(|scope| roomy.spawn_scoped(scope, || Self::parse(source)).ok()?.join().ok())
-            .ok_or("could not be parsed")?
-    }
-
-    fn parse(source: &str) -> Result<Self> {
-        let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
-        let expr = parser.parse(source).map_err(|errors| {
-            let first =
-                errors.errors.first().map(|it| format!("line {}, column {}: {:.200}", it.pos.0, it.pos.1, it.msg));
-            format!("is not CEL: {}", first.unwrap_or_default())
-        })?;
-        let mut compiler = Compiler::default();
-        let (root, kind) = compiler.term(&expr)?;
-        kind.with(Double, "the result")?;
-        Ok(Self { root, reads: compiler.reads })
+        let parser = || Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
+        parse_cel(source, MAX_BYTES, parser, |expr| {
+            let mut compiler = Compiler::default();
+            let (root, kind) = compiler.term(&expr)?;
+            kind.with(Double, "the result")?;
+            Ok(Self { root, reads: compiler.reads })
+        })
     }
 }
 

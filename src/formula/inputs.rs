@@ -28,8 +28,7 @@ pub(super) enum Strings {
 
 impl NumericInput {
     pub fn of(&self, pod: &Pod, node: &NodeState) -> f64 {
-        let amount =
-            |name: &ResourceName, amount: i64| amount as f64 / if *name == ResourceName::Cpu { 1000.0 } else { 1.0 };
+        let amount = |name: &ResourceName, amount: i64| amount as f64 / name.unit() as f64;
         match self {
             Self::Allocatable(name) => amount(name, node.room.level(name).allocatable),
             Self::Free(name) => amount(name, node.room.level(name).free()),

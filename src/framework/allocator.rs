@@ -40,6 +40,8 @@ pub(crate) enum PreBind {
         write: Write,
         if_undone: String,
     },
+    /// The next of several writes. The plugin tells from the cache how far they have come.
+    Step(Write),
     /// The allocation is done once the API server has accepted this write.
     LastWrite(Write),
 }
@@ -58,8 +60,8 @@ pub(crate) enum UnreserveCause {
 pub(crate) trait Allocator: Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// How long `pre_bind` may take.
-    fn timeout(&self) -> Duration;
+    /// How long `pre_bind` may take from now on.
+    fn timeout(&self, allocation: &Allocation, cluster: &ClusterState) -> Duration;
 
     /// What the pod gets on a node that has passed the filters. It is also asked for placements that are only tried.
     fn reserve(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<Allocation>;
@@ -82,7 +84,14 @@ pub(crate) trait Allocator: Send + Sync {
         cluster: &ClusterState,
     ) -> Vec<Write>;
 
-    /// Whether `pre_bind` has to be asked again after a change. It always is after a change to the pod itself.
+    /// For a pod that has no node and can get none: the writes that take back what an earlier attempt has left.
+    ///
+    /// `lacks_nodes` is false if something other than the nodes holds the pod.
+    fn release(&self, _pod: &Pod, _lacks_nodes: bool, _cluster: &ClusterState) -> Vec<Write> {
+        Vec::new()
+    }
+
+    /// Whether `pre_bind` has to be asked again after a change. It always is after a change to the pod or its claims.
     fn watches(&self, change: &Change) -> bool;
 
     /// The reason for the condition of a pod that waits for these, and words to follow "waiting for".

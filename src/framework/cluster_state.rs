@@ -45,8 +45,9 @@ impl ClusterState {
         self.queues.ledger()
     }
 
-    /// Rebuilds the ledger if it is out of date. Returns whether it was.
+    /// Follows the latest devices, and rebuilds the ledger if it is out of date. Returns whether it was.
     pub fn rebuild_ledger(&mut self) -> bool {
+        self.edit(Cache::settle_devices);
         self.queues.rebuild_if_stale(&mut self.cache)
     }
 

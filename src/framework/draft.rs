@@ -2,17 +2,22 @@
 
 use std::ops::Deref;
 
+use foldhash::HashMap;
+
 use super::{Assignment, ClusterState};
 use crate::{
     cache::{NodeId, PodId, Reservation},
-    model::{Pod, Sym},
+    model::{Allocation, Pod, Sym, Time, Uid},
 };
 
 enum Undo {
     Unassign(PodId),
     Place(PodId, Sym),
-    Unplace(PodId),
+
     Restore(Reservation),
+    Allocate(PodId, Vec<Allocation>),
+    /// The pod is again supposed to have gone, or not to have.
+    SupposeGone(Uid, bool),
 }
 
 /// It reads as the cluster state with the changes made. Once it is dropped, no change is left to report.
@@ -20,11 +25,13 @@ pub(crate) struct Draft<'a> {
     cluster: &'a mut ClusterState,
     reported: usize,
     undo: Vec<Undo>,
+    /// What the assumed pods had that were taken off.
+    taken_allocations: HashMap<PodId, Vec<Allocation>>,
 }
 
 impl ClusterState {
     pub fn draft(&mut self) -> Draft<'_> {
-        Draft { reported: self.changes.len(), cluster: self, undo: Vec::new() }
+        Draft { reported: self.changes.len(), cluster: self, undo: Vec::new(), taken_allocations: HashMap::default() }
     }
 }
 
@@ -50,13 +57,40 @@ impl Draft<'_> {
         let node = self.node_of(id).filter(|node| self.nodes().get(*node).is_some())?;
         self.undo.push(Undo::Place(id, self.nodes().name(node).clone()));
         self.cluster.edit(|cache| cache.unplace(id));
+        let allocations = self.cluster.edit(|cache| cache.deallocate(id));
+        if !allocations.is_empty() {
+            self.taken_allocations.insert(id, allocations.clone());
+            self.undo.push(Undo::Allocate(id, allocations));
+        }
+        let (uid, mut gone) = (&self.pod(id).uid, Vec::new());
+        for (_, claim) in self.devices().claims.related_to(uid) {
+            gone.extend(claim.holders().filter(|holder| *holder == uid || self.is_gone_from(claim, holder)).cloned());
+        }
+        gone.into_iter().for_each(|uid| self.suppose_gone(uid, true));
         Some(node)
+    }
+
+    fn suppose_gone(&mut self, uid: Uid, is_gone: bool) {
+        if self.cluster.edit(|cache| cache.suppose_gone(&uid, is_gone)) {
+            self.undo.push(Undo::SupposeGone(uid, !is_gone));
+        }
+    }
+
+    /// Frees the devices on a node whose pods have gone. Returns by when that should really have happened, if there are any.
+    pub fn free_abandoned_devices(&mut self, node: NodeId) -> Option<Time> {
+        let free_by = self.claims_being_freed(node).map(|(_, by)| by).max();
+        let gone = Vec::from_iter(self.claims_being_freed(node).flat_map(|(claim, _)| claim.holders()).cloned());
+        gone.into_iter().for_each(|uid| self.suppose_gone(uid, true));
+        free_by
     }
 
     /// Undoes `take_off`.
     pub fn put_back(&mut self, id: PodId, node: NodeId) {
         self.cluster.edit(|cache| cache.place(id, &cache.nodes().name(node).clone()));
-        self.undo.push(Undo::Unplace(id));
+        self.undo.push(Undo::Unassign(id));
+        let had = self.taken_allocations.get(&id);
+        self.cluster.edit(|cache| had.into_iter().flatten().for_each(|allocation| cache.allocate(id, allocation)));
+        self.suppose_gone(self.pod(id).uid.clone(), false);
     }
 
     /// Takes a pod's reservation away. Returns its node, if that exists.
@@ -82,7 +116,8 @@ impl Drop for Draft<'_> {
             match undo {
                 Undo::Unassign(id) => self.cluster.unassign(id),
                 Undo::Place(id, node) => self.cluster.edit(|cache| cache.place(id, &node)),
-                Undo::Unplace(id) => self.cluster.edit(|cache| cache.unplace(id)),
+                Undo::Allocate(id, all) => self.cluster.edit(|cache| all.iter().for_each(|it| cache.allocate(id, it))),
+                Undo::SupposeGone(uid, is_gone) => _ = self.cluster.edit(|cache| cache.suppose_gone(&uid, is_gone)),
                 Undo::Restore(reservation) => self.cluster.edit(|cache| cache.restore_reservation(reservation)),
             }
         }

@@ -26,6 +26,8 @@ pub(crate) struct Findings {
     pub held_as: Option<Reason>,
     /// The nodes that were lost to other pods, where evictions might help.
     pub contested: NodeSet,
+    /// A sentence about the node that came nearest, for the end of the message.
+    pub nearest_miss: Option<String>,
 }
 
 pub(crate) struct FilterContext {
@@ -96,6 +98,10 @@ impl FilterContext {
             let nodes = self.remaining.and(failing);
             findings.rejections.push(Rejection { filter: self.filter, reason: reason.to_string(), nodes });
         }
+    }
+
+    pub fn note_nearest_miss(&mut self, sentence: String) {
+        self.findings.iter_mut().zip([sentence]).for_each(|(findings, it)| findings.nearest_miss = Some(it));
     }
 
     /// Says of nodes about to be removed that evictions might help there.

@@ -101,6 +101,7 @@ impl NodePrices {
 
     /// Works out again what the nodes that have no price are taken to cost.
     pub fn follow(&mut self, nodes: &Nodes) {
+        self.resources.follow(nodes);
         let (mut money, mut units) = (0.0, 0.0);
         for node in nodes.existing().iter().filter(|_| self.table.is_some()).map(|id| &nodes[id].node) {
             if let Some(price) = self.listed(node) {

@@ -87,6 +87,9 @@ pub(crate) trait Filter: Send {
         Vec::new()
     }
 
+    /// Narrows the feasible nodes to those that the pod itself would rather have, before any score is asked.
+    fn prefer(&mut self, _pod: &Pod, _feasible: &mut NodeSet, _cluster: &ClusterState) {}
+
     /// Whether it may tell apart pods that differ only in name.
     fn reads_names(&self) -> bool {
         false
@@ -105,6 +108,9 @@ pub(crate) trait WhatIf {
 
     /// Supposes that `other` came to the node, for a `sign` of 1, or left it, for -1.
     fn shift(&mut self, other: &Pod, sign: i32);
+
+    /// Supposes that what pods which have gone from the node still hold were free.
+    fn free_abandoned(&mut self) {}
 
     /// Gives `say` each reason that the filter would then have.
     fn object(&self, say: &mut dyn FnMut(&str));

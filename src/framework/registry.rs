@@ -29,7 +29,7 @@ impl Descriptor {
         points: &'static [Point],
         build: fn(&Field, &Settings) -> config::Result<PluginParts>,
     ) -> Self {
-        Self { info: PluginInfo { name, points, default_weight: Some(1), inert: None }, build }
+        Self { info: PluginInfo { name, points, default_weight: Some(1) }, build }
     }
 
     pub const fn weight(mut self, weight: i64) -> Self {
@@ -39,11 +39,6 @@ impl Descriptor {
 
     pub const fn off_by_default(mut self) -> Self {
         self.info.default_weight = None;
-        self
-    }
-
-    pub const fn inert(mut self, why: &'static str) -> Self {
-        self.info.inert = Some(why);
         self
     }
 }

@@ -24,9 +24,9 @@ async fn read<T: DeserializeOwned>(api: &Api, path: &str) -> Result<Option<T>, F
 pub(super) async fn discover(api: &Api, kind: Kind) -> Result<Option<Endpoint>, Failure> {
     let collection = Collection::of(kind);
     let mut paths = vec![collection.api.to_owned()];
-    if kind == Kind::NativePodGroup {
+    if kind.has_many_versions() {
         // The most stable version comes first.
-        let group: Option<APIGroup> = read(api, "/apis/scheduling.k8s.io").await?;
+        let group: Option<APIGroup> = read(api, &format!("/apis/{}", collection.group())).await?;
         paths = group
             .into_iter()
             .flat_map(|group| group.versions)

@@ -8,10 +8,7 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-use crate::{
-    fairness::{Holdings, QueueReport},
-    model::ResourceName,
-};
+use crate::fairness::{Holdings, QueueReport};
 
 #[derive(Clone)]
 pub(super) struct QueueMetrics {
@@ -44,7 +41,7 @@ fn gauges() -> Result<[GaugeVec; 10]> {
 fn set(gauges: &GaugeVec, owner: &[&str], pool: &str, holdings: &Holdings) {
     for (state, amounts) in holdings.columns() {
         for (name, amount) in amounts.iter() {
-            let unit = if *name == ResourceName::Cpu { 1000.0 } else { 1.0 };
+            let unit = name.unit() as f64;
             gauges.with_label_values(&[owner, &[pool, name.as_str(), state]].concat()).set(amount as f64 / unit);
         }
     }

@@ -31,6 +31,11 @@ fn add_rare_pods(cluster: &Cluster) {
     cluster.create(pod("disks").spec(json!({"volumes": volumes})));
     cluster.create(pod("gated").spec(json!({"schedulingGates": [{"name": "wait"}]})).label("blank", ""));
     cluster.create(pod("claims").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})));
+    cluster.create(pod("templated").claim_template("gpu"));
+    cluster.patch_status(
+        pod("templated"),
+        &json!({"resourceClaimStatuses": [{"name": "devices", "resourceClaimName": "made"}]}),
+    );
     cluster.create(pod("nominee"));
     let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Why", "message": "\"é\"\n"});
     cluster.patch_status(pod("nominee"), &json!({"nominatedNodeName": "a", "conditions": [condition]}));

@@ -23,6 +23,8 @@ pub(crate) fn adopting_profile<'a>(pod: &Pod, namespace_labels: Option<&'a Label
         || pod.shape.unsupported.is_some()
         // Adoption fails open, so it could divide a gang between two schedulers, and then neither would start it.
         || pod.gang().is_some()
+// It could divide the devices too, and two schedulers can give one device to two claims.
+|| !pod.resource_claims().is_empty()
         || pod.labels.iter().any(|(key, value)| EXEMPTING_LABELS.contains(&(&**key, &**value)));
     (!is_exempt).then_some(profile)
 }

@@ -1,13 +1,19 @@
 //! What plugins set aside for a pod beside its room on a node, and the writes that make that real.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
-use super::{Name, Sym, Uid};
+use super::{ClaimAssignment, ClaimChange, ExtendedRequest, Name, Sym, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Allocation {
     /// A volume for one of the pod's unbound claims.
     Volume { claim: Name, source: VolumeReservation },
+    /// Devices for one of the pod's resource claims.
+    Devices(Arc<ClaimAssignment>),
+    /// The pod's status names a claim for its extended resources, and on this node it needs none.
+    NoExtendedClaim,
     /// Something that only the plugin of this name understands.
     Named { plugin: &'static str, name: Sym },
 }
@@ -32,11 +38,28 @@ pub(crate) struct Write {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ObjectChange {
     /// Sets a volume's `claimRef`.
-    ClaimRef { volume: Sym, claim: Name, claim_uid: Uid, by_controller: bool },
+    ClaimRef {
+        volume: Sym,
+        claim: Name,
+        claim_uid: Uid,
+        by_controller: bool,
+    },
     /// Sets a claim's selected node, or clears it.
-    SelectedNode { claim: Name, node: Option<Sym> },
+    SelectedNode {
+        claim: Name,
+        node: Option<Sym>,
+    },
+    ResourceClaim(Name, ClaimChange),
+    /// Sets the pod's `extendedResourceClaimStatus`, or clears it.
+    ExtendedClaimStatus(Option<(Sym, Vec<ExtendedRequest>)>),
     /// Sets a label of the pod itself, or removes it.
-    PodLabel { key: Sym, value: Option<Sym> },
+    PodLabel {
+        key: Sym,
+        value: Option<Sym>,
+    },
     /// A JSON merge patch for the object at this path of the API.
-    MergePatch { path: String, patch: Value },
+    MergePatch {
+        path: String,
+        patch: Value,
+    },
 }

@@ -39,6 +39,8 @@ pub(crate) enum Pin {
     NotSafeToEvict,
     NotMovable,
     LocalStorage,
+    /// It names a ResourceClaim, whose devices may stay allocated on its node.
+    NamedClaim,
     Critical,
 }
 
@@ -64,6 +66,9 @@ impl fmt::Display for Pin {
             Self::NotSafeToEvict => "has cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\"",
             Self::NotMovable => "has berth.dev/movable: \"false\"",
             Self::LocalStorage => "has local storage (hostPath or emptyDir) that is not marked as safe to evict",
+            Self::NamedClaim => {
+                "names a ResourceClaim, and only claims from templates can be made again on another node"
+            }
             Self::Critical => "is system-critical",
         })
     }

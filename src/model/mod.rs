@@ -2,7 +2,9 @@
 
 mod adoption;
 mod allocation;
+mod cel_source;
 mod count;
+mod devices;
 mod duration;
 mod extras;
 mod intern;
@@ -18,12 +20,18 @@ mod pod_rules;
 mod quantity;
 mod raw_object;
 mod reason;
+mod resource_claims;
 mod resources;
 mod storage;
 
 pub(crate) use adoption::{adopting_profile, namespace_profile};
 pub(crate) use allocation::{Allocation, ObjectChange, VolumeReservation, Write};
+pub(crate) use cel_source::parse_cel;
 pub(crate) use count::counted;
+pub(crate) use devices::{
+    Attribute, CounterName, Device, DeviceCapacity, DeviceClass, DeviceKey, DeviceObject, DeviceTaintRule,
+    QualifiedName, Reach, ResourceSlice, Rounding, Share,
+};
 pub(crate) use duration::go_duration;
 pub(crate) use extras::{Extras, Load};
 pub(crate) use intern::{Shared, Sym};
@@ -43,6 +51,11 @@ pub(crate) use pod_rules::{AffinityKind, AffinityTerm, PodMatch, PodQuery, Sprea
 pub(crate) use quantity::Quantity;
 pub(crate) use raw_object::RawObject;
 pub(crate) use reason::Reason;
+pub(crate) use resource_claims::{
+    CLAIM_FINALIZER, ClaimAllocation, ClaimAssignment, ClaimChange, ClaimSpec, Consumer, DeviceCondition, DeviceConfig,
+    DeviceConstraint, DeviceDemand, DeviceFilter, DeviceRequest, DeviceResult, ExtendedRequest, MAX_CONSUMERS,
+    MAX_RESULTS, PodClaim, PodClaims, ResourceClaim,
+};
 pub(crate) use resources::{Demand, ResourceName, Resources};
 pub(crate) use storage::{Attachment, Capacity, Claim, CsiNode, DiskLock, Mount, Storage, StorageClass, Terms, Volume};
 

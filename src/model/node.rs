@@ -17,12 +17,22 @@ pub(crate) struct Node {
     pub opt_out: Option<&'static str>,
     /// It is being deleted, or an autoscaler has begun to remove it.
     pub is_being_removed: bool,
+    /// The cache adds the devices that drivers publish for it.
     pub allocatable: Resources,
+    /// What its kubelet reports, if that differs from `allocatable`.
+    pub reported: Option<Resources>,
     /// Each name of each image present, with its size in bytes.
     pub images: Box<[(Sym, i64)]>,
     /// The object could not be decoded, so only its name and labels are known.
     pub unreadable: bool,
     pub raw: RawObject,
+}
+
+impl Node {
+    /// What is allocatable without dynamic resource allocation.
+    pub fn reported(&self) -> &Resources {
+        self.reported.as_ref().unwrap_or(&self.allocatable)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

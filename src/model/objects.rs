@@ -1,6 +1,8 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
-use super::{Bid, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Scale, Selector, Storage, Sym, Uid};
+use super::{
+    Bid, DeviceObject, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Scale, Selector, Storage, Sym, Uid,
+};
 
 /// A namespace, and a name in it.
 pub(crate) type Name = (Sym, Sym);
@@ -29,10 +31,15 @@ pub(crate) enum Kind {
     PluginsPodGroup,
     VolcanoPodGroup,
     NativePodGroup,
+    DeviceClass,
+    ResourceSlice,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceClaimTemplate,
 }
 
 impl Kind {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 26] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -54,11 +61,33 @@ impl Kind {
         Self::NativePodGroup,
         Self::Bid,
         Self::Queue,
+        Self::DeviceClass,
+        Self::ResourceSlice,
+        Self::DeviceTaintRule,
+        Self::ResourceClaim,
+        Self::ResourceClaimTemplate,
     ];
 
     /// Whether a cluster may lack its API.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Queue | Self::Bid) || self.is_pod_group()
+        matches!(self, Self::Queue | Self::Bid) || self.is_pod_group() || self.is_about_devices()
+    }
+
+    /// Whether it is in the API group `resource.k8s.io`.
+    pub fn is_about_devices(self) -> bool {
+        matches!(
+            self,
+            Self::DeviceClass
+                | Self::ResourceSlice
+                | Self::DeviceTaintRule
+                | Self::ResourceClaim
+                | Self::ResourceClaimTemplate
+        )
+    }
+
+    /// Whether berth reads it in whichever version is served.
+    pub fn has_many_versions(self) -> bool {
+        matches!(self, Self::NativePodGroup | Self::DeviceTaintRule)
     }
 
     pub fn is_pod_group(self) -> bool {
@@ -69,7 +98,16 @@ impl Kind {
         use Kind::{CsiDriver, CsiNode, Namespace, Node, PersistentVolume, Queue, StorageClass, VolumeAttachment};
         !matches!(
             self,
-            Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver | VolumeAttachment | Queue
+            Node | Namespace
+                | PersistentVolume
+                | StorageClass
+                | CsiNode
+                | CsiDriver
+                | VolumeAttachment
+                | Queue
+                | Self::DeviceClass
+                | Self::ResourceSlice
+                | Self::DeviceTaintRule
         )
     }
 }
@@ -130,6 +168,7 @@ pub(crate) enum Object {
     DaemonSet(Pod),
     DisruptionBudget(Name, DisruptionBudget),
     Storage(Key, Storage),
+    Devices(Key, DeviceObject),
     Queue(Box<QueueSpec>, QueueStatus),
     Bid(Name, Bid),
     PodGroup(Key, PodGroup),
@@ -156,7 +195,7 @@ impl Object {
             Self::DaemonSet(pod) => Key::namespaced(Kind::DaemonSet, &(pod.namespace().clone(), (*pod.name).into())),
             Self::DisruptionBudget(name, _) => Key::namespaced(Kind::PodDisruptionBudget, name),
             Self::Bid(name, _) => Key::namespaced(Kind::Bid, name),
-            Self::Storage(key, _) | Self::PodGroup(key, _) => key.clone(),
+            Self::Storage(key, _) | Self::Devices(key, _) | Self::PodGroup(key, _) => key.clone(),
             Self::Queue(spec, _) => Key::cluster_scoped(Kind::Queue, &spec.name),
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    AffinityTerm, Demand, Key, Labels, Membership, Mobility, Mount, NodePreference, NodeRule, Owner, OwnerKind,
-    RawObject, Shared, SpreadConstraint, Sym, Tolerations,
+    AffinityTerm, Demand, ExtendedRequest, Key, Labels, Membership, Mobility, Mount, NodePreference, NodeRule, Owner,
+    OwnerKind, PodClaim, PodClaims, RawObject, Shared, SpreadConstraint, Sym, Tolerations,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -27,6 +27,8 @@ pub(crate) struct Pod {
     pub shape: Shared<Shape>,
     /// Outside the shape, since each pod of a StatefulSet has claims of its own.
     pub mounts: Shared<Vec<Mount>>,
+    /// `None` if it has no resource claim.
+    pub claims: Option<Arc<PodClaims>>,
     pub node: Option<Sym>,
     /// When the kubelet took it on, in seconds of Unix time.
     pub started: Option<u32>,
@@ -69,7 +71,21 @@ impl Pod {
     }
 
     pub fn equivalence_key(&self) -> EquivalenceKey {
-        (self.shape.clone(), self.labels.clone(), self.mounts.clone())
+        (
+            self.shape.clone(),
+            self.labels.clone(),
+            self.mounts.clone(),
+            self.has_unique_claims().then(|| self.uid.clone()),
+        )
+    }
+
+    pub fn resource_claims(&self) -> &[PodClaim] {
+        self.claims.as_ref().map_or(&[], |claims| &claims.entries)
+    }
+
+    /// Whether the state of its resource claims sets it apart from other pods of its shape.
+    pub fn has_unique_claims(&self) -> bool {
+        self.claims.as_ref().is_some_and(|claims| claims.is_unique)
     }
 
     /// The node that its status says it is nominated to.
@@ -84,7 +100,7 @@ impl Pod {
 }
 
 /// Equal for pods that placement cannot tell apart.
-pub(crate) type EquivalenceKey = (Shared<Shape>, Labels, Shared<Vec<Mount>>);
+pub(crate) type EquivalenceKey = (Shared<Shape>, Labels, Shared<Vec<Mount>>, Option<Uid>);
 
 impl std::fmt::Display for Pod {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -115,6 +131,7 @@ pub(crate) struct Shape {
     pub spread: Vec<SpreadConstraint>,
     /// One for each container, with a tag.
     pub images: Shared<Vec<Sym>>,
+    pub extended_requests: Shared<Vec<ExtendedRequest>>,
     pub never_preempts: bool,
     /// Why berth cannot place it.
     pub unsupported: Option<Sym>,

@@ -8,12 +8,20 @@ const NANOS_PER_UNIT: u128 = 1_000_000_000;
 const MAX_NANOS: u128 = i64::MAX as u128 * NANOS_PER_UNIT;
 
 /// An amount in billionths of a unit. As in Kubernetes, finer amounts round up and huge ones are capped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Quantity(u128);
 
 impl Quantity {
     pub const fn from_milli(milli: u64) -> Self {
         Self(milli as u128 * (NANOS_PER_UNIT / 1000))
+    }
+
+    pub fn from_nanos(nanos: u128) -> Self {
+        Self(nanos.min(MAX_NANOS))
+    }
+
+    pub fn nanos(self) -> u128 {
+        self.0
     }
 
     /// Thousandths, rounded up.
@@ -32,6 +40,19 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         Self((self.0 + other.0).min(MAX_NANOS))
+    }
+}
+
+/// Exactly, with the largest suffix that needs no fraction.
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let binary = ["Pi", "Ti", "Gi", "Mi", "Ki", ""]
+            .into_iter()
+            .zip((0..6).rev().map(|power| NANOS_PER_UNIT << (10 * power)));
+        let mut sizes =
+            binary.chain([("m", 1_000_000), ("u", 1000)]).filter(|(suffix, _)| self.0 > 0 || suffix.is_empty());
+        let (suffix, size) = sizes.find(|(_, size)| self.0.is_multiple_of(*size)).unwrap_or(("n", 1));
+        write!(f, "{}{suffix}", self.0 / size)
     }
 }
 
@@ -172,6 +193,13 @@ mod tests {
     fn refuses_what_kubernetes_refuses() {
         for text in ["", ".", "Gi", "1K", "1gi", "1 Gi", "1.2.3", "1,5", "1e", "1e1.5", "-1", "0x10"] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn is_written_exactly() {
+        for text in ["0", "30Gi", "1536Mi", "1000", "470m", "3u", "1001n"] {
+            assert_eq!(quantity(text).to_string(), text);
         }
     }
 

@@ -14,6 +14,7 @@ pub(crate) enum Reason {
     WaitingForGang,
     WaitingForMove,
     WaitingForVolume,
+    WaitingForClaim,
     WaitingForPreBind,
     WaitingForExtender,
     WaitingForScore,

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::{Quantity, Sym};
+use super::{DeviceDemand, Quantity, Shared, Sym};
+
+/// With the name of a DeviceClass after it, this names the devices of that class as a resource.
+const DEVICE_CLASS: &str = "deviceclass.resource.kubernetes.io/";
 
 /// A resource that the scheduler accounts for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,6 +47,30 @@ impl ResourceName {
         }
     }
 
+    pub fn of_device_class(class: &str) -> Self {
+        Self::Scalar([DEVICE_CLASS, class].concat().into())
+    }
+
+    /// The class, if this stands for the devices of one.
+    pub fn device_class(&self) -> Option<&str> {
+        if let Self::Scalar(name) = self { name.strip_prefix(DEVICE_CLASS) } else { None }
+    }
+
+    /// Whether it is an extended resource, or the devices of a class.
+    pub fn is_device(&self) -> bool {
+        self.is_extended() || self.device_class().is_some()
+    }
+
+    /// Whether its amounts are kept in thousandths. A pod can have a part of a CPU, or a share of a device.
+    pub fn is_in_thousandths(&self) -> bool {
+        *self == Self::Cpu || self.device_class().is_some()
+    }
+
+    /// The amount that stands for a quantity of 1.
+    pub fn unit(&self) -> i64 {
+        if self.is_in_thousandths() { 1000 } else { 1 }
+    }
+
     pub fn is_scalar(&self) -> bool {
         matches!(self, Self::Scalar(_))
     }
@@ -56,9 +83,9 @@ impl ResourceName {
     /// An amount as one would write it in a manifest. Bytes are rounded up to three figures or so.
     pub fn show(&self, amount: i64) -> String {
         match self {
-            Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
-            Self::Cpu if amount < 10_000 => format!("{amount}m"),
-            Self::Cpu => (amount as f64 / 1000.0).to_string(),
+            Self::Cpu if amount % 1000 != 0 && amount < 10_000 => format!("{amount}m"),
+            _ if self.is_in_thousandths() && amount % 1000 == 0 => (amount / 1000).to_string(),
+            _ if self.is_in_thousandths() => (amount as f64 / 1000.0).to_string(),
             _ if self.is_in_bytes() => {
                 let power = (amount.max(1).ilog2() / 10).min(5);
                 let scaled = (amount as f64 / (1_u64 << (10 * power)) as f64 * 100.0).ceil() / 100.0;
@@ -76,8 +103,8 @@ impl ResourceName {
     /// An amount as a quantity, with nothing rounded.
     pub fn show_exactly(&self, amount: i128) -> String {
         match self {
-            Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
-            Self::Cpu => format!("{amount}m"),
+            _ if self.is_in_thousandths() && amount % 1000 == 0 => (amount / 1000).to_string(),
+            _ if self.is_in_thousandths() => format!("{amount}m"),
             _ if self.is_in_bytes() && amount != 0 => {
                 let power = (amount.trailing_zeros() / 10).min(5);
                 format!("{}{}", amount >> (10 * power), ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power as usize])
@@ -88,7 +115,7 @@ impl ResourceName {
 
     /// A quantity in the units that amounts of it are kept in, rounded up.
     pub fn amount(&self, quantity: Quantity) -> i64 {
-        if *self == Self::Cpu { quantity.milli() } else { quantity.units() }
+        if self.is_in_thousandths() { quantity.milli() } else { quantity.units() }
     }
 
     pub fn is_in_bytes(&self) -> bool {
@@ -110,7 +137,7 @@ impl fmt::Display for ResourceName {
     }
 }
 
-/// Positive amounts, sorted by name: cpu in millicores, all else in whole units.
+/// Positive amounts, sorted by name: cpu and device classes in thousandths, all else in whole units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Resources(Box<[(ResourceName, i64)]>);
 
@@ -121,6 +148,14 @@ impl Resources {
 
     pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i64)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    /// A copy in which the resources of `amounts` have those amounts. A zero leaves one out.
+    pub fn with(&self, amounts: &[(ResourceName, i64)]) -> Self {
+        let others = self.0.iter().filter(|(name, _)| amounts.iter().all(|(other, _)| other != name));
+        let mut all: Box<[_]> = others.chain(amounts).filter(|(_, amount)| *amount > 0).cloned().collect();
+        all.sort_unstable();
+        Self(all)
     }
 }
 
@@ -146,9 +181,21 @@ pub(crate) struct Demand {
     pub padded: Resources,
     /// The same without pod-level requests, as NodeResourcesFit scores the incoming pod.
     pub padded_containers: Resources,
+    /// Set by the cache for a pod that has a resource claim, or asks for a resource that a DeviceClass backs.
+    pub devices: Option<Shared<DeviceDemand>>,
 }
 
 impl Demand {
+    /// The requests that fit on a node if its free amounts cover them. Whether devices fit takes more than that to say.
+    pub fn plain_requests(&self) -> impl Iterator<Item = (&ResourceName, i64)> {
+        self.requests.iter().filter(|(name, _)| self.devices.as_ref().is_none_or(|it| !it.counted.contains(name)))
+    }
+
+    /// `takes`, but 0 for a resource that is not among `plain_requests`.
+    pub fn takes_plainly(&self, name: &ResourceName) -> i64 {
+        if self.devices.as_ref().is_some_and(|it| it.counted.contains(name)) { 0 } else { self.takes(name) }
+    }
+
     /// How much of a resource it takes up on a node, where it is one of `pods`.
     pub fn takes(&self, name: &ResourceName) -> i64 {
         if *name == ResourceName::Pods { 1 } else { self.requests.get(name) }

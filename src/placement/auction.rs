@@ -64,7 +64,7 @@ impl RackOffer {
 fn may_hold(rack: &TopologyDomain, pods: &PodSet, cache: &Cache) -> bool {
     let demands = || pods.members.iter().map(|id| &*cache.pod(*id).shape.demand);
     Amounts::from_iter(demands()).iter().all(|(name, _)| {
-        let least = demands().map(|demand| demand.takes(name)).min().unwrap_or(0);
+        let least = demands().map(|demand| demand.takes_plainly(name)).min().unwrap_or(0);
         rack.free(name, cache.nodes()).is_none_or(|free| free >= i128::from(least) * pods.need as i128)
     })
 }

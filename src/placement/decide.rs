@@ -105,6 +105,7 @@ impl<'a> Placer<'a> {
         hints.into_iter().for_each(|hints| hints.avoid_failures(feasible, cluster));
         let (profile, bonus) = (self.profiles.of(pod), hints.map(|hints| hints.bonus(cluster)).unwrap_or_default());
         profile.prefer_racks_of_gang(pod, feasible, cluster);
+        profile.prefer(pod, feasible, cluster);
         profile.choose(pod, feasible, cluster, &bonus, self.hints.seed())
     }
 

@@ -79,7 +79,7 @@ impl Diagnosis {
     }
 
     pub(super) fn new(findings: Findings, node_count: usize) -> Self {
-        let Findings { rejections, refusal, held_as, contested } = findings;
+        let Findings { rejections, refusal, held_as, contested, nearest_miss } = findings;
         if let Some((reason, refusal)) = held_as.zip(refusal.as_ref()) {
             let mut held = Self::held(reason, &refusal.reason);
             held.rejected_by.insert(refusal.filter);
@@ -94,7 +94,8 @@ impl Diagnosis {
             histogram.add(reason, nodes.len());
         }
         let body = refusal.map_or_else(|| histogram.to_string(), |refusal| refusal.reason);
-        let message = format!("0/{node_count} nodes are available: {body}.").into();
+        let nearest_miss = nearest_miss.map(|sentence| format!(" {sentence}")).unwrap_or_default();
+        let message = format!("0/{node_count} nodes are available: {body}.{nearest_miss}").into();
         Self { rejected_by, contested, ..Self::bare(message) }
     }
 

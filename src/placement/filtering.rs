@@ -46,6 +46,11 @@ impl Profile {
         feasible
     }
 
+    /// Narrows the feasible nodes to those that the pod itself would rather have.
+    pub(super) fn prefer(&mut self, pod: &Pod, feasible: &mut NodeSet, cluster: &ClusterState) {
+        self.filters.iter_mut().for_each(|entry| entry.filter.prefer(pod, feasible, cluster));
+    }
+
     /// The reasons, for a pod whose feasible nodes, if any, the extenders have turned down with `refusals`.
     pub fn diagnose(&mut self, pod: &Pod, cluster: &ClusterState, refusals: &[(Sym, NodeSet)]) -> Diagnosis {
         let context = self.run_filters(pod, cluster, true);
@@ -100,7 +105,7 @@ impl Profile {
         let admitted =
             |id| cluster.nodes().get(id).is_some_and(|node| self.admits(pod, id, Cow::Borrowed(node), cluster));
         match change {
-            Change::Reserved(_) | Change::Shares => false,
+            Change::Reserved(_) | Change::Shares | Change::PodClaims(_) => false,
             Change::Queues => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),

@@ -55,6 +55,10 @@ impl Profile {
 }
 
 impl<'a> NodeSimulation<'a> {
+    pub fn pod(&self) -> &Pod {
+        self.pod
+    }
+
     fn each_open(&mut self, mut act: impl FnMut(&mut dyn WhatIf)) {
         for stage in &mut self.stages {
             if let FilterStage::Open(_, what_if) = stage {
@@ -85,6 +89,11 @@ impl<'a> NodeSimulation<'a> {
     /// Supposes that `other` came to the node, for a `sign` of 1, or left it, for -1.
     pub fn shift(&mut self, other: &Pod, sign: i32) {
         self.each_open(|what_if| what_if.shift(other, sign));
+    }
+
+    /// Supposes that the devices of pods which have gone from the node were free.
+    pub fn free_abandoned(&mut self) {
+        self.each_open(|what_if| what_if.free_abandoned());
     }
 
     pub fn passes(&mut self) -> bool {

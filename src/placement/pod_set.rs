@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Diagnosis;
 use crate::{
     cache::{Cache, GangMembers, PodId},
-    model::{Key, Kind, Mount, Pod, Reason, ResourceName, Shape, Shared},
+    model::{Key, Kind, Mount, Pod, Reason, ResourceName, Shape, Shared, Uid},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +69,11 @@ impl PodSet {
         // The largest go first, while there are the most gaps to choose from.
         let size = |pod: &Pod| {
             let requests = &pod.shape.demand.requests;
-            let scalars = requests.iter().filter(|(name, _)| name.is_extended()).map(|(_, amount)| amount).max();
+            let scalars = requests
+                .iter()
+                .filter(|(name, _)| name.is_device())
+                .map(|(name, amount)| amount.saturating_mul(1000 / name.unit()))
+                .max();
             (scalars, requests.get(&ResourceName::Cpu), requests.get(&ResourceName::Memory))
         };
         ready.sort_by_cached_key(|id| {
@@ -97,12 +101,14 @@ pub(crate) struct MemberOrder {
     to_try: VecDeque<PodId>,
     failed: Vec<PodId>,
     /// Members that are like one which failed in this pass are not tried.
-    failed_kinds: HashSet<(Shared<Shape>, Shared<Vec<Mount>>)>,
+    failed_kinds: HashSet<MemberKind>,
     has_placed_in_pass: bool,
 }
 
-fn kind_of(pod: &Pod) -> (Shared<Shape>, Shared<Vec<Mount>>) {
-    (pod.shape.clone(), pod.mounts.clone())
+type MemberKind = (Shared<Shape>, Shared<Vec<Mount>>, Option<Uid>);
+
+fn kind_of(pod: &Pod) -> MemberKind {
+    (pod.shape.clone(), pod.mounts.clone(), pod.has_unique_claims().then(|| pod.uid.clone()))
 }
 
 impl MemberOrder {

@@ -11,8 +11,8 @@ use crate::{
         PackingRules, Permit, PluginAllocation, PluginParts, PreemptionRules, PriceTable, QueueRules, Scorer, SetScore,
         Verdict,
     },
-    model::{Demand, Extras, Pod, Shared, Sym},
-    plugins::{NodeReadable, SameRack},
+    model::{Demand, Extras, Pod, Shared, Sym, Write},
+    plugins::{DYNAMIC_RESOURCES, DevicePluginsOnly, NodeReadable, SameRack},
 };
 
 #[derive(Default)]
@@ -91,6 +91,9 @@ impl Profile {
                     })),
                 }
             }
+        }
+        if ![Point::Filter, Point::PreBind].into_iter().all(|point| runs_at(point, DYNAMIC_RESOURCES.info.name)) {
+            profile.filters.push(FilterEntry { filter: Box::new(DevicePluginsOnly), pre_filters: true, filters: true });
         }
         if let Some(rules) = profile.gang_auction().filter(|rules| !rules.spans_racks) {
             profile.filters.push(FilterEntry { filter: Box::new(SameRack(rules)), pre_filters: false, filters: true });
@@ -174,6 +177,11 @@ impl Profile {
             allocations.extend(reserved.map(|allocation| PluginAllocation { plugin: plugin.clone(), allocation }));
         }
         Assignment { node, allocations }
+    }
+
+    /// For a pod that can get no node: the writes that take back what earlier attempts have left.
+    pub fn release(&self, pod: &Pod, lacks_nodes: bool, cluster: &ClusterState) -> Vec<Write> {
+        self.allocators.iter().flat_map(|plugin| plugin.release(pod, lacks_nodes, cluster)).collect()
     }
 
     /// The strictest of the permit plugins' verdicts.

@@ -175,6 +175,8 @@ impl Profile {
             let mut simulation = self.simulation(pod, &reserved, cluster);
             for node in reserved.iter() {
                 simulation.visit_with(node, |_| true);
+                // The pod fits without them, so devices that are about to be freed are there for the reservations.
+                simulation.free_abandoned();
                 feasible.set(node, simulation.passes());
             }
         }
@@ -204,6 +206,7 @@ impl Profile {
             for of_kind in respected.chunk_by(|a, b| a.reason() == b.reason()) {
                 let (own_reason, last_kind) = (of_kind[0].reason(), of_kind[of_kind.len() - 1].kind);
                 simulation.visit_with(node, |it| it.kind <= last_kind);
+                simulation.free_abandoned();
                 let fails = simulation.report_failure(&mut |filter, reason| {
                     filters.insert(filter);
                     let key =

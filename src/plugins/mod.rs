@@ -6,9 +6,10 @@ mod consolidation;
 mod coscheduling;
 mod daemon_set_room;
 mod default_preemption;
+mod dynamic_resources;
 mod external_score;
 mod image_locality;
-mod inert;
+
 mod inter_pod_affinity;
 mod node_affinity;
 mod node_auction;
@@ -27,7 +28,11 @@ mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
-pub(crate) use self::{node_auction::SameRack, node_readable::NodeReadable};
+pub(crate) use self::{
+    dynamic_resources::{DevicePluginsOnly, PLUGIN as DYNAMIC_RESOURCES},
+    node_auction::SameRack,
+    node_readable::NodeReadable,
+};
 use crate::framework::Descriptor;
 
 /// Every plugin that a config may name, in the order of the default `multiPoint` list.
@@ -46,7 +51,7 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     volume_zone::PLUGIN,
     pod_topology_spread::PLUGIN,
     inter_pod_affinity::PLUGIN,
-    inert::DYNAMIC_RESOURCES,
+    dynamic_resources::PLUGIN,
     default_preemption::PLUGIN,
     balanced_allocation::PLUGIN,
     image_locality::PLUGIN,

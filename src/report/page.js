@@ -19,7 +19,7 @@ const number = (value, digits = 0) => value.toLocaleString("en", { maximumFracti
 const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 
 function amount(resource, value) {
-  if (resource === "cpu") return number(value / 1000, 2);
+  if (resource === "cpu" || resource.startsWith("deviceclass.resource.kubernetes.io/")) return number(value / 1000, 2);
   if (!/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource)) return number(value);
   const power = Math.min(5, Math.floor(Math.log2(Math.max(value, 1)) / 10));
   return number(value / 1024 ** power, 1) + ["", "Ki", "Mi", "Gi", "Ti", "Pi"][power];

@@ -73,9 +73,7 @@ impl Summary {
         let mut names = BTreeSet::from([&ResourceName::Cpu, &ResourceName::Memory]);
         names.extend(demands.iter().flat_map(|(demand, _)| demand.requests.iter().map(|(name, _)| name)));
         names.extend(
-            all()
-                .flat_map(|state| state.node.allocatable.iter().map(|(name, _)| name))
-                .filter(|name| name.is_extended()),
+            all().flat_map(|state| state.node.allocatable.iter().map(|(name, _)| name)).filter(|name| name.is_device()),
         );
 
         let usage = |name: &ResourceName| {
@@ -115,7 +113,12 @@ impl Summary {
 
 fn fits(demand: &Demand, node: &NodeState) -> bool {
     node.room.level(&ResourceName::Pods).has(1)
-        && demand.requests.iter().all(|(name, amount)| node.room.level(name).has(amount))
+        && demand.requests.iter().all(|(name, amount)| {
+            let parts = node.device_room.iter().find(|(class, _)| class == name);
+            let has_device =
+                parts.is_none_or(|(_, parts)| parts.iter().any(|part| i64::from(*part) >= amount.min(1000)));
+            has_device && node.room.level(name).has(amount)
+        })
 }
 
 impl ExposedWorkload {

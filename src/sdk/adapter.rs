@@ -101,7 +101,7 @@ impl<P: Plugin> Permit for Adapter<P> {
 fn name_of(allocation: &Allocation) -> &str {
     match allocation {
         Allocation::Named { name, .. } => name,
-        Allocation::Volume { claim, .. } => &claim.1,
+        _ => "",
     }
 }
 
@@ -110,7 +110,7 @@ impl<P: Plugin> Allocator for Adapter<P> {
         P::NAME
     }
 
-    fn timeout(&self) -> Duration {
+    fn timeout(&self, _: &Allocation, _: &ClusterState) -> Duration {
         PRE_BIND_TIMEOUT
     }
 

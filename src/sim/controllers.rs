@@ -5,10 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::driver::Simulation;
-use crate::{
-    engine::Input,
-    model::{DeletionCost, Key, Mobility, Object, Pod, PodEdit, Shape, Shared, Sym, Uid},
-};
+use crate::model::{DeletionCost, Mobility, Object, Pod, PodEdit, Shape, Shared, Sym, Uid};
 
 #[derive(Default)]
 pub(super) struct Controllers {
@@ -63,7 +60,7 @@ impl Simulation {
     pub(super) fn evict_for_move(&mut self, pod: &Pod) {
         let budgets = self.cache().disruptions().budgets_of(pod);
         let budgets = Vec::from_iter(budgets.map(|it| Object::DisruptionBudget(it.name.clone(), it.budget.clone())));
-        self.engine.handle(Input::Delete(Key::Pod(pod.uid.clone())), self.now);
+        self.delete_pod(pod.uid.clone());
         budgets.into_iter().for_each(|budget| self.apply(budget));
         if pod.shape.mobility.surged_from.is_none() {
             self.replace(pod);
@@ -78,7 +75,7 @@ impl Simulation {
                 self.replace(pod);
             }
             // The ReplicaSet would have a pod too many, and delete one.
-            PodEdit::Reattach { .. } => self.engine.handle(Input::Delete(Key::Pod(pod.uid.clone())), self.now),
+            PodEdit::Reattach { .. } => self.delete_pod(pod.uid.clone()),
             PodEdit::LowerDeletionCost => {
                 self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Berth, ..mobility }));
             }

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use super::{controllers::Controllers, volumes};
+use super::{
+    controllers::Controllers,
+    resource_claims::{claim_after, claim_object, claims_without, generate_claims},
+    volumes,
+};
 use crate::{
     cache::NodeId,
     config::Config,
@@ -15,7 +19,9 @@ use crate::{
     eviction::Cause,
     fairness::Ledger,
     framework::ClusterState,
-    model::{Key, Kind, Load, Object, ObjectChange, Pod, PodStatus, QueueStatus, Sym, Time, Uid},
+    model::{
+        Key, Kind, Load, Object, ObjectChange, Pod, PodClaims, PodStatus, QueueStatus, ResourceClaim, Sym, Time, Uid,
+    },
     placement::{Profile, Sale},
 };
 
@@ -39,8 +45,8 @@ pub(super) struct Simulation {
     /// The latest reason for each pod that was unschedulable and has not been bound since.
     pub reasons: HashMap<Uid, Sym>,
     pub evictions: Vec<RecordedEviction>,
-    /// If a caller sets this, it collects the claims and volumes as they are bound.
-    pub bound_storage: Option<Vec<Object>>,
+    /// If a caller sets this, it collects the claims and volumes as they are written.
+    pub written: Option<Vec<Object>>,
     pub sales: HashMap<Uid, Sale>,
     call_hook: Option<HookCaller>,
     bills: bool,
@@ -67,7 +73,7 @@ impl Simulation {
             binds: Vec::new(),
             reasons: HashMap::default(),
             evictions: Vec::new(),
-            bound_storage: None,
+            written: None,
             sales: HashMap::default(),
             call_hook,
             bills: false,
@@ -93,7 +99,30 @@ impl Simulation {
         if let Object::Queue(_, status) = &mut object {
             status.billed.until = Duration::ZERO;
         }
+        if let Object::Pod(pod) = &mut object
+            && pod.node.is_none()
+            && self.cache().pod_id(&pod.uid).is_none()
+        {
+            // A pod that is placed anew may have held devices in the input.
+            self.apply_claims(claims_without(&pod.uid, self.cache()));
+            self.apply_claims(generate_claims(pod, self.cache()));
+        }
         self.engine.handle(Input::Apply(object), self.now);
+    }
+
+    fn apply_claims(&mut self, claims: Vec<ResourceClaim>) {
+        claims.into_iter().for_each(|claim| self.apply_written(claim_object(claim)));
+    }
+
+    fn apply_written(&mut self, object: Object) {
+        self.written.iter_mut().for_each(|written| written.push(object.clone()));
+        self.apply(object);
+    }
+
+    /// Deletes one pod, and frees its devices.
+    pub fn delete_pod(&mut self, uid: Uid) {
+        self.engine.handle(Input::Delete(Key::Pod(uid.clone())), self.now);
+        self.apply_claims(claims_without(&uid, self.cache()));
     }
 
     pub fn measure(&mut self, loads: HashMap<Sym, Load>) {
@@ -101,13 +130,13 @@ impl Simulation {
     }
 
     /// A pod that has been moved is still known by the key that it first had.
-    pub fn delete(&mut self, mut key: Key) {
-        while let (Key::Pod(uid), Some(controllers)) = (&key, &mut self.controllers)
-            && let Some(next) = controllers.replaced_by.remove(uid)
-        {
-            self.engine.handle(Input::Delete(std::mem::replace(&mut key, Key::Pod(next))), self.now);
+    pub fn delete(&mut self, key: Key) {
+        let Key::Pod(uid) = key else { return self.engine.handle(Input::Delete(key), self.now) };
+        let mut next = Some(uid);
+        while let Some(uid) = next {
+            next = self.controllers.as_mut().and_then(|controllers| controllers.replaced_by.remove(&uid));
+            self.delete_pod(uid);
         }
-        self.engine.handle(Input::Delete(key), self.now);
     }
 
     /// Runs the engine, and moves the clock on through its timers, but not past `until`.
@@ -245,11 +274,29 @@ impl Simulation {
                 let labels = others.chain(value.map(|value| (key.clone(), value))).collect();
                 return self.apply(Object::Pod(Pod { labels, ..(**pod).clone() }));
             }
+            ObjectChange::ResourceClaim(name, change) => {
+                return match claim_after(
+                    change,
+                    &name,
+                    pod,
+                    self.cache().devices().claims.object(&name).map(|it| &**it),
+                ) {
+                    Some(claim) => self.apply_written(claim_object(claim)),
+                    None => self.delete(Key::namespaced(Kind::ResourceClaim, &name)),
+                };
+            }
+            ObjectChange::ExtendedClaimStatus(claim) => {
+                let Some(pod) = self.cache().pod_id(&pod.uid).map(|id| self.cache().pod(id)) else { return };
+                let claims = PodClaims {
+                    extended: claim.map(|(name, _)| name),
+                    ..pod.claims.as_deref().cloned().unwrap_or_default()
+                };
+                return self.apply(Object::Pod(Pod { claims: Some(Arc::new(claims)), ..(**pod).clone() }));
+            }
             ObjectChange::MergePatch { .. } => None,
         };
         for object in bound.map(|(claim, volume)| volumes::bind(claim, volume)).into_iter().flatten() {
-            self.bound_storage.iter_mut().for_each(|bound| bound.push(object.clone()));
-            self.apply(object);
+            self.apply_written(object);
         }
     }
 }

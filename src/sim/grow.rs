@@ -3,13 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     str::FromStr,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::{LoadedCluster, copy_pod, daemon_pod, scenario_run::ScenarioRun, unhelped::unhelped_notes};
-use crate::model::{AffinityKind, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, ResourceName, Storage, Sym, Time};
+use crate::model::{
+    AffinityKind, Device, DeviceKey, DeviceObject, HOSTNAME, Key, Kind, Node, Object, Pod, Quantity, Reach,
+    ResourceName, ResourceSlice, Storage, Sym, Time,
+};
 
 const MAX_ADDED: usize = 100_000;
 
@@ -100,6 +104,18 @@ struct NodeTemplate<'w> {
     /// The static pods of the node that is copied, and its daemon pods whose DaemonSets are not in the input.
     node_local_pods: Vec<&'w Pod>,
     csi: Option<&'w Storage>,
+    /// By name, the slices of the devices that only the copied node can use.
+    slices: Vec<(&'w str, &'w ResourceSlice)>,
+}
+
+/// A copy of a node's slice, for another node.
+fn slice_for(node: &Sym, slice: &ResourceSlice) -> ResourceSlice {
+    let pool = Sym::from(format!("{}-{node}", slice.pool));
+    let copy = |device: &Arc<Device>| {
+        let key = DeviceKey { pool: pool.clone(), ..device.key.clone() };
+        Arc::new(Device { key, reach: Reach::Node(node.clone()), ..(**device).clone() })
+    };
+    ResourceSlice { devices: slice.devices.iter().map(copy).collect(), pool, ..slice.clone() }
 }
 
 impl NodeTemplate<'_> {
@@ -111,7 +127,11 @@ impl NodeTemplate<'_> {
             .chain(self.node_local_pods.iter().map(|pod| copy_pod(pod, &format!("{}-{name}", pod.name))))
             .map(|pod| Object::Pod(Pod { node: Some(name.clone()), status: None, ..pod }));
         let csi = self.csi.map(|csi| Object::Storage(Key::cluster_scoped(Kind::CsiNode, name), csi.clone()));
-        csi.into_iter().chain([Object::Node(node.clone())]).chain(pods).collect()
+        let slices = self.slices.iter().map(|(own, slice)| {
+            let key = Key::cluster_scoped(Kind::ResourceSlice, &format!("{own}-{name}").into());
+            Object::Devices(key, DeviceObject::Slice(Arc::new(slice_for(name, slice))))
+        });
+        csi.into_iter().chain(slices).chain([Object::Node(node.clone())]).chain(pods).collect()
     }
 }
 
@@ -138,16 +158,32 @@ impl NodeShape {
     }
 
     fn model<'w>(&self, loaded: &'w LoadedCluster, notes: &mut BTreeSet<String>) -> Result<NodeTemplate<'w>> {
-        let mut model =
-            NodeTemplate { node: self.node(loaded)?, daemon_sets: Vec::new(), node_local_pods: Vec::new(), csi: None };
+        let mut model = NodeTemplate {
+            node: self.node(loaded)?,
+            daemon_sets: Vec::new(),
+            node_local_pods: Vec::new(),
+            csi: None,
+            slices: Vec::new(),
+        };
         let csi_key = Key::cluster_scoped(Kind::CsiNode, &model.node.name);
         for object in &loaded.objects {
             match object {
                 Object::DaemonSet(template) => model.daemon_sets.push(template),
                 Object::Storage(key, csi) if *key == csi_key => model.csi = Some(csi),
+                Object::Devices(key, DeviceObject::Slice(slice)) => model.slices.push((key.name().1, slice)),
                 _ => {}
             }
         }
+        // A slice with only counters goes with the devices of its pool.
+        let is_local = |slice: &ResourceSlice| {
+            slice.devices.first().is_some_and(|it| it.reach == Reach::Node(model.node.name.clone()))
+        };
+        let pools = BTreeSet::from_iter(
+            model.slices.iter().filter(|(_, it)| is_local(it)).map(|(_, it)| (&it.driver, &it.pool)),
+        );
+        model
+            .slices
+            .retain(|(_, it)| pools.contains(&(&it.driver, &it.pool)) && (it.devices.is_empty() || is_local(it)));
         let sets: BTreeSet<_> = model.daemon_sets.iter().map(|set| (set.namespace(), &*set.name)).collect();
         let has_set = |pod: &Pod| pod.shape.daemon_set().is_some_and(|name| sets.contains(&(pod.namespace(), name)));
         let pods = loaded.pods.iter().map(|input_pod| &input_pod.pod);

@@ -49,6 +49,13 @@ impl Harness {
         self.show_binds().len()
     }
 
+    /// `feed`, but no time passes, so each pod is tried once and none gets a reservation.
+    pub fn offer(&mut self, records: Records) -> usize {
+        self.apply(records);
+        self.0.settle(self.0.now);
+        self.show_binds().len()
+    }
+
     /// Gives the engine the objects, and no time to act on them.
     pub fn apply(&mut self, records: Records) {
         records.0.into_iter().for_each(|record| self.0.apply(record));

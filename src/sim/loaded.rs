@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::api::{core::v1::ConfigMap, policy::v1::PodDisruptionBudgetSpec};
 
+use super::resource_claims::{claim_object, generate_claims};
 use crate::{
     engine::HookCaller,
     framework::ClusterState,
@@ -69,10 +70,13 @@ impl LoadedCluster {
     pub fn cache(&self, profiles: &[Profile]) -> ClusterState {
         let mut cache = ClusterState::default();
         cache.queues.set_pool_label(Profile::pool_label(profiles));
-        for object in
-            self.objects.iter().cloned().chain(self.pods.iter().map(|input_pod| Object::Pod(input_pod.pod.clone())))
-        {
-            cache.restore(object);
+        self.objects.iter().for_each(|object| cache.restore(object.clone()));
+        for InputPod { pod, is_real, .. } in &self.pods {
+            let mut pod = pod.clone();
+            if !is_real {
+                generate_claims(&mut pod, &cache).into_iter().for_each(|claim| cache.restore(claim_object(claim)));
+            }
+            cache.restore(Object::Pod(pod));
             cache.take_changes();
         }
         cache.edit(|cache| cache.measure(&self.loads));

@@ -10,6 +10,7 @@ mod load;
 mod loaded;
 mod moves;
 mod replay;
+pub(crate) mod resource_claims;
 mod scenario;
 mod scenario_run;
 mod unhelped;

@@ -65,7 +65,7 @@ impl LoadedCluster {
 
         Scenario::default().set_up_moves(&mut config.profiles, forced, &[]);
         let mut scenario_run = ScenarioRun::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
-        scenario_run.sim.bound_storage = Some(Vec::new());
+        scenario_run.sim.written = Some(Vec::new());
         let [daemons, others] = Scenario::default().set_up_cluster(self, &mut scenario_run, &mut BTreeSet::new())?;
         daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| scenario_run.submit(pod));
         scenario_run.settle(Time::MAX);
@@ -83,7 +83,7 @@ impl LoadedCluster {
                 pod.annotations = pod.annotations.iter().cloned().chain(sale.record(node)).collect();
             }
         }
-        self.objects.extend(scenario_run.sim.bound_storage.take().into_iter().flatten());
+        self.objects.extend(scenario_run.sim.written.take().into_iter().flatten());
         if is_made {
             self.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
         } else if !scenario_run.waiting.is_empty() {

@@ -20,6 +20,7 @@ pub(super) struct Metadata {
     pub deletion_timestamp: Option<IgnoredAny>,
     pub deletion_grace_period_seconds: i64,
     pub annotations: Annotations,
+    pub finalizers: Vec<Sym>,
     owner_references: Vec<OwnerReference>,
 }
 
@@ -34,6 +35,8 @@ pub(super) struct Annotations {
     pub selected_node: Option<Sym>,
     #[serde(rename = "storage.alpha.kubernetes.io/migrated-plugins")]
     pub migrated_plugins: Option<String>,
+    #[serde(rename = "resource.kubernetes.io/extended-resource-claim")]
+    pub extended_claim: Option<String>,
     #[serde(rename = "berth.dev/min-members")]
     pub min_members: Option<String>,
     #[serde(rename = "scheduling.k8s.io/group-name")]

@@ -31,6 +31,7 @@ pub(super) fn read<'a>(
     priority: i32,
     membership: &Membership,
     mut local_volumes: impl Iterator<Item = &'a str>,
+    names_a_claim: bool,
 ) -> Mobility {
     let (annotations, owner) = (&metadata.annotations, metadata.controller().map(|owner| owner.kind));
     if matches!(owner, Some(OwnerKind::DaemonSet | OwnerKind::Node)) {
@@ -52,6 +53,7 @@ pub(super) fn read<'a>(
         () if membership.gang.is_some() && movable.is_none() => Some(Pin::Gang),
         () if controller.is_some() && owner.is_none() && movable.is_none() => Some(Pin::NotReplicated),
         () if !is(safe_to_evict, "true") && local_volumes.any(|name| !is_safe_volume(name)) => Some(Pin::LocalStorage),
+        () if names_a_claim => Some(Pin::NamedClaim),
         () => annotations.do_not_disrupt.as_deref().and_then(do_not_disrupt),
     };
     let workload = controller.filter(|_| surged_from.is_none());

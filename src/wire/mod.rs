@@ -3,9 +3,11 @@
 //! Only the fields that scheduling reads are decoded; the parser skips the rest without storing it.
 
 mod bid;
+mod claim_requests;
 #[cfg(test)]
 mod crd;
 mod defaults;
+mod devices;
 mod events;
 pub(crate) mod extender;
 pub(crate) mod hook;
@@ -26,6 +28,7 @@ pub(crate) mod protobuf;
 mod queue;
 mod queue_status;
 mod requests;
+mod resource_claims;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -33,6 +36,8 @@ mod workloads;
 
 use serde::Deserialize;
 
+#[cfg(test)]
+pub(crate) use self::claim_requests::{claim_patch, extended_status_patch};
 use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     bid::BidSpecJson,
@@ -50,6 +55,7 @@ use crate::{
 };
 
 const STORAGE: &str = "/apis/storage.k8s.io/v1";
+const RESOURCE: &str = "/apis/resource.k8s.io/v1";
 
 /// An API collection.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +90,12 @@ impl Collection {
             Kind::Bid => ("/apis/berth.dev/v1alpha1", "Bid", "bids"),
             Kind::PluginsPodGroup => ("/apis/scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
             Kind::VolcanoPodGroup => ("/apis/scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
-            // Any version that is served will do.
+            Kind::DeviceClass => (RESOURCE, "DeviceClass", "deviceclasses"),
+            Kind::ResourceSlice => (RESOURCE, "ResourceSlice", "resourceslices"),
+            Kind::ResourceClaim => (RESOURCE, "ResourceClaim", "resourceclaims"),
+            Kind::ResourceClaimTemplate => (RESOURCE, "ResourceClaimTemplate", "resourceclaimtemplates"),
+            // For these two, any version that is served will do.
+            Kind::DeviceTaintRule => (RESOURCE, "DeviceTaintRule", "devicetaintrules"),
             Kind::NativePodGroup => ("/apis/scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"),
         };
         // With this selector, a pod that finishes arrives as a deletion.
@@ -97,6 +108,10 @@ impl Collection {
         let collection = Self::of(kind);
         let group = collection.api_version().split_once('/').filter(|_| kind.is_optional());
         group.map_or(collection.plural.into(), |(group, _)| format!("{}.{group}", collection.plural))
+    }
+
+    pub fn group(&self) -> &'static str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
     pub fn api_version(&self) -> &'static str {
@@ -198,6 +213,10 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
         Kind::PodDisruptionBudget => parse::<workloads::BudgetJson>(json)?.into_input(),
         Kind::Queue => applied(parse::<queue::QueueJson>(json)?.into_object()?),
         Kind::Bid => applied(parse::<bid::BidJson>(json)?.into_object()?),
+        _ if kind.is_about_devices() => match devices::decode(kind, json)? {
+            (Some(object), metadata) => (Input::Apply(Object::Devices(metadata.key(kind), object)), metadata),
+            (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
+        },
         _ if kind.is_pod_group() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
         _ => match parse::<storage::StorageJson>(json)?.compile(kind) {
             (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
@@ -221,7 +240,7 @@ pub(crate) fn decode_movable(json: &str) -> Result<Option<Pod>, Defect> {
 pub(crate) fn kind_of(api_version: &str, kind: &str) -> Option<Kind> {
     Kind::ALL.into_iter().find(|known| {
         let collection = Collection::of(*known);
-        let is_any_version = *known == Kind::NativePodGroup && api_version.starts_with("scheduling.k8s.io/");
+        let is_any_version = known.has_many_versions() && api_version.split('/').next() == Some(collection.group());
         collection.kind == kind && (collection.api_version() == api_version || is_any_version)
     })
 }

@@ -8,6 +8,7 @@ use super::{
     meta::{Metadata, ResourceList},
     mobility, pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
+    resource_claims::{PodClaimJson, extended_requests, pod_claims},
     storage::MountJson,
 };
 use crate::{
@@ -43,7 +44,7 @@ pub(super) struct PodSpecJson {
     scheduling_gates: Vec<IgnoredAny>,
     volumes: Vec<MountJson>,
     preemption_policy: String,
-    resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<PodClaimJson>,
     scheduling_group: Option<SchedulingGroup>,
 }
 
@@ -100,6 +101,8 @@ pub(super) struct PodStatusJson {
     pub conditions: Vec<ConditionJson>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<PodClaimJson>,
+    extended_resource_claim_status: Option<PodClaimJson>,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,8 +144,9 @@ impl PodSpecJson {
 
     /// A constraint that berth would have to ignore in order to place the pod.
     fn unsupported(&self) -> Option<String> {
-        if !self.resource_claims.is_empty() {
-            Some("berth does not place pods with a resource claim (spec.resourceClaims)".into())
+        if self.resource_claims.len() > pod_limits::MAX_CLAIMS {
+            let (count, limit) = (self.resource_claims.len(), pod_limits::MAX_CLAIMS);
+            Some(format!("the pod has {count} resource claims, more than the limit of {limit}"))
         } else if self.scheduling_group.as_ref().is_some_and(|group| group.pod_group_name.is_none()) {
             Some("berth knows no scheduling group but a PodGroup (spec.schedulingGroup.podGroupName)".into())
         } else {
@@ -177,6 +181,7 @@ impl PodJson {
                 spec.priority,
                 &membership,
                 spec.volumes.iter().filter_map(MountJson::local_name),
+                spec.resource_claims.iter().any(|claim| claim.resource_claim_template_name.is_none()),
             ),
             demand: Shared::new(pod_demand::demand(&spec, &status)),
             ports: Shared::new(spec.ports()),
@@ -190,6 +195,7 @@ impl PodJson {
             let containers = spec.init_containers.iter().chain(&spec.containers);
             let unsupported = spec.unsupported().or(defect);
             shape.never_preempts = spec.preemption_policy == "Never";
+            shape.extended_requests = Shared::new(extended_requests(containers.clone()));
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);
             shape.node_preferences = Shared::new(preferences);
@@ -199,6 +205,11 @@ impl PodJson {
         }
         let mut pod = Pod {
             mounts: Shared::new(spec.volumes.iter().filter_map(|volume| volume.compile(&metadata)).collect()),
+            claims: pod_claims(
+                &spec.resource_claims,
+                &status.resource_claim_statuses,
+                status.extended_resource_claim_status.as_ref(),
+            ),
             running: status.phase == "Running",
             ready: status.is_ready(),
             started: status.start_time.and_then(|time| time.0.as_second().try_into().ok()),
@@ -246,6 +257,7 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
         gated,
         status,
         mounts: Shared::default(),
+        claims: None,
         started: None,
         running: false,
         ready: false,

@@ -88,5 +88,5 @@ pub(super) fn demand(spec: &PodSpecJson, status: &PodStatusJson) -> Demand {
         let lacking: Vec<_> = STAND_INS.into_iter().filter(|(name, _)| !requests.names(name)).collect();
         round(total(&lacking, &pod_level))
     };
-    Demand { requests: round(requests), padded, padded_containers }
+    Demand { requests: round(requests), padded, padded_containers, devices: None }
 }

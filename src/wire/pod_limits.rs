@@ -8,6 +8,7 @@ use crate::model::{NodeTerm, PodMatch, Selector, Shape};
 const MAX_RULES: usize = 512;
 const MAX_HOST_PORTS: usize = 4096;
 const MAX_RESOURCES: usize = 256;
+pub(super) const MAX_CLAIMS: usize = 64;
 
 /// Says which limit a pending pod exceeds.
 pub(super) fn excess(shape: &Shape) -> Option<String> {

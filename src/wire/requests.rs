@@ -14,7 +14,14 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Collection, SpecOnly, bid, move_requests, pod::Routing, pod_group, queue, storage::SELECTED_NODE};
+use super::{
+    Collection, SpecOnly, bid,
+    claim_requests::{claim_write, extended_status_write},
+    move_requests,
+    pod::Routing,
+    pod_group, queue,
+    storage::SELECTED_NODE,
+};
 use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
     eviction::Cause,
@@ -99,7 +106,7 @@ impl Requests {
             }
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
-            Call::Write { pod, write } => plugin_write(pod, write),
+            Call::Write { pod, write } => plugin_write(pod, write, wall),
             Call::Evict { victim, preemptor, step, cause: Cause::Priority | Cause::Orphan } => {
                 preempt(victim, preemptor, *step, wall)
             }
@@ -162,7 +169,7 @@ fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timest
     pods_of(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch))
 }
 
-fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> RequestResult {
+fn plugin_write(pod: &Pod, Write { version, change }: &Write, now: Timestamp) -> RequestResult {
     let (path, mut patch) = match change {
         ObjectChange::SelectedNode { claim: (namespace, name), node } => (
             format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"),
@@ -177,6 +184,10 @@ fn plugin_write(pod: &Pod, Write { version, change }: &Write) -> RequestResult {
                 patch["metadata"]["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
             }
             (format!("/api/v1/persistentvolumes/{volume}"), patch)
+        }
+        ObjectChange::ResourceClaim(name, change) => return claim_write(pod, name, change, version.as_deref(), now),
+        ObjectChange::ExtendedClaimStatus(claim) => {
+            return extended_status_write(pod, claim.as_ref(), version.as_deref());
         }
         ObjectChange::PodLabel { key, value } => (
             format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name),

@@ -47,10 +47,10 @@ fn fields<'de, T: Deserialize<'de>>() -> BTreeSet<&'static str> {
 }
 
 #[test]
-fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
+fn every_field_of_a_pod_spec_is_handled_or_irrelevant() {
     let handled = "affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority \
-        resources schedulerName schedulingGates schedulingGroup tolerations topologySpreadConstraints volumes";
-    let refused = "resourceClaims";
+        resourceClaims resources schedulerName schedulingGates schedulingGroup tolerations topologySpreadConstraints \
+        volumes";
     // Admission turns these into fields that are handled.
     let translated = "hostNetwork priorityClassName runtimeClassName";
     let irrelevant = "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
@@ -58,14 +58,14 @@ fn every_field_of_a_pod_spec_is_handled_refused_or_irrelevant() {
         imagePullSecrets os readinessGates restartPolicy securityContext serviceAccount \
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds";
     let words = |lists: &[&'static str]| lists.iter().flat_map(|list| list.split_whitespace()).collect::<BTreeSet<_>>();
-    assert_eq!(fields::<super::pod::PodSpecJson>(), words(&[handled, refused]));
-    assert_eq!(fields::<PodSpec>(), words(&[handled, refused, translated, irrelevant]));
+    assert_eq!(fields::<super::pod::PodSpecJson>(), words(&[handled]));
+    assert_eq!(fields::<PodSpec>(), words(&[handled, translated, irrelevant]));
 }
 
 #[test]
 fn what_berth_lacks_is_named() {
     for (spec, named) in [
-        (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
+        (json!({"resourceClaims": vec![json!({"name": "gpu"}); 65]}), "65 resource claims"),
         (json!({"schedulingGroup": {"other": "g"}}), "spec.schedulingGroup"),
         (
             json!({"nodeSelector": Value::from_iter((0..513).map(|key| (key.to_string(), "v")))}),

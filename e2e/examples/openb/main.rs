@@ -2,6 +2,7 @@
 
 mod measure;
 #[path = "../../../src/sim/load/trace.rs"]
+#[expect(dead_code, reason = "this program rounds shares up")]
 mod trace;
 
 use std::io::stdin;
@@ -49,10 +50,14 @@ struct Trace {
 fn objects(path: &Path) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     let mut read = || {
-        trace::read(&std::fs::read_to_string(path)?, |trace::TraceObject { object, .. }, _| {
-            objects.push(object);
-            Ok(())
-        })
+        trace::read(
+            &std::fs::read_to_string(path)?,
+            trace::GpuShares::RoundedUp,
+            |trace::TraceObject { object, .. }, _| {
+                objects.push(object);
+                Ok(())
+            },
+        )
     };
     read().with_context(|| path.display().to_string())?;
     Ok(objects)

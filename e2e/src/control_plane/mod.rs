@@ -31,15 +31,16 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Starts the servers, on a copy of the etcd data in `saved` if there is some.
+    /// Starts the servers, on a copy of the etcd data in `saved` if there is some. `flags` are for the API server.
     #[track_caller]
-    pub fn start(saved: Option<&Path>) -> Self {
+    pub fn start(saved: Option<&Path>, flags: &[&str]) -> Self {
         let dir = TempDir::with_prefix("berth-control-plane.").expect("creating a folder");
         if let Some(saved) = saved {
             symlink(saved, dir.path().join("saved")).expect("linking to etcd's data");
         }
         let mut script = isolated(repository().join("hack/cluster"), dir.path())
             .arg(dir.path())
+            .args(flags)
             .env("KUBEBUILDER_ASSETS", assets())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -71,7 +71,7 @@ impl Reservation {
                 Err(error) => eprintln!("not reusing a control plane: {error:#}"),
             }
         }
-        let servers = ControlPlane::start(None);
+        let servers = ControlPlane::start(None, &[]);
         let baseline = Baseline::record(&servers);
         Self::new(servers, Some(baseline), user)
     }

@@ -23,7 +23,7 @@ fn populate(api: &Api) {
 
 #[test]
 fn a_restored_control_plane_is_like_a_new_one_unless_its_own_objects_were_changed() {
-    let servers = ControlPlane::start(None);
+    let servers = ControlPlane::start(None, &[]);
     let (api, baseline) = (servers.api(), Baseline::record(&servers));
 
     // The second round would fail on any name or address that the first had left in use.

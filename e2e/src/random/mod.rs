@@ -1,6 +1,7 @@
 //! Seeded random objects, for the differential test and for berth's property tests.
 
 mod churn;
+pub mod devices;
 mod dice;
 pub mod groups;
 pub mod nodes;

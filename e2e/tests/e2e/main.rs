@@ -6,6 +6,7 @@ mod chart_values;
 mod compatibility;
 mod config;
 mod consolidation;
+mod devices;
 mod differential;
 mod election;
 mod explain;

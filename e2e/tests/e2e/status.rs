@@ -120,7 +120,7 @@ fn a_pod_that_is_being_deleted_is_not_placed() {
 }
 
 #[test]
-fn a_pod_that_needs_a_resource_claim_waits_with_a_reason_that_buys_no_nodes() {
+fn a_pod_whose_resource_claim_is_missing_waits_with_a_reason_that_buys_no_nodes() {
     let cluster = Cluster::start();
     cluster.create(node("a"));
     let _berth = cluster.berth().start();
@@ -128,8 +128,8 @@ fn a_pod_that_needs_a_resource_claim_waits_with_a_reason_that_buys_no_nodes() {
     // An older server drops the field.
     if cluster.is_at_least(34) {
         let device = pod("device").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
-        let waiting = cluster.park(device, "resource claim");
-        assert_eq!(waiting.reason, "Unsupported");
+        let waiting = cluster.park(device, r#"resourceclaim "gpu" not found"#);
+        assert_eq!(waiting.reason, "WaitingForClaim");
         assert_eq!(cluster.await_event("device", "FailedScheduling")["note"], waiting.message);
     }
 

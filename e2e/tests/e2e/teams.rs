@@ -34,8 +34,8 @@ fn groups_of_one_name_in_three_apis_are_three_gangs() {
 
 #[test]
 fn a_member_that_berth_cannot_place_is_not_counted_towards_its_gang() {
-    let device = pod("b").gang("g", 2).spec(json!({"resourceClaims": [{"name": "gpu"}]}));
-    let objects = [node("n").cpu(4).into(), pod("a").gang("g", 2).into(), device.into()];
+    let odd = pod("b").gang("g", 2).spec(json!({"tolerations": [{"key": "k", "operator": "Near", "value": "1"}]}));
+    let objects = [node("n").cpu(4).into(), pod("a").gang("g", 2).into(), odd.into()];
     let explained = offline(&["explain", "a"], &objects).success();
     assert!(explained.contains(r#"the gang "g" needs 2 members, and fewer are ready to start"#), "{explained}");
 }

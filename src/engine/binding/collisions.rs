@@ -25,7 +25,7 @@ impl RecentBinds {
     pub fn collision(&self, id: PodId, cache: &Cache) -> Option<Note> {
         let node = cache.node_of(id).filter(|node| self.0.get(node.index()) > Some(&cache.now))?;
         let (state, pod) = (cache.nodes().get(node)?, cache.pod(id));
-        let mut names = pod.shape.demand.requests.iter().map(|(name, _)| name).chain([&ResourceName::Pods]);
+        let mut names = pod.shape.demand.plain_requests().map(|(name, _)| name).chain([&ResourceName::Pods]);
         // A resource that the node doesn't list is left to someone else, such as an extender.
         let is_overfull = names.any(|name| state.room.level(name).allocatable > 0 && !state.room.level(name).has(0));
         is_overfull.then(|| Note::Collision { pod: pod.clone(), node: state.node.name.clone() })

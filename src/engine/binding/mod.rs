@@ -109,8 +109,13 @@ impl Binder {
         self.writes.has_due()
     }
 
+    /// Whether more pods should wait to be placed until some requests have gone out.
+    pub fn is_behind(&self) -> bool {
+        self.has_due_bind() || self.writes.is_behind()
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.next()
+        self.timers.next().into_iter().chain(self.writes.next_deadline()).min()
     }
 
     /// `None` for a pod that is not assumed.
@@ -223,7 +228,7 @@ impl Binder {
     }
 
     fn start_pre_bind(&mut self, id: PodId, ctx: &mut Context) {
-        let Some(timeout) = self.writes.timeout(id) else { return self.await_gang(id, ctx) };
+        let Some(timeout) = self.writes.timeout(id, &ctx.cluster) else { return self.await_gang(id, ctx) };
         // An autoscaler must not go on reading that the pod fits nowhere.
         let shows_reason = ctx.cluster.pod(id).status.as_ref().is_some_and(|status| status.condition.is_some());
         let (now, quiet) =
@@ -243,12 +248,22 @@ impl Binder {
         }
     }
 
-    pub fn next_write_call(&mut self, ctx: &Context) -> Option<Call> {
-        self.writes.next_call(ctx.outbox.next_id(), &ctx.cluster)
+    pub fn next_write_call(&mut self, ctx: &mut Context) -> Option<Call> {
+        self.writes.next_call(ctx.outbox.next_id(), &mut ctx.cluster)
+    }
+
+    /// Takes back what earlier attempts have left for a pod that can get no node. Returns whether there was anything.
+    pub fn release(&mut self, id: PodId, lacks_nodes: bool, ctx: &mut Context) -> bool {
+        let pod = ctx.cluster.pod(id).clone();
+        let profile = ctx.profiles.get(&pod.shape.scheduler).filter(|_| ctx.cluster.node_of(id).is_none());
+        let writes = profile.map(|profile| profile.release(&pod, lacks_nodes, &ctx.cluster)).unwrap_or_default();
+        let has_writes = !writes.is_empty();
+        self.writes.undo(&pod, writes, &mut ctx.cluster);
+        has_writes
     }
 
     pub fn write_answered(&mut self, call: CallId, reply: &Reply, ctx: &mut Context) {
-        match self.writes.answered(call, reply, &ctx.cluster) {
+        match self.writes.answered(call, reply, &mut ctx.cluster) {
             // The watch may have shown meanwhile that the write landed after all.
             Some((id, Some(why))) if self.progress(id) == Some(BindProgress::Preparing) => {
                 self.fail_pre_bind(id, UnreserveCause::Rejected, &why, ctx);
@@ -288,6 +303,7 @@ impl Binder {
     }
 
     pub fn advance(&mut self, ctx: &mut Context) {
+        self.writes.advance(ctx.now());
         while let Some(id) = self.timers.pop_due(ctx.now()) {
             match self.assumed.get(&id).map(|pod| pod.step) {
                 Some(BindStep::AwaitPermit) => self.ask_permit(id, ctx),
@@ -304,7 +320,8 @@ impl Binder {
     pub fn next_bind_call(&mut self, ctx: &mut Context) -> Option<Call> {
         let (id, now) = (*self.due.front()?, ctx.now());
         let AssumedPod { step, doubt_until, .. } = self.assumed[&id];
-        if step == BindStep::ToBind && !self.choice_holds(id, ctx) {
+        if step == BindStep::ToBind && !(self.choice_holds(id, ctx) && self.writes.review(id, &ctx.cluster) == Ok(true))
+        {
             match doubt_until {
                 Some(until) => self.go_to(id, BindStep::Paused, Some(until.max(now + PAUSE_BEFORE_READ))),
                 None => self.reconsider(id, UnreserveCause::Interrupted, ctx),
@@ -386,7 +403,7 @@ impl Binder {
 
     fn unreserve(&mut self, id: PodId, cause: UnreserveCause, ctx: &mut Context) {
         ctx.cluster.edit(|cache| cache.deallocate(id));
-        self.writes.unreserve(id, cause, &ctx.cluster);
+        self.writes.unreserve(id, cause, &mut ctx.cluster);
     }
 
     /// Frees the pod's assignment, which must be safe, and returns how long it was held.

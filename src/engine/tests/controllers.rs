@@ -1,6 +1,14 @@
-//! What the ReplicaSet controller, the disruption controller and the kubelets do with the objects in a store.
+//! What the ReplicaSet controller, the disruption controller, the claim controller and the kubelets do with the objects in a store.
 
-use berth_e2e::{Pod, config::PACK, object, pod, random::Edit, storage::with, text};
+use berth_e2e::{
+    Pod,
+    config::PACK,
+    devices::{claim_named, claim_template, resource_claim},
+    items, object, pod,
+    random::Edit,
+    storage::with,
+    text,
+};
 use serde_json::{Value, json};
 
 use crate::{fixtures::Store, model::Kind};
@@ -63,6 +71,38 @@ fn reconcile(set: &Value, store: &Store) -> Option<Edit> {
     }
 }
 
+/// Makes a claim from a template, and then has its pod name it.
+fn make_claim(pod: &Value, store: &Store) -> Option<Edit> {
+    let entry = &pod["spec"]["resourceClaims"][0];
+    let template =
+        entry["resourceClaimTemplateName"].as_str().filter(|_| pod["status"]["resourceClaimStatuses"].is_null())?;
+    let (name, uid) = (format!("{}-devices", text(&pod["metadata"]["name"])), &pod["metadata"]["uid"]);
+    if store.get(claim_named(&name)).is_some() {
+        let status = json!({"resourceClaimStatuses": [{"name": entry["name"], "resourceClaimName": name}]});
+        return Some(Edit::Patch(pod.clone(), json!({"status": status})));
+    }
+    let claim = resource_claim(&name, &store.get(claim_template(template, &json!({})))?["spec"]["spec"]["devices"]);
+    Some(Edit::Put(with(
+        claim,
+        json!({"metadata": {"ownerReferences": [{"kind": "Pod", "uid": uid, "controller": true}]}}),
+    )))
+}
+
+/// Drops the reservations of pods that have gone and, with the last one, the allocation. A claim goes after its owner.
+fn free_claim(claim: &Value, store: &Store) -> Option<Edit> {
+    let exists = |it: &&Value| store.of(Kind::Pod).any(|pod| pod["metadata"]["uid"] == it["uid"]);
+    let reserved = items(&claim["status"]["reservedFor"]);
+    let patch = match Vec::from_iter(reserved.iter().filter(exists)) {
+        rest if rest.len() == reserved.len() => {
+            let is_orphan = !items(&claim["metadata"]["ownerReferences"]).iter().all(|owner| exists(&owner));
+            return is_orphan.then(|| Edit::Delete(claim.clone()));
+        }
+        rest if rest.is_empty() => json!({"metadata": {"finalizers": null}, "status": null}),
+        rest => json!({"status": {"reservedFor": rest}}),
+    };
+    Some(Edit::Patch(claim.clone(), patch))
+}
+
 /// The next thing that any of them would do. Without `starts_pods`, no pod becomes ready.
 pub fn next_edit(store: &Store, starts_pods: bool) -> Option<Edit> {
     let start = || {
@@ -76,5 +116,10 @@ pub fn next_edit(store: &Store, starts_pods: bool) -> Option<Edit> {
         (budget["status"] != status).then(|| Edit::Patch(budget.clone(), json!({"status": status})))
     };
     let of_budgets = store.of(Kind::PodDisruptionBudget).find_map(count);
-    of_budgets.or_else(|| store.of(Kind::ReplicaSet).find_map(|set| reconcile(set, store))).or_else(start)
+    let of_claims = || store.of(Kind::ResourceClaim).find_map(|claim| free_claim(claim, store));
+    let of_claims = || of_claims().or_else(|| store.of(Kind::Pod).find_map(|pod| make_claim(pod, store)));
+    of_budgets
+        .or_else(of_claims)
+        .or_else(|| store.of(Kind::ReplicaSet).find_map(|set| reconcile(set, store)))
+        .or_else(start)
 }

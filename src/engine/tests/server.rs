@@ -1,16 +1,19 @@
 //! What the API server does with each call, and what extenders that agree to everything answer.
 
-use berth_e2e::{object, random::Edit, storage::SELECTED_NODE, text};
+use berth_e2e::{devices, items, object, random::Edit, storage::SELECTED_NODE, text};
 use serde_json::{Value, json};
 
-use super::{controllers::disruptions_allowed, rig::failure};
+use super::{
+    controllers::disruptions_allowed,
+    rig::{EPOCH, failure},
+};
 use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
     eviction::Cause,
     fixtures::Store,
-    model::{Kind, ObjectChange, Pod, Time, Uid},
+    model::{ClaimChange, Kind, ObjectChange, Pod, Time, Uid, Write},
     placement::Advice,
-    wire::Requests,
+    wire::{Requests, claim_patch, extended_status_patch},
 };
 
 fn identity(pod: &Pod) -> Value {
@@ -47,7 +50,16 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
         Call::Write { pod, write } => match &write.change {
             ObjectChange::ClaimRef { volume, .. } => object("v1", "PersistentVolume", "", volume),
             ObjectChange::SelectedNode { claim, .. } => object("v1", "PersistentVolumeClaim", &claim.0, &claim.1),
-            ObjectChange::PodLabel { .. } => identity(pod),
+            ObjectChange::ResourceClaim(name, change @ ClaimChange::Create(_)) => {
+                let new = claim_patch(pod, name, change, jiff::Timestamp::UNIX_EPOCH);
+                return if store.get(new.clone()).is_some() {
+                    (failure(409), None)
+                } else {
+                    (Reply::Done, Some(Edit::Put(new)))
+                };
+            }
+            ObjectChange::ResourceClaim(name, _) => object(devices::API, "ResourceClaim", &name.0, &name.1),
+            ObjectChange::PodLabel { .. } | ObjectChange::ExtendedClaimStatus(_) => identity(pod),
             ObjectChange::MergePatch { .. } => return (Reply::Done, None),
         },
     };
@@ -68,7 +80,24 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
             json!({"status": {"conditions": [condition], "nominatedNodeName": nominated}})
         }
-        Call::Write { write, .. } if write.version.as_deref() == Some(current) => match &write.change {
+        Call::Write {
+            write: Write { change: ObjectChange::ResourceClaim(_, ClaimChange::Delete(meant)), .. }, ..
+        } if uid == *meant => {
+            if items(&metadata["finalizers"]).is_empty() {
+                return (Reply::Done, Some(Edit::Delete(target)));
+            }
+            json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}})
+        }
+        Call::Write { pod, write } if write.version.as_deref() == Some(current) => match &write.change {
+            ObjectChange::ResourceClaim(_, ClaimChange::RemoveFinalizer(_))
+                if metadata["deletionTimestamp"].is_string() =>
+            {
+                return (Reply::Done, Some(Edit::Delete(target)));
+            }
+            ObjectChange::ResourceClaim(name, change) => {
+                claim_patch(pod, name, change, jiff::Timestamp::UNIX_EPOCH + EPOCH)
+            }
+            ObjectChange::ExtendedClaimStatus(claim) => extended_status_patch(claim.as_ref()),
             ObjectChange::SelectedNode { node, .. } => json!({"metadata": {"annotations": {SELECTED_NODE: node}}}),
             ObjectChange::ClaimRef { claim: (namespace, name), claim_uid, .. } => {
                 json!({"spec": {"claimRef": {"namespace": namespace, "name": name, "uid": &*claim_uid.0}}})

@@ -51,7 +51,7 @@ impl Ignored {
 
     /// What a node must have free, the pod's own slot included.
     fn needs<'a>(&self, demand: &'a Demand) -> impl Iterator<Item = (&'a ResourceName, i64)> {
-        let requests = demand.requests.iter().filter(|(name, _)| !self.covers(name));
+        let requests = demand.plain_requests().filter(|(name, _)| !self.covers(name));
         [(&ResourceName::Pods, 1)].into_iter().chain(requests)
     }
 
@@ -65,7 +65,7 @@ struct ResourcesFit {
     fitting: SetMemo<Shared<Demand>>,
 }
 
-fn shortage(name: &ResourceName) -> String {
+pub(super) fn shortage(name: &ResourceName) -> String {
     if *name == ResourceName::Pods { "Too many pods".into() } else { format!("Insufficient {name}") }
 }
 
@@ -78,6 +78,15 @@ struct Need<'a> {
 }
 
 struct Needs<'a>(Vec<Need<'a>>, &'a ClusterState);
+
+/// Whether these amounts are free on a node.
+pub(super) fn fit_of<'a>(
+    amounts: impl Iterator<Item = (&'a ResourceName, i64)>,
+    cluster: &'a ClusterState,
+) -> Box<dyn WhatIf + 'a> {
+    let need = |(name, amount)| Need { name, amount, shortage: shortage(name), spare: 0 };
+    Box::new(Needs(amounts.map(need).collect(), cluster))
+}
 
 impl WhatIf for Needs<'_> {
     fn visit(&mut self, node: NodeId) {
@@ -119,8 +128,7 @@ impl Filter for ResourcesFit {
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
-        let need = |(name, amount)| Need { name, amount, shortage: shortage(name), spare: 0 };
-        Some(Box::new(Needs(self.ignored.needs(&pod.shape.demand).map(need).collect(), cluster)))
+        Some(fit_of(self.ignored.needs(&pod.shape.demand), cluster))
     }
 
     fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! TightPack: keeps the cost of the nodes in use low, and room for the usual pods usable.
 
+mod free_room;
 mod mix;
 mod replicas;
 mod scarcity;
 
-use self::{mix::Mix, replicas::ReplicaSpread, scarcity::Scarcity};
+use self::{free_room::FreeRoom, mix::Mix, replicas::ReplicaSpread, scarcity::Scarcity};
 use crate::{
     cache::{Cache, NodeId, NodeState},
     config::Point,
@@ -48,31 +49,37 @@ struct TightPack {
 impl TightPack {
     /// Whether the pod would take cpu and memory from beside accelerators that it does not use.
     fn strands_accelerators(&self, requests: &Resources, node: &NodeState) -> bool {
+        // Two classes may have the same devices.
+        let is_asked = |name: &ResourceName| {
+            requests.iter().any(|(own, _)| {
+                own == name
+                    || (own.device_class().and(name.device_class()).is_some() && self.prices.is_accelerator(own))
+            })
+        };
         let idle = node.room.scalars().iter().filter(|(_, level)| level.free() > 0);
         idle.map(|(name, _)| ResourceName::Scalar(name.clone()))
-            .any(|name| self.prices.is_accelerator(&name) && requests.get(&name) == 0)
+            .any(|name| self.prices.is_accelerator(&name) && !is_asked(&name))
     }
 
     fn node_score(&self, requests: &Resources, price: f64, id: NodeId, node: &NodeState, kept: &KeptNodes) -> f64 {
-        let free = |name: &ResourceName| node.room.level(name).free();
-        let left = |name: &ResourceName| {
-            (free(name) - if *name == ResourceName::Pods { 1 } else { requests.get(name) }).max(0)
-        };
+        let free = FreeRoom::of(node);
+        let left = free.after(requests);
+        let stranded = self.mix.stranded(left) - self.mix.stranded(free);
         let in_use = node.workloads > 0;
         // From 0 for the worst fit to 1 for the best.
         let merit = if in_use {
-            let growth = self.mix.usable(free) - self.mix.usable(left) - price;
+            let growth = self.mix.usable(free) - self.mix.usable(left) - price + stranded;
             // The fuller node is better too: as pods come and go, that lets the emptier ones drain.
             let whole = self.prices.of(&node.node.allocatable).max(f64::MIN_POSITIVE);
-            let cost = growth / price.max(1.0) + self.prices.of_node(node, left) / whole;
+            let cost = growth / price.max(1.0) + self.prices.of_node(node, |name| left.amount(name)) / whole;
             0.5 - 0.5 * cost / (1.0 + cost.abs())
         } else {
-            let total = self.prices.of_node(node, free).max(f64::MIN_POSITIVE);
+            let total = self.prices.of_node(node, |name| free.amount(name)).max(f64::MIN_POSITIVE);
             ((price + self.mix.usable(left)) / total).min(1.0) / kept.premium(id)
         };
         let merit = f64::midpoint(merit, (!self.scarcity.is_worsened(price, free, left)).into());
         // The gap between a kept node and an empty one is one that ImageLocality cannot close at the built-in weights.
-        let (floor, width) = match (self.strands_accelerators(requests, node), in_use) {
+        let (floor, width) = match (stranded > 1e-6 || self.strands_accelerators(requests, node), in_use) {
             (false, true) if kept.surplus().contains(id) => return 45.0 + 9.9 * kept.worth(id, node) + 0.1 * merit,
             (false, true) => (80.0, 20.0),
             (false, false) => (20.0, 10.0),
@@ -90,7 +97,8 @@ impl LocalScore for TightPack {
         kept.revise_if_due(cache);
         let keeps_others = std::mem::replace(&mut self.kept_revision, kept.revision) != kept.revision;
         let (demands, (turnover, population)) = (cache.demands(), self.mixed_at);
-        let stale = demands.turnover() - turnover > population / 8;
+        let has_new_prices = self.prices.follow(cache.nodes());
+        let stale = has_new_prices || demands.turnover() - turnover > population / 8;
         if stale {
             self.mix = Mix::take(demands, &self.prices);
             self.mixed_at = (demands.turnover(), demands.population());

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::framework::ResourcePrices;
+use super::free_room::FreeRoom;
 use crate::{
     cache::Cache,
+    framework::ResourcePrices,
     model::{ResourceName, Resources},
 };
 
@@ -15,8 +16,12 @@ const WATCHED: usize = 16;
 #[derive(Default, PartialEq)]
 pub(super) struct Scarcity(Vec<(Resources, f64)>);
 
-fn copies(requests: &Resources, free: impl Fn(&ResourceName) -> i64) -> i64 {
-    requests.iter().map(|(name, amount)| free(name) / amount).fold(free(&ResourceName::Pods), i64::min)
+fn copies(requests: &Resources, free: FreeRoom) -> i64 {
+    let of_one = |(name, amount): (&ResourceName, i64)| match name.device_class() {
+        Some(_) => free.devices(name).fit(amount, name.unit()).0,
+        None => free.amount(name) / amount,
+    };
+    requests.iter().map(of_one).fold(free.amount(&ResourceName::Pods), i64::min)
 }
 
 impl Scarcity {
@@ -39,7 +44,7 @@ impl Scarcity {
         let scarce = dearest.into_iter().filter(|((_, requests), waiting)| {
             let (enough, mut room) = ((2 * (waiting + 1) + Self::shelf_life(cache)) as i64, 0_i64);
             let is_plentiful = nodes.existing().iter().any(|id| {
-                room = room.saturating_add(copies(requests, |name| nodes[id].room.level(name).free()));
+                room = room.saturating_add(copies(requests, FreeRoom::of(&nodes[id])));
                 room >= enough
             });
             room > 0 && !is_plentiful
@@ -48,12 +53,7 @@ impl Scarcity {
     }
 
     /// Whether a pod of this price, by cutting a node's room from `free` to `left`, would shut out a dearer scarce one.
-    pub fn is_worsened(
-        &self,
-        price: f64,
-        free: impl Fn(&ResourceName) -> i64,
-        left: impl Fn(&ResourceName) -> i64,
-    ) -> bool {
-        self.0.iter().any(|(requests, dearer)| *dearer > price && copies(requests, &left) < copies(requests, &free))
+    pub fn is_worsened(&self, price: f64, free: FreeRoom, left: FreeRoom) -> bool {
+        self.0.iter().any(|(requests, dearer)| *dearer > price && copies(requests, left) < copies(requests, free))
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct VolumeAllocator {
 fn volumes<'a>(allocations: &[&'a Allocation]) -> impl Iterator<Item = (&'a Name, &'a VolumeReservation)> {
     allocations.iter().filter_map(|allocation| match allocation {
         Allocation::Volume { claim, source } => Some((claim, source)),
-        Allocation::Named { .. } => None,
+        _ => None,
     })
 }
 
@@ -58,7 +58,7 @@ impl Allocator for VolumeAllocator {
         super::PLUGIN.info.name
     }
 
-    fn timeout(&self) -> Duration {
+    fn timeout(&self, _: &Allocation, _: &ClusterState) -> Duration {
         self.timeout
     }
 

@@ -27,6 +27,7 @@ use self::{
     admission::Policies,
     documents::Document,
     source::{Format, Origin, Source},
+    trace::GpuShares,
 };
 use super::{InputPod, LoadedCluster};
 use crate::{
@@ -118,6 +119,7 @@ pub(crate) struct Loader {
     billed: HashMap<Sym, Billed>,
     /// The time against which load measurements are judged stale, unless the newest measurement is later.
     measured_by: i64,
+    gpu_shares: GpuShares,
     loaded: LoadedCluster,
 }
 
@@ -136,6 +138,10 @@ const POLICIES: [(&str, &str); 3] =
 impl Loader {
     pub fn note(&mut self, note: String) {
         self.loaded.notes.push(note);
+    }
+
+    pub fn keep_gpu_shares(&mut self) {
+        self.gpu_shares = GpuShares::Kept;
     }
 
     pub fn measured_by(&mut self, time: i64) {
@@ -173,7 +179,7 @@ impl Loader {
         let mut text = String::new();
         reader.take(MAX_CSV_BYTES + 1).read_to_string(&mut text)?;
         ensure!(text.len() as u64 <= MAX_CSV_BYTES, "the file is larger than the limit of 256 MiB for CSV");
-        trace::read(&text, |entry, line| {
+        trace::read(&text, self.gpu_shares, |entry, line| {
             self.take(entry.object.to_string(), None, Origin(source.clone(), line), entry.lifetime)
         })
     }

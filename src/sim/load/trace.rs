@@ -2,17 +2,32 @@
 //!
 //! `hack/openb` compiles this file too, so it uses nothing else of berth's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use serde_json::{Value, json};
 
+const GPU: &str = "nvidia.com/gpu";
 const MODEL_LABEL: &str = "alibabacloud.com/gpu-card-model";
+
+/// The driver and the class of the GPUs, where shares are kept.
+const GPU_DRIVER: &str = "gpu.openb.example.com";
+const RESOURCE_API: &str = "resource.k8s.io/v1";
+
+/// What becomes of a pod that asks for a part of a GPU.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum GpuShares {
+    /// It asks a device plugin for a whole one.
+    #[default]
+    RoundedUp,
+    /// GPUs are shareable devices, and pods have claims.
+    Kept,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct TraceObject {
-    /// A Node, or a Pod with no `schedulerName`.
+    /// A Node, a Pod with no `schedulerName`, or an object for their devices.
     pub object: Value,
     /// When a pod is created and deleted, in seconds, if the list says.
     pub lifetime: [Option<u64>; 2],
@@ -49,6 +64,49 @@ fn pod(row: &mut Row) -> Result<TraceObject> {
     let object =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name}, "spec": spec});
     Ok(TraceObject { object, lifetime })
+}
+
+fn device_object(kind: &str, name: &str, spec: &Value) -> TraceObject {
+    let object = json!({"apiVersion": RESOURCE_API, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    TraceObject { object, lifetime: [None; 2] }
+}
+
+/// Takes the GPUs out of a node, and returns them as a slice.
+fn take_gpus(node: &mut Value, row: &Row) -> Result<Option<TraceObject>> {
+    let (name, count) = (row.get("sn")?, row.number("gpu")?);
+    ensure!(count <= 128, "gpu {count} is more than the 128 devices that a ResourceSlice can have");
+    for list in ["capacity", "allocatable"] {
+        node["status"][list].as_object_mut().map(|size| size.remove(GPU));
+    }
+    let gpu = |index| json!({"name": format!("gpu-{index}"), "allowMultipleAllocations": true, "capacity": {"share": {"value": "1"}}});
+    let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
+    let spec =
+        json!({"driver": GPU_DRIVER, "nodeName": name, "pool": pool, "devices": Value::from_iter((0..count).map(gpu))});
+    Ok((count > 0).then(|| device_object("ResourceSlice", name, &spec)))
+}
+
+/// Has a pod claim its GPUs from a template, and returns that.
+fn claim_gpus(pod: &mut Value, row: &Row) -> Result<Option<TraceObject>> {
+    let count = row.number("num_gpu")?;
+    if count == 0 {
+        return Ok(None);
+    }
+    let share = row.number("gpu_milli")?;
+    ensure!((1..=1000).contains(&share), "gpu_milli {share} is not from 1 to 1000");
+    let (name, resources) = (format!("gpu-{count}x{share}"), &mut pod["spec"]["containers"][0]["resources"]);
+    for list in ["requests", "limits"] {
+        resources[list].as_object_mut().map(|size| size.remove(GPU));
+    }
+    resources["claims"] = json!([{"name": "gpu"}]);
+    pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimTemplateName": name}]);
+    let exactly = json!({"deviceClassName": GPU_DRIVER, "count": count, "capacity": {"requests": {"share": format!("{share}m")}}});
+    let mut template = device_object(
+        "ResourceClaimTemplate",
+        &name,
+        &json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}}),
+    );
+    template.object["metadata"]["namespace"] = "default".into();
+    Ok(Some(template))
 }
 
 fn model(text: &str) -> Result<String> {
@@ -105,14 +163,14 @@ impl Row<'_> {
         let (cpu, memory) = (self.number("cpu_milli")?, self.number("memory_mib")?);
         let mut size = json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")});
         if let gpus @ 1.. = self.number(gpu_column)? {
-            size["nvidia.com/gpu"] = gpus.to_string().into();
+            size[GPU] = gpus.to_string().into();
         }
         Ok(size)
     }
 }
 
 /// Reads a list of nodes or of pods, and gives `take` each row with its line.
-pub fn read(text: &str, mut take: impl FnMut(TraceObject, u64) -> Result<()>) -> Result<()> {
+pub fn read(text: &str, shares: GpuShares, mut take: impl FnMut(TraceObject, u64) -> Result<()>) -> Result<()> {
     // A spreadsheet saves with the list separator of its locale.
     let first_line = text.trim_start().lines().next().unwrap_or_default();
     let delimiter =
@@ -126,7 +184,11 @@ pub fn read(text: &str, mut take: impl FnMut(TraceObject, u64) -> Result<()>) ->
         "line 1: the header has neither sn, for nodes, nor name, for pods: {first_line:.200?}"
     );
     let (parse, mut names) = (if has("sn") { node } else { pod }, HashMap::new());
-    let (mut counted, mut line) = (0, 1);
+    let (mut counted, mut line, mut templates) = (0, 1, HashSet::new());
+    if shares == GpuShares::Kept && has("sn") {
+        let selector = json!({"cel": {"expression": format!("device.driver == {GPU_DRIVER:?}")}});
+        take(device_object("DeviceClass", GPU_DRIVER, &json!({"selectors": [selector]})), line)?;
+    }
     for fields in reader.records() {
         let fields = &fields?;
         if fields.iter().all(str::is_empty) {
@@ -144,8 +206,14 @@ pub fn read(text: &str, mut take: impl FnMut(TraceObject, u64) -> Result<()>) ->
             fields.len(),
             header.len()
         );
-        let row = parse(&mut Row { header, fields, line, names: &mut names });
-        take(row.with_context(|| format!("line {line}"))?, line)?;
+        let mut row = Row { header, fields, line, names: &mut names };
+        let mut entry = parse(&mut row).with_context(|| format!("line {line}"))?;
+        if shares == GpuShares::Kept {
+            let devices = if has("sn") { take_gpus } else { claim_gpus }(&mut entry.object, &row);
+            let is_new = |it: &TraceObject| templates.insert(it.object["metadata"]["name"].to_string());
+            devices.with_context(|| format!("line {line}"))?.filter(is_new).map(|it| take(it, line)).transpose()?;
+        }
+        take(entry, line)?;
     }
     ensure!(!names.is_empty(), "there are no rows below the header");
     Ok(())
@@ -159,7 +227,7 @@ mod tests {
 
     fn pods(text: &str) -> Result<Vec<TraceObject>> {
         let mut entries = Vec::new();
-        read(text, |entry, _| {
+        read(text, GpuShares::RoundedUp, |entry, _| {
             entries.push(entry);
             Ok(())
         })?;

@@ -141,6 +141,9 @@ const VOLUME_SOURCE: FieldType = Flattened(&[
     (29, "ephemeral", PRESENT),
 ]);
 
+const POD_CLAIM: FieldType =
+    Message(&[(1, "name", Text), (3, "resourceClaimName", Text), (4, "resourceClaimTemplateName", Text)]);
+
 const POD_SPEC: FieldType = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
@@ -155,7 +158,7 @@ const POD_SPEC: FieldType = Message(&[
     (32, "overhead", RESOURCES),
     (33, "topologySpreadConstraints", List(&SPREAD)),
     (38, "schedulingGates", List(&PRESENT)),
-    (39, "resourceClaims", List(&PRESENT)),
+    (39, "resourceClaims", List(&POD_CLAIM)),
     (40, "resources", REQUIREMENTS),
     (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
 ]);
@@ -173,6 +176,8 @@ const POD_STATUS: FieldType = Message(&[
     (8, "containerStatuses", List(&CONTAINER_STATUS)),
     (10, "initContainerStatuses", List(&CONTAINER_STATUS)),
     (11, "nominatedNodeName", Text),
+    (15, "resourceClaimStatuses", List(&Message(&[(1, "name", Text), (2, "resourceClaimName", Text)]))),
+    (18, "extendedResourceClaimStatus", Message(&[(2, "resourceClaimName", Text)])),
 ]);
 
 pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC), (3, "status", POD_STATUS)];

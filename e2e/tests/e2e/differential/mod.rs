@@ -4,6 +4,7 @@
 //! two runs can still drift apart at a tie, where any top node may be chosen.
 
 mod coverage;
+mod devices;
 mod preemption;
 mod referee;
 mod still;

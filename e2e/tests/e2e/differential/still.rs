@@ -41,14 +41,23 @@ fn is_eviction(call: &Call) -> bool {
 
 impl<'a> Still<'a> {
     pub fn start(cluster: &'a Cluster) -> Self {
+        // Its evictions then come before its status write.
+        Self::with(cluster, &json!({}), "--feature-gates=SchedulerAsyncPreemption=false")
+    }
+
+    /// `profile` is merged into both schedulers' profiles, and `flag` is for kube-scheduler.
+    pub fn with(cluster: &'a Cluster, profile: &Value, flag: &str) -> Self {
         let proxies = [Proxy::start(cluster), Proxy::start(cluster)];
         proxies[0].always(|call| is_eviction(call) || call.path.ends_with("/events"), Fault::Pretend);
         proxies[1].always(|call| call.path.ends_with("/events"), Fault::Pretend);
-        let config =
-            |name| with(with_profiles(&[spreading(name)]), json!({"clientConnection": {"qps": 9999, "burst": 9999}}));
-        // Its evictions then come before its status write.
-        let flags = ["--feature-gates=SchedulerAsyncPreemption=false"];
-        let theirs = upstream::scheduler(cluster, proxies[0].kubeconfig(), &config(NAMES[0]), &flags);
+        let config = |name| {
+            with(
+                with_profiles(&[with(spreading(name), profile.clone())]),
+                json!({"clientConnection": {"qps": 9999, "burst": 9999}}),
+            )
+        };
+
+        let theirs = upstream::scheduler(cluster, proxies[0].kubeconfig(), &config(NAMES[0]), &[flag]);
         let ours = cluster.berth().kubeconfig(proxies[1].kubeconfig()).config(&config(NAMES[1])).start();
         Self { cluster, proxies, _schedulers: (theirs, ours), serial: 0 }
     }

@@ -216,7 +216,8 @@ fn every_pod_that_is_not_placed_has_a_reason() {
     ];
     let result = simulate(&objects, &[]);
     assert_eq!((names(&result), pending(&result).len()), (vec!["plain"], 4));
-    for (name, why) in [("theirs", "volcano"), ("real", "--profile"), ("gated", "gates"), ("device", "resource claim")]
+    for (name, why) in
+        [("theirs", "volcano"), ("real", "--profile"), ("gated", "gates"), ("device", "resourceclaimtemplate")]
     {
         assert!(pending(&result)[name].contains(why), "{name}");
     }

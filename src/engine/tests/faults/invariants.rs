@@ -2,7 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use berth_e2e::{budget, config::PACK, items, storage::claim, tenancy::queue, text};
+use berth_e2e::{
+    budget,
+    config::PACK,
+    devices::{allocation_faults, claim_names, results},
+    items,
+    storage::claim,
+    tenancy::queue,
+    text,
+};
 use serde_json::Value;
 
 use super::{
@@ -20,7 +28,7 @@ use crate::{
     engine::{Call, Effect, Engine, EvictStep, FeedEvent, Input, StatusUpdate},
     eviction::Cause,
     fixtures,
-    model::{Credits, Kind, Pod, Time, Uid},
+    model::{ClaimChange, Credits, Kind, ObjectChange, Pod, Time, Uid, Write},
     placement::Profiles,
 };
 
@@ -120,6 +128,13 @@ impl World {
                     "the move of {victim} breaks its budget"
                 );
             }
+            Call::Write { write: Write { change: ObjectChange::ResourceClaim(_, change), .. }, .. } => match change {
+                ClaimChange::Release(_) | ClaimChange::Delete(_) => self.count("claim taken back"),
+                _ => self.count("claim"),
+            },
+            Call::Write { write: Write { change: ObjectChange::ExtendedClaimStatus(_), .. }, .. } => {
+                self.count("claim");
+            }
             Call::Write { .. } => self.count("volume"),
             Call::Publish { key, update: StatusUpdate::Bill { billed, .. } } => {
                 self.count("bill");
@@ -137,8 +152,18 @@ impl World {
         }
     }
 
-    /// No node is overcommitted, and no hard constraint is broken.
+    /// No node is overcommitted, no device is given twice, and no hard constraint is broken.
     pub fn check_cluster(&self) {
+        let claims = Vec::from_iter(self.store.of(Kind::ResourceClaim));
+        assert_eq!(allocation_faults(&claims, self.store.of(Kind::Pod)), [""; 0]);
+        for pod in self.store.of(Kind::Pod).filter(|pod| pod["spec"]["nodeName"].is_string()) {
+            let has_gpu = pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].is_string();
+            assert_eq!(
+                claim_names(pod).count(),
+                items(&pod["spec"]["resourceClaims"]).len() + usize::from(has_gpu),
+                "{pod}"
+            );
+        }
         for node in NODES {
             assert!(self.pods_on(node).map(cpus).sum::<usize>() <= CPUS, "{node} is overcommitted");
             assert!(
@@ -165,6 +190,25 @@ impl World {
             gang(pod).into_iter().for_each(|gang| gangs.entry(gang).or_default().push(home.is_some()));
         }
         assert!(gangs.values().all(|bound| bound.len() < 2 || bound[0] == bound[1]), "a gang is torn: {gangs:?}");
+
+        for claim in self.store.of(Kind::ResourceClaim) {
+            let is_bound = |it: &Value| {
+                self.store
+                    .of(Kind::Pod)
+                    .any(|pod| pod["metadata"]["uid"] == it["uid"] && pod["spec"]["nodeName"].is_string())
+            };
+            let reserved = items(&claim["status"]["reservedFor"]);
+            assert!(
+                reserved.iter().all(is_bound) && reserved.is_empty() == results(claim).is_empty(),
+                "a claim stays allocated: {claim}"
+            );
+        }
+        let inventory = &leader.cache().devices().inventory;
+        let in_use = inventory.ids().filter(|id| inventory.used(*id).is_used()).count();
+        let allocated = std::collections::BTreeSet::from_iter(
+            self.store.of(Kind::ResourceClaim).flat_map(berth_e2e::devices::devices_of),
+        );
+        assert_eq!(in_use, allocated.len(), "berth counts a device as taken that no claim has");
 
         let (cache, reserved) = (leader.cache(), leader.cache().reservations());
         assert!(

@@ -1,4 +1,4 @@
-//! Seeded schedules of faults, while pods, gangs, volumes and a market churn, and pods are moved.
+//! Seeded schedules of faults, while pods, gangs, volumes, devices and a market churn, and pods are moved.
 //!
 //! `BERTH_TEST_SEED=N cargo test --lib faults -- --nocapture` replays one schedule and prints each step.
 
@@ -56,6 +56,8 @@ fn every_promise_holds_through_any_schedule_of_faults() {
         "move",
         "surge",
         "volume",
+        "claim",
+        "claim taken back",
         "bill",
         "late landing",
         "kill",

@@ -3,6 +3,7 @@
 use berth_e2e::{
     Pod, budget,
     config::{PACK, SPREAD},
+    devices::{claim_template, gpu, resource_claim, share, shareable_gpu, slice, whole},
     node, object, pod,
     random::Edit,
     storage::{NO_PROVISIONER, binding, claim, class, volume},
@@ -12,7 +13,10 @@ use berth_e2e::{
 use serde_json::{Value, json};
 
 use super::{
-    super::controllers::{replica, replica_set},
+    super::{
+        controllers::{replica, replica_set},
+        devices::backing_class,
+    },
     world::World,
 };
 use crate::{
@@ -31,6 +35,13 @@ impl World {
     /// A volume has the name of its node. The buyers pay 1 for a CPU for 20 seconds.
     pub fn furnish(&mut self) {
         NODES.into_iter().for_each(|name| self.put(node(name).cpu(CPUS)));
+        if self.has_devices {
+            self.put(backing_class());
+            NODES.into_iter().for_each(|name| self.put(slice(name, [gpu("whole", 80), shareable_gpu("shared")])));
+            self.put(claim_template("whole", &whole(1)));
+            self.put(claim_template("share", &share("40Gi")));
+            self.put(resource_claim("common", &share("30Gi")));
+        }
         self.put(class("local", NO_PROVISIONER));
         NODES[..2].iter().for_each(|name| self.put(volume(name, "local", 1, name)));
         for name in ["web", "api", "db"].into_iter().take(if self.moves.is_some() { self.dice.int(1..=3) } else { 0 }) {
@@ -61,6 +72,13 @@ impl World {
         self.serial += 1;
         let it = pod(&format!("p{}", self.serial)).scheduler(self.dice.pick(&[SPREAD, PACK]));
         let it = it.cpu(self.dice.int(1..=2)).priority(self.dice.pick(&[0, 0, 5]));
+        let it = match if self.has_devices { self.dice.int(1..=7) } else { 0 } {
+            1 => it.cpu(1).claim_template("whole"),
+            2 | 3 => it.cpu(1).claim_template("share"),
+            4 => it.cpu(1).resource_claim("common"),
+            5 => it.cpu(1).gpus(1),
+            _ => it,
+        };
         if self.store.of(Kind::Queue).next().is_some() { it.queue(self.dice.pick(&["a", "b"])) } else { it }
     }
 

@@ -27,7 +27,7 @@ const LEASE: Duration = Duration::from_secs(15);
 const CALL_LIMIT: u64 = 10_000;
 
 /// The kinds that these worlds have.
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 10] = [
     Kind::Pod,
     Kind::Node,
     Kind::PersistentVolumeClaim,
@@ -36,6 +36,8 @@ const KINDS: [Kind; 8] = [
     Kind::Bid,
     Kind::ReplicaSet,
     Kind::PodDisruptionBudget,
+    Kind::ResourceClaim,
+    Kind::ResourceSlice,
 ];
 
 /// How often each thing of note happened.
@@ -72,6 +74,8 @@ pub struct World {
     pub moves: Option<Value>,
     /// How many plans of moves the leader had when it was last looked at, and the store's version when one last began or ended.
     pub move_plans: (usize, u64),
+    /// Each node has GPUs, and many pods ask for some.
+    pub has_devices: bool,
     is_control_planned: bool,
     /// Counts the leaders. What was on its way to an earlier one is dropped.
     life: usize,
@@ -112,6 +116,7 @@ impl World {
             unrest: dice.pick(&[0, 10, 30, 60]),
             moves: dice.percent(45).then(|| consolidation_args(&dice)),
             move_plans: (0, 0),
+            has_devices: dice.percent(40),
             is_control_planned: false,
             dice,
             store: Store::default(),
@@ -160,7 +165,7 @@ impl World {
         };
         self.watches.entry(kind).or_default().owed.push_back(input);
         self.plan(self.within(20), WorldEvent::Flow(kind));
-        if self.moves.is_some() && !std::mem::replace(&mut self.is_control_planned, true) {
+        if (self.moves.is_some() || self.has_devices) && !std::mem::replace(&mut self.is_control_planned, true) {
             self.plan(self.within(self.dice.pick(&[20, 20, 1500])), WorldEvent::Control);
         }
     }
