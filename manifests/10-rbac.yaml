@@ -42,6 +42,17 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaimtemplates]
+    verbs: [list, watch]
+  # A patch sets a claim's finalizer. berth creates and deletes only the claims for extended resources that devices back.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, patch, create, delete]
+  # From Kubernetes 1.36, allocating and reserving a claim needs the second too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding]
+    verbs: [patch]
   # A read settles a bind whose reply was lost, and preemption deletes its victims.
   - apiGroups: [""]
     resources: [pods]

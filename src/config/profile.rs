@@ -206,13 +206,12 @@ fn read_args<'a>(field: &Field<'a>, catalog: &[PluginInfo], at: &[Vec<Enabled>])
         let [name, args] = item.fields(["name", "args"])?;
         let name = name.text()?;
         item.require(all.iter().all(|(other, _)| *other != name), format_args!("{name} is configured twice"))?;
-        match find(&item, name, catalog)? {
-            Err(cause) => item.unused(&cause),
-            Ok(_) => {
-                document::check_type_fields(&args, &format!("{name}Args"), false)?;
-                if !at.iter().any(|entries| lists(entries, name)) {
-                    item.unused(&format!("{name} is not enabled in this profile"));
-                }
+        if let Err(cause) = find(&item, name, catalog)? {
+            item.unused(&cause);
+        } else {
+            document::check_type_fields(&args, &format!("{name}Args"), false)?;
+            if !at.iter().any(|entries| lists(entries, name)) {
+                item.unused(&format!("{name} is not enabled in this profile"));
             }
         }
         all.push((name, args));

@@ -65,7 +65,7 @@ fn mismatch(value: &dyn Val, want: &str) -> ExecutionError {
     ExecutionError::UnexpectedType { got: value.get_type().name().into(), want: want.into() }
 }
 
-fn text<'a>(value: &'a dyn Val) -> Result<&'a str> {
+fn text(value: &dyn Val) -> Result<&str> {
     value.downcast_ref::<CelString>().map(CelString::inner).ok_or_else(|| mismatch(value, "string"))
 }
 
@@ -78,7 +78,7 @@ fn nanos_or_int(value: &dyn Val) -> Result<i128> {
     value.downcast_ref::<CelInt>().map_or_else(|| nanos(value), |number| Ok(i128::from(*number.inner()) * NANOS))
 }
 
-fn version<'a>(value: &'a dyn Val) -> Result<&'a Version> {
+fn version(value: &dyn Val) -> Result<&Version> {
     value.downcast_ref::<CelSemver>().map(|it| &it.0).ok_or_else(|| mismatch(value, "semver"))
 }
 

@@ -60,7 +60,7 @@ impl Simulation {
     pub(super) fn evict_for_move(&mut self, pod: &Pod) {
         let budgets = self.cache().disruptions().budgets_of(pod);
         let budgets = Vec::from_iter(budgets.map(|it| Object::DisruptionBudget(it.name.clone(), it.budget.clone())));
-        self.delete_pod(pod.uid.clone());
+        self.delete_pod(&pod.uid);
         budgets.into_iter().for_each(|budget| self.apply(budget));
         if pod.shape.mobility.surged_from.is_none() {
             self.replace(pod);
@@ -75,7 +75,7 @@ impl Simulation {
                 self.replace(pod);
             }
             // The ReplicaSet would have a pod too many, and delete one.
-            PodEdit::Reattach { .. } => self.delete_pod(pod.uid.clone()),
+            PodEdit::Reattach { .. } => self.delete_pod(&pod.uid),
             PodEdit::LowerDeletionCost => {
                 self.apply(with_mobility(pod, Mobility { deletion_cost: DeletionCost::Berth, ..mobility }));
             }

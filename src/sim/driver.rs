@@ -120,9 +120,9 @@ impl Simulation {
     }
 
     /// Deletes one pod, and frees its devices.
-    pub fn delete_pod(&mut self, uid: Uid) {
+    pub fn delete_pod(&mut self, uid: &Uid) {
         self.engine.handle(Input::Delete(Key::Pod(uid.clone())), self.now);
-        self.apply_claims(claims_without(&uid, self.cache()));
+        self.apply_claims(claims_without(uid, self.cache()));
     }
 
     pub fn measure(&mut self, loads: HashMap<Sym, Load>) {
@@ -135,7 +135,7 @@ impl Simulation {
         let mut next = Some(uid);
         while let Some(uid) = next {
             next = self.controllers.as_mut().and_then(|controllers| controllers.replaced_by.remove(&uid));
-            self.delete_pod(uid);
+            self.delete_pod(&uid);
         }
     }
 

@@ -116,7 +116,7 @@ struct DeviceJson {
     binds_to_node: bool,
     binding_conditions: Vec<Sym>,
     binding_failure_conditions: Vec<Sym>,
-    node_allocatable_resources: BTreeMap<String, IgnoredAny>,
+    node_allocatable_resources: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use super::{
     meta::{Metadata, ResourceList},
     mobility, pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
-    resource_claims::{PodClaimJson, extended_requests, pod_claims},
+    resource_claims::{ExtendedClaimStatusJson, PodClaimJson, PodClaimStatusJson, extended_requests, pod_claims},
     storage::MountJson,
 };
 use crate::{
@@ -101,8 +101,8 @@ pub(super) struct PodStatusJson {
     pub conditions: Vec<ConditionJson>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
-    resource_claim_statuses: Vec<PodClaimJson>,
-    extended_resource_claim_status: Option<PodClaimJson>,
+    resource_claim_statuses: Vec<PodClaimStatusJson>,
+    extended_resource_claim_status: Option<ExtendedClaimStatusJson>,
 }
 
 #[derive(Default, Deserialize)]

@@ -289,7 +289,7 @@ impl ClaimJson {
     }
 }
 
-/// An entry of a pod's `spec.resourceClaims` or `status.resourceClaimStatuses`, or its `status.extendedResourceClaimStatus`.
+/// An entry of a pod's `spec.resourceClaims`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodClaimJson {
@@ -298,10 +298,23 @@ pub(super) struct PodClaimJson {
     pub resource_claim_template_name: Option<Sym>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodClaimStatusJson {
+    name: Sym,
+    resource_claim_name: Option<Sym>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ExtendedClaimStatusJson {
+    resource_claim_name: Option<Sym>,
+}
+
 pub(super) fn pod_claims(
     spec: &[PodClaimJson],
-    statuses: &[PodClaimJson],
-    extended: Option<&PodClaimJson>,
+    statuses: &[PodClaimStatusJson],
+    extended: Option<&ExtendedClaimStatusJson>,
 ) -> Option<Arc<PodClaims>> {
     let entry = |json: &PodClaimJson| {
         let claim = match statuses.iter().find(|status| status.name == json.name) {

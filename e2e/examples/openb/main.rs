@@ -2,7 +2,6 @@
 
 mod measure;
 #[path = "../../../src/sim/load/trace.rs"]
-#[expect(dead_code, reason = "this program rounds shares up")]
 mod trace;
 
 use std::io::stdin;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::Devices;
+use super::{Devices, matching::MatchSummary};
 use crate::{
     cache::{Cache, PodId},
     model::{
@@ -68,7 +68,7 @@ impl Devices {
     /// The most that a request could come to, so that no allocation takes a queue past its limit.
     fn most_for(&self, request: &DeviceRequest) -> i64 {
         let needs_summary = request.count.is_none() || self.inventory.has_shareable();
-        let summary = needs_summary.then(|| self.summary(&request.filter)).unwrap_or_default();
+        let summary = if needs_summary { self.summary(&request.filter) } else { MatchSummary::default() };
         let count = request.count.unwrap_or(summary.most_on_a_node.max(1)).min(MAX_RESULTS) as i64;
         count * if summary.largest_part > 0 { summary.largest_part } else { 1000 }
     }

@@ -271,8 +271,8 @@ fn no_pod_moves_while_the_log_of_moves_cannot_be_written() {
 #[test]
 fn a_workload_whose_new_pods_never_start_loses_one_replica_and_no_other_node_is_begun() {
     let mut rig = cluster(json!({}), &["old", "older"]);
-    rig.deploy("web", &["old", "old"], |pod| pod);
-    rig.deploy("api", &["older"], |pod| pod.cpu(3));
+    rig.deploy("web", &["old", "old"], |pod| pod.cpu(2));
+    rig.deploy("api", &["older"], |pod| pod);
     rig.starts_pods = false;
     rig.wait(630.0);
     assert_eq!(rig.victims(), ["web0"]);
@@ -328,8 +328,9 @@ fn a_plan_gives_way_to_a_pod_that_fits_nowhere_else() {
 
 #[test]
 fn no_more_is_evicted_once_the_plan_could_not_be_finished() {
+    type Change<'a> = &'a dyn Fn(&mut Rig);
     let protection = json!({"metadata": {"annotations": {"berth.dev/movable": "false"}}});
-    let cases: [(&dyn Fn(&mut Rig), _); 4] = [
+    let cases: [(Change, _); 4] = [
         (&|rig| rig.create(pod("squatter").cpu(2).on("kept")), "no longer fits"),
         (&|rig| rig.create(pod("squatter").on("old")), "the pod default/squatter has come to the node"),
         (&|rig| rig.patch(pod("web1"), protection.clone()), "berth.dev/movable"),

@@ -195,7 +195,7 @@ fn a_pod_whose_room_keeps_being_taken_backs_off() {
         rig.create(tenant(&format!("t{round}"), 1, "a").scheduler("other"));
         rig.resume_watches();
         rig.assert_waits("boss", "Unschedulable", "backing off");
-        assert_eq!(rig.nomination("boss"), None);
+        assert_eq!(rig.nomination("boss"), Some("a"));
         rig.wait(f64::from(5 << round));
     }
     assert_eq!(rig.times(|call| is_step(call, EvictStep::Delete)), [0.0, 10.0, 30.0, 70.0]);

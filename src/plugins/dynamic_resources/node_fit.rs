@@ -151,13 +151,11 @@ impl<'a> NodeFit<'a> {
         Shortage { claim, request, .. }: Shortage,
         node: NodeId,
     ) -> (Option<&'a Sym>, Vec<DeviceRequest>) {
-        match self.needs.unallocated.get(claim) {
-            Some(claim) => (Some(claim.alias), claim.spec.requests.get(request).cloned().unwrap_or_default()),
-            None => {
-                let mut extended = self.needs.extended_on(&self.cache.nodes()[node].node);
-                (None, Vec::from_iter(extended.nth(request).map(|(_, request)| request.clone())))
-            }
+        if let Some(claim) = self.needs.unallocated.get(claim) {
+            return (Some(claim.alias), claim.spec.requests.get(request).cloned().unwrap_or_default());
         }
+        let mut extended = self.needs.extended_on(&self.cache.nodes()[node].node);
+        (None, Vec::from_iter(extended.nth(request).map(|(_, request)| request.clone())))
     }
 
     /// The reason that is counted for a node.
@@ -168,18 +166,12 @@ impl<'a> NodeFit<'a> {
             Misfit::Short(shortage) => shortage,
         };
         let (alias, choices) = self.short_request(shortage, node);
-        match alias.zip(choices.first()) {
-            Some((alias, request)) => {
-                let what = if shortage.gave_up { "the search gave up at" } else { "no devices for" };
-                format!("cannot allocate all claims ({what} request {:?} of claim {alias:?})", request.parent())
-            }
-            None => {
-                let asked = self.needs.extended_on(&self.cache.nodes()[node].node).nth(shortage.request);
-                asked.map_or("cannot allocate all claims".into(), |(asked, _)| {
-                    format!("Insufficient {}", asked.resource)
-                })
-            }
+        if let Some((alias, request)) = alias.zip(choices.first()) {
+            let what = if shortage.gave_up { "the search gave up at" } else { "no devices for" };
+            return format!("cannot allocate all claims ({what} request {:?} of claim {alias:?})", request.parent());
         }
+        let asked = self.needs.extended_on(&self.cache.nodes()[node].node).nth(shortage.request);
+        asked.map_or("cannot allocate all claims".into(), |(asked, _)| format!("Insufficient {}", asked.resource))
     }
 }
 

@@ -48,15 +48,18 @@ const ANNOTATIONS: FieldType = Picked(&[
     "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "controller.kubernetes.io/pod-deletion-cost",
+    "deployment.kubernetes.io/desired-replicas",
+    "deployment.kubernetes.io/revision",
     "karpenter.sh/do-not-disrupt",
     "pv.kubernetes.io/bind-completed",
+    "resource.kubernetes.io/extended-resource-claim",
     "scheduling.k8s.io/group-name",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 ]);
 
-const fn metadata(annotations: FieldType) -> [(u32, &'static str, FieldType); 11] {
+const fn metadata(annotations: FieldType) -> [(u32, &'static str, FieldType); 12] {
     const OWNERS: FieldType = List(&OWNER);
     [
         (1, "name", Text),
@@ -70,6 +73,7 @@ const fn metadata(annotations: FieldType) -> [(u32, &'static str, FieldType); 11
         (11, "labels", LABELS),
         (12, "annotations", annotations),
         (13, "ownerReferences", OWNERS),
+        (14, "finalizers", TEXTS),
     ]
 }
 
