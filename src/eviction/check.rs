@@ -170,7 +170,18 @@ fn take_off_leaving(
 
 fn still_fits((id, node): (PodId, NodeId), placer: &mut Placer, draft: &mut Draft) -> bool {
     placer.work += Work::moves(1);
-    draft.without(id, |cluster| fits(id, node, placer, cluster))
+    if draft.pod(id).shape.demand.devices.is_none() {
+        return draft.without(id, |cluster| fits(id, node, placer, cluster));
+    }
+    // A victim that has come back may hold the devices that the pod had, so they are chosen again.
+    draft.take_off(id);
+    let fits = fits(id, node, placer, draft);
+    if fits {
+        draft.assign(id, &placer.assignment(id, node, draft));
+    } else {
+        draft.put_back(id, node);
+    }
+    fits
 }
 
 /// The waiting pods on their nodes in a draft, arranged to find quickly those that a victim's return may displace.

@@ -38,15 +38,11 @@ fn tight_pack_fills_shared_devices_before_it_opens_others() {
 #[test]
 fn tight_pack_leaves_idle_gpus_the_cpu_that_their_pods_need() {
     let mut rig = Rig::unthrottled();
-    rig.create_all(["a", "b", "c"].map(|name| node(name).cpu(16).gpus(4)));
-    rig.create_all(copies(5, "usual", |pod| pod.cpu(3).gpus(1).scheduler(PACK)));
-    rig.create(
-        pod("hungry").cpu(12).gpus(1).scheduler(PACK).node_selector("kubernetes.io/hostname", &rig.node_of("usual4")),
-    );
-    rig.delete(pod("hungry"));
-    rig.create(pod("fairly-hungry").cpu(7).gpus(1).scheduler(PACK));
-    let others = Vec::from_iter((0..5).map(|index| rig.node_of(&format!("usual{index}"))));
-    assert!(!others.contains(&rig.node_of("fairly-hungry")), "{others:?}");
+    rig.create_all([node("a").cpu(16).gpus(4), node("b").cpu(32).gpus(4)]);
+    rig.create_all(["a", "b"].map(|node| pod(node).cpu(4).gpus(1).on(node)));
+    rig.create(pod("hungry").cpu(12).gpus(1).scheduler(PACK));
+    rig.create_all(copies(5, "usual", |pod| pod.cpu(4).gpus(1).scheduler(PACK)));
+    assert_eq!((rig.node_of("hungry"), rig.bound("usual")), ("b".into(), 5));
 }
 
 #[test]

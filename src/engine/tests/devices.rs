@@ -99,7 +99,8 @@ fn a_pod_says_what_it_waits_for_unless_that_comes_at_once() {
         claim_template("late", &whole(1)),
         object(API, "DeviceClass", "", "late"),
     ]);
-    assert_eq!((rig.bound(""), rig.allocation_faults()), (4, vec![]));
+    assert_eq!(["named", "templated", "classless"].map(|name| rig.devices(name).len()), [1; 3]);
+    assert_eq!(rig.allocation_faults(), [""; 0]);
 }
 
 #[test]

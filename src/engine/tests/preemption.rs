@@ -194,9 +194,10 @@ fn a_pod_whose_room_keeps_being_taken_backs_off() {
         rig.delete(pod(&format!("t{}", round - 1)));
         rig.create(tenant(&format!("t{round}"), 1, "a").scheduler("other"));
         rig.resume_watches();
+        rig.wait(9.0);
         rig.assert_waits("boss", "Unschedulable", "backing off");
         assert_eq!(rig.nomination("boss"), Some("a"));
-        rig.wait(f64::from(5 << round));
+        rig.wait(f64::from((5 << round) - 9));
     }
     assert_eq!(rig.times(|call| is_step(call, EvictStep::Delete)), [0.0, 10.0, 30.0, 70.0]);
 }
