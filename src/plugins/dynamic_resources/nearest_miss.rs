@@ -34,9 +34,12 @@ impl<'a> DeviceTally<'a> {
                 (DeviceMatch::Tainted, _) => "with an untolerated taint".into(),
                 (DeviceMatch::Matches, _) => {
                     let share = device.is_shareable.then(|| device.share_for(&request.filter.capacities)).flatten();
-                    let has_room =
-                        inventory.used(id).has_room(device, share.as_ref()) && inventory.has_counters_for(id);
-                    return *(if has_room || request.is_admin { &mut tally.free } else { &mut tally.in_use }) += 1;
+                    let has_room = request.is_admin || inventory.used(id).has_room(device, share.as_ref());
+                    return *(if has_room && inventory.has_counters_for(id) {
+                        &mut tally.free
+                    } else {
+                        &mut tally.in_use
+                    }) += 1;
                 }
             };
             *tally.unfit.entry(why).or_default() += 1;

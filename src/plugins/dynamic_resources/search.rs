@@ -162,16 +162,18 @@ impl<'a> Search<'a> {
         }
         let count = request.count.unwrap_or(devices.len().max(1));
         // Picks only take room, so a device that has none now is of no use later.
-        devices.retain(|(slot, share)| request.is_admin || self.has_room(*slot, share.as_ref()));
+        devices.retain(|(slot, share)| self.has_room(request, *slot, share.as_ref()));
         devices.sort_by_key(|(slot, _)| self.rank(*slot));
         Candidates { request, devices, count }
     }
 
-    fn has_room(&self, slot: usize, share: Option<&Share>) -> bool {
+    /// Admin access takes no room, but no driver can set up a partition that overlaps one in use.
+    fn has_room(&self, request: &DeviceRequest, slot: usize, share: Option<&Share>) -> bool {
         let Slot { id, device, used, .. } = &self.slots[slot];
         let published = &self.devices.inventory[*id];
         let has_counters = |(index, amount): &(usize, i128)| *amount <= self.counters_left(published.pool)[*index];
-        used.has_room(device, share) && (used.is_used() || published.draws.iter().all(has_counters))
+        (request.is_admin || used.has_room(device, share))
+            && (used.is_used() || published.draws.iter().all(has_counters))
     }
 
     fn picks_of(&self, claim: usize) -> impl Iterator<Item = &Pick<'a>> {
@@ -185,7 +187,7 @@ impl<'a> Search<'a> {
             self.picks_of(claim).any(|pick| pick.slot == *slot && (request.is_admin || pick.request.is_admin));
         let mut constraints = self.claims[claim].constraints.iter().filter(|it| request.is_among(&it.requests));
         (device.is_shareable || !is_listed)
-            && (request.is_admin || self.has_room(*slot, share.as_ref()))
+            && self.has_room(request, *slot, share.as_ref())
             && constraints.all(|constraint| {
                 let (value, picks) = (device.attribute(&constraint.attribute), self.picks_of(claim));
                 let mut others = picks.filter(|pick| pick.request.is_among(&constraint.requests));

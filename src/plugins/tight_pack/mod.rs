@@ -61,6 +61,11 @@ impl TightPack {
             .any(|name| self.prices.is_accelerator(&name) && !is_asked(&name))
     }
 
+    /// Whether the pod would be the first to take any of the node's accelerators, which the largest pods need all of.
+    fn opens_accelerators(&self, requests: &Resources, node: &NodeState) -> bool {
+        requests.iter().any(|(name, _)| self.prices.is_accelerator(name) && node.room.level(name).requested == 0)
+    }
+
     fn node_score(&self, requests: &Resources, price: f64, id: NodeId, node: &NodeState, kept: &KeptNodes) -> f64 {
         let free = FreeRoom::of(node);
         let left = free.after(requests);
@@ -81,6 +86,7 @@ impl TightPack {
         // The gap between a kept node and an empty one is one that ImageLocality cannot close at the built-in weights.
         let (floor, width) = match (stranded > 1e-6 || self.strands_accelerators(requests, node), in_use) {
             (false, true) if kept.surplus().contains(id) => return 45.0 + 9.9 * kept.worth(id, node) + 0.1 * merit,
+            (false, true) if self.opens_accelerators(requests, node) => (70.0, 10.0),
             (false, true) => (80.0, 20.0),
             (false, false) => (20.0, 10.0),
             (true, true) => (5.0, 5.0),
