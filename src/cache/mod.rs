@@ -4,6 +4,7 @@
 //! has the ways to read the cache, and `updates.rs` the ways to change it.
 
 mod change;
+mod cheapest_victims;
 mod column;
 mod counts;
 mod daemon_sets;
@@ -29,6 +30,7 @@ mod updates;
 mod workloads;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -38,6 +40,7 @@ use foldhash::HashMap;
 
 pub(crate) use self::{
     change::{Change, Touched},
+    cheapest_victims::{CheapestVictim, VictimRank},
     column::Column,
     counts::NodeCounts,
     demand_histogram::DemandHistogram,
@@ -57,7 +60,7 @@ pub(crate) use self::{
     topology::{Topology, TopologyDomain},
     workloads::Workloads,
 };
-use self::{groups::Groups, pods::Pods, selectors::Selectors};
+use self::{cheapest_victims::CheapestVictims, groups::Groups, pods::Pods, selectors::Selectors};
 use crate::model::{
     AffinityTerm, Allocation, Key, Kind, Labels, Name, Pod, PodQuery, Selector, Shared, Sym, Time, Uid,
 };
@@ -78,6 +81,7 @@ pub(crate) struct Cache {
     allocations: HashMap<PodId, Vec<Allocation>>,
     gangs: Gangs,
     workloads: Workloads,
+    cheapest_victims: RefCell<CheapestVictims>,
     /// The old pods of surge moves, unless they are terminating.
     detached: BTreeSet<PodId>,
     last_change: LastChange,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Cause, VictimGroup};
 use crate::{
-    cache::PodId,
+    cache::{PodId, VictimRank},
     framework::ClusterState,
     model::{Pod, Time},
 };
@@ -59,6 +59,13 @@ impl Cost {
         cost
     }
 
+    /// No set of victims of priority alone costs less, if none of them is below this rank.
+    pub(super) fn of_rank(rank: VictimRank) -> Self {
+        let mut cost = Self::default();
+        cost.add_rank(rank, Cause::Priority);
+        cost
+    }
+
     /// The cost of waiting for this many pods to end.
     pub(super) fn of_waiting(pods: usize) -> Self {
         Self { victims: pods, ..Self::default() }
@@ -66,7 +73,14 @@ impl Cost {
 
     fn add(&mut self, id: PodId, cause: Cause, is_of_whole_gang: bool, cluster: &ClusterState) {
         let pod = cluster.pod(id);
-        let (priority, is_daemon) = (pod.priority(), usize::from(pod.shape.is_daemon()));
+        self.add_rank(VictimRank::of(pod), cause);
+        if cause == Cause::Reclaim || is_of_whole_gang {
+            self.resources_lost = self.resources_lost.saturating_add(size(id, pod, cluster));
+        }
+    }
+
+    fn add_rank(&mut self, VictimRank { priority, is_daemon, started }: VictimRank, cause: Cause) {
+        let is_daemon = usize::from(is_daemon);
         if cause == Cause::Reclaim {
             self.top_reclaimed_priority = self.top_reclaimed_priority.max(Some(priority));
         } else if Some(priority) > self.top_priority {
@@ -74,13 +88,10 @@ impl Cost {
         } else if Some(priority) == self.top_priority {
             self.daemons_at_top += is_daemon;
         }
-        if cause == Cause::Reclaim || is_of_whole_gang {
-            self.resources_lost = self.resources_lost.saturating_add(size(id, pod, cluster));
-        }
         self.priority_sum += i64::from(priority) - i64::from(i32::MIN);
         self.victims += 1;
         self.daemons += is_daemon;
-        let start = (Reverse(priority), pod.start_time());
+        let start = (Reverse(priority), started.0);
         self.earliest_start.0 = Some(self.earliest_start.0.map_or(start, |earliest| earliest.min(start)));
     }
 }

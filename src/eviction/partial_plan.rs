@@ -227,7 +227,11 @@ impl PartialPlan {
                     if diagnosis.awaits_daemon_room { NodeSet::default() } else { diagnosis.contested }
                 });
                 within.iter().for_each(|within| nodes.intersect(within));
-                ShapeRanking { shape: pod.shape.clone(), nodes: NodeRanking::new(nodes, reserved), made_at: placed }
+                ShapeRanking {
+                    shape: pod.shape.clone(),
+                    nodes: NodeRanking::new(nodes, reserved, &selector),
+                    made_at: placed,
+                }
             });
             let mut simulation = profile.simulation(pod, &ranking.nodes.nodes, cluster);
             let budget = Work(step.until.0.saturating_sub(step.placer.work.0));

@@ -109,6 +109,11 @@ impl VictimPolicy {
         !self.evicts() && !self.moves()
     }
 
+    /// Set if a pod can be a victim only by having a priority below this.
+    pub fn takes_only_below(&self) -> Option<i32> {
+        (self.evicts() && self.reclaimable.is_empty()).then_some(self.priority)
+    }
+
     /// False if it allows no eviction anywhere.
     pub fn may_find_victims(&self, cluster: &ClusterState) -> bool {
         !self.evicts() || cluster.has_pods_below(self.priority) || !self.reclaimable.is_empty()

@@ -161,6 +161,10 @@ impl Cache {
         }
     }
 
+    pub fn has_abandoned_claims(&self) -> bool {
+        !self.devices.claims.abandoned.is_empty()
+    }
+
     /// The claims with devices for this node that the claim controller is about to free, each with by when.
     pub fn claims_being_freed(&self, node: NodeId) -> impl Iterator<Item = (&ClaimState, Time)> {
         let (claims, node) = (&self.devices.claims, &self.nodes[node].node);
