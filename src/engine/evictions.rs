@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Call, CallId, Event, EventKind, EvictStep, Note, Reply, context::Context, timers::Timers};
 use crate::{
@@ -56,7 +56,7 @@ enum Deletions {
 }
 
 struct RunningPlan {
-    /// Its victims are those that are not known to be deleted. With no reservations, it needs no check.
+    /// Its victims are those that were left at the last check. With no reservations, it needs no check.
     plan: EvictionPlan,
     is_vetted: bool,
     /// The pod that the requests name, and the pods that wait for the plan. It ends if one of those stops waiting.
@@ -80,8 +80,14 @@ struct RunningPlan {
 
 impl RunningPlan {
     fn drop_victim(&mut self, id: PodId) {
-        self.victims.retain(|victim| victim.id != id);
-        self.plan.victims.iter_mut().for_each(|group| group.pods.retain(|other| *other != id));
+        self.victims.iter().position(|victim| victim.id == id).map(|index| self.victims.remove(index));
+    }
+
+    /// The plan without the victims that are known to be deleted.
+    fn rest_of_plan(&self) -> EvictionPlan {
+        let (left, mut plan) = (HashSet::from_iter(self.victims.iter().map(|victim| victim.id)), self.plan.clone());
+        plan.victims.iter_mut().for_each(|group| group.pods.retain(|id| left.contains(id)));
+        plan
     }
 
     /// Whether the plan still lets each pod in, needs every victim, and is allowed.
@@ -96,6 +102,7 @@ impl RunningPlan {
         if !self.owners.iter().all(|id| ctx.cluster.get(*id).is_some_and(|pod| ctx.wants_placing(pod))) {
             return false;
         }
+        self.plan = self.rest_of_plan();
         let (mut placer, cluster) = ctx.placer();
         let recheck = Recheck { is_under_way: true, broken_gangs: &self.broken_gangs, keeps_victims: self.is_vetted };
         let checked = check(&self.plan, recheck, &mut placer, cluster);
@@ -129,8 +136,8 @@ impl Evictor {
     }
 
     #[cfg(test)]
-    pub fn plan_for(&self, id: PodId) -> Option<&EvictionPlan> {
-        Some(&self.plans[self.of_pod.get(&id)?].plan)
+    pub fn plan_for(&self, id: PodId) -> Option<EvictionPlan> {
+        Some(self.plans[self.of_pod.get(&id)?].rest_of_plan())
     }
 
     /// False while the pods back off from an earlier plan, or a market's grace has yet to pass. The diagnosis then says so.
@@ -354,7 +361,11 @@ impl Evictor {
 
     /// A pod that has been woken may fit without its plan, so the plan waits until the pod has been tried.
     fn next_due(&self, ctx: &Context) -> Option<PlanId> {
-        self.due.iter().copied().find(|id| self.plans[id].owners.iter().all(|owner| ctx.queue.is_idle(*owner)))
+        // A large gang takes long to go through, and none of it has been woken if no pod is ready.
+        let are_idle = |owners: &[PodId]| {
+            (owners.len() > 1 && ctx.queue.peek().is_none()) || owners.iter().all(|owner| ctx.queue.is_idle(*owner))
+        };
+        self.due.iter().copied().find(|id| are_idle(&self.plans[id].owners))
     }
 
     pub fn has_due(&self, ctx: &Context) -> bool {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{Amounts, Ledger, entitlement::Entitlements, pools::PoolId, tree::QueueId};
 use crate::{
-    cache::{Cache, PodId},
+    cache::{Cache, NodeSet, PodId},
     model::{Key, ResourceName},
 };
 
@@ -110,6 +110,10 @@ impl ProtectedSums<'_> {
 /// Work that could not be reclaimed anyway comes before its equals. It then uses up the entitlement, and a queue
 /// cannot keep more than that by putting a disruption budget on its youngest pods.
 fn sort_by_importance(pods: &mut [(PodId, PoolId)], cache: &Cache) {
+    // Comparing names would take most of the time, so the nodes are numbered by name first.
+    let mut nodes = NodeSet::from_iter(pods.iter().filter_map(|(id, _)| cache.node_of(*id))).to_vec();
+    nodes.sort_by_key(|node| cache.nodes().name(*node));
+    let numbers = HashMap::from_iter(nodes.into_iter().zip(0..));
     pods.sort_by_cached_key(|(id, _)| {
         let (pod, disruptions) = (cache.pod(*id), cache.disruptions());
         let mut budgets = disruptions.budgets_of(pod);
@@ -117,8 +121,7 @@ fn sort_by_importance(pods: &mut [(PodId, PoolId)], cache: &Cache) {
             budgets.next().is_some_and(|it| it.budget.disruptions_allowed <= 0) || budgets.next().is_some();
         let is_evictable = !is_held_by_budget && disruptions.refusal(*id, cache.now).is_none();
         // Pods of one age go by node, so that what is borrowed lies together and a large pod can use its room.
-        let node = cache.node_of(*id).map(|node| cache.nodes().name(node));
-        let tie_breaker = (node.is_none(), node, pod.namespace(), &pod.name);
+        let tie_breaker = (cache.node_of(*id).map_or(u32::MAX, |node| numbers[&node]), pod.namespace(), &pod.name);
         (!pod.shape.is_daemon(), Reverse(pod.priority()), is_evictable, pod.start_time(), tie_breaker)
     });
 }

@@ -27,6 +27,8 @@ pub(super) struct Mix {
     /// Each demand's price, times its share of the priced demand of the mix.
     worth: Row,
     accelerators: Vec<AcceleratorUse>,
+    /// Whether some demand is for a part of a device.
+    pub has_shares: bool,
 }
 
 impl Mix {
@@ -63,6 +65,7 @@ impl Mix {
         Self {
             copies_per_unit: rows.into_iter().collect(),
             worth,
+            has_shares: asked.iter().any(|(name, each)| each.iter().any(|(_, amount, _)| amount % name.unit() != 0)),
             accelerators: asked.into_iter().map(accelerator).collect(),
         }
     }
@@ -70,7 +73,8 @@ impl Mix {
     /// The price of the part of a node's `free` room that copies of one demand would fill, averaged over the mix.
     /// The rest is its waste.
     ///
-    /// Unlike demands can fill accelerators together, so half of a demand's figure is for all those that it could have a part of.
+    /// Unlike shares can fill a device together. So where there are shares, half of a demand's figure is for all the
+    /// devices that it could have a part of.
     pub fn usable(&self, free: FreeRoom) -> f64 {
         let mut copies = [f64::from(i32::MAX); SIZE];
         for (name, row) in &self.copies_per_unit {
@@ -82,7 +86,7 @@ impl Mix {
             }
         }
         let mut usable: Row = std::array::from_fn(|index| f64::from(copies[index] as i32) * self.worth[index]);
-        for AcceleratorUse { name, price, asked, .. } in &self.accelerators {
+        for AcceleratorUse { name, price, asked, .. } in self.accelerators.iter().filter(|_| self.has_shares) {
             let (devices, unit) = (free.devices(name), name.unit());
             for &(index, amount, share) in asked {
                 let (fitting, within_reach) = devices.fit(amount, unit);

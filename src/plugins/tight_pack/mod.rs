@@ -83,8 +83,10 @@ impl TightPack {
             ((price + self.mix.usable(left)) / total).min(1.0) / kept.premium(id)
         };
         let merit = f64::midpoint(merit, (!self.scarcity.is_worsened(price, free, left)).into());
+        // Shares put many pods on each device, so there it is cpu and memory that run out first.
+        let strands = (self.mix.has_shares && stranded > 1e-6) || self.strands_accelerators(requests, node);
         // The gap between a kept node and an empty one is one that ImageLocality cannot close at the built-in weights.
-        let (floor, width) = match (stranded > 1e-6 || self.strands_accelerators(requests, node), in_use) {
+        let (floor, width) = match (strands, in_use) {
             (false, true) if kept.surplus().contains(id) => return 45.0 + 9.9 * kept.worth(id, node) + 0.1 * merit,
             (false, true) if self.opens_accelerators(requests, node) => (70.0, 10.0),
             (false, true) => (80.0, 20.0),

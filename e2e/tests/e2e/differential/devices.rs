@@ -20,7 +20,7 @@ const PODS_PER_ROUND: u64 = 200;
 
 /// With consumable capacity on, kube-scheduler 1.34 checks a request's nth device against the capacity of the slice's nth,
 /// and crashes if there is none. So a round either has that feature off, or has one device in each slice and in each request.
-fn slices_for_round(slice: Value, has_shares: bool) -> Vec<Value> {
+fn slices_for_round(slice: &Value, has_shares: bool) -> Vec<Value> {
     let devices = items(&slice["spec"]["devices"]);
     if !has_shares || !slice["spec"]["sharedCounters"].is_null() {
         return Vec::from_iter((devices[0]["allowMultipleAllocations"] != true).then(|| slice.clone()));
@@ -51,7 +51,7 @@ fn populate(cluster: &Cluster, has_shares: bool, dice: &Dice) -> Vec<Value> {
     let slices = (0..NODES)
         .flat_map(|index| devices::slices(&format!("n{index}"), dice))
         .chain([devices::rack_slice("0", dice)])
-        .flat_map(|slice| slices_for_round(slice, has_shares));
+        .flat_map(|slice| slices_for_round(&slice, has_shares));
     for (number, slice) in slices.enumerate() {
         let taken = items(&slice["spec"]["devices"]).iter().filter(|_| dice.percent(25));
         // Two partitions might overlap.
