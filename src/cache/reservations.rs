@@ -66,6 +66,8 @@ pub(crate) struct Reservations {
     /// A pod has at most one reservation that is not of the kind `Daemon`. This is its node.
     node_of: HashMap<PodId, Sym>,
     cleared: u64,
+    /// The cleared nominations that a draft has taken away while it tries their pods.
+    pub(super) withdrawn: HashMap<PodId, Reservation>,
 }
 
 impl Reservations {
@@ -88,6 +90,11 @@ impl Reservations {
         on_node.iter().find(|it| it.pod_id() == Some(id) && it.kind != ReservationKind::Daemon)
     }
 
+    /// The pod's nomination, if all its victims have been evicted. A draft that tries the pod does not hide it.
+    pub fn cleared_for(&self, id: PodId) -> Option<&Reservation> {
+        self.of(id).or_else(|| self.withdrawn.get(&id)).filter(|it| it.cleared.is_some())
+    }
+
     /// The node that the pod's status should show as nominated.
     pub fn nomination(&self, id: PodId) -> Option<&Sym> {
         self.of(id).filter(|it| it.kind == ReservationKind::Nomination).map(|it| &it.node)
@@ -104,6 +111,7 @@ impl Reservations {
     pub(super) fn insert(&mut self, reservation: Reservation) {
         if let Some(id) = reservation.pod_id().filter(|_| reservation.kind != ReservationKind::Daemon) {
             self.node_of.insert(id, reservation.node.clone());
+            self.withdrawn.remove(&id);
         }
         self.by_node.entry(reservation.node.clone()).or_default().push(reservation);
     }

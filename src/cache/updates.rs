@@ -291,6 +291,13 @@ impl Cache {
         Some(old)
     }
 
+    /// `unreserve` for a draft, which has to restore what this returns.
+    pub fn withdraw_reservation(&mut self, id: PodId) -> Option<Reservation> {
+        let cleared = self.reservations.cleared_for(id).cloned();
+        self.reservations.withdrawn.extend(cleared.map(|it| (id, it)));
+        self.unreserve(id)
+    }
+
     /// Records that all the victims of the pod's nomination have been evicted.
     pub fn mark_cleared(&mut self, id: PodId) {
         self.reservations.mark_cleared(id);

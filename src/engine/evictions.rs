@@ -62,6 +62,8 @@ struct RunningPlan {
     /// The pod that the requests name, and the pods that wait for the plan. It ends if one of those stops waiting.
     preemptor: Arc<Pod>,
     owners: Vec<PodId>,
+    /// The earlier plans whose victims it counts on. Those may yet be called off, so it waits for them to end.
+    after: Vec<PlanId>,
     /// In the order in which they go.
     victims: Vec<Victim>,
     /// `None` until the preemptor's status shows its nomination.
@@ -217,6 +219,15 @@ impl Evictor {
         // The pods could start, and end the plan, as soon as those on their own nodes have gone.
         let nodes: NodeSet = plan.reservations.iter().filter_map(|(_, node)| cluster.nodes().id(node)).collect();
         victims.sort_by_key(|victim| cluster.node_of(victim.id).is_some_and(|node| nodes.contains(node)));
+        let is_marked = |id: &PodId| cluster.disruptions().is_leaving(*id) && !cluster.pod(*id).terminating;
+        let counted_on = HashSet::from_iter(
+            nodes.iter().flat_map(|node| cluster.nodes()[node].pods.iter().copied()).filter(is_marked),
+        );
+        let earlier = self.plans.iter().take_while(|_| !counted_on.is_empty());
+        let after = earlier
+            .filter(|(_, it)| it.victims.iter().any(|victim| counted_on.contains(&victim.id)))
+            .map(|(id, _)| *id)
+            .collect();
         ctx.cluster.edit(|cache| victims.iter().for_each(|victim| cache.mark_evicting(victim.id)));
 
         self.made += 1;
@@ -228,6 +239,7 @@ impl Evictor {
             plan,
             is_vetted,
             owners,
+            after,
             victims,
             step: None,
             unsent: VecDeque::new(),
@@ -365,7 +377,10 @@ impl Evictor {
         let are_idle = |owners: &[PodId]| {
             (owners.len() > 1 && ctx.queue.peek().is_none()) || owners.iter().all(|owner| ctx.queue.is_idle(*owner))
         };
-        self.due.iter().copied().find(|id| are_idle(&self.plans[id].owners))
+        let may_go = |RunningPlan { after, owners, .. }: &RunningPlan| {
+            !after.iter().any(|id| self.plans.contains_key(id)) && are_idle(owners)
+        };
+        self.due.iter().copied().find(|id| may_go(&self.plans[id]))
     }
 
     pub fn has_due(&self, ctx: &Context) -> bool {

@@ -96,7 +96,7 @@ impl Draft<'_> {
     /// Takes a pod's reservation away. Returns its node, if that exists.
     pub fn unreserve(&mut self, id: PodId) -> Option<NodeId> {
         let node = self.reserved_node(id);
-        self.undo.extend(self.cluster.edit(|cache| cache.unreserve(id)).map(Undo::Restore));
+        self.undo.extend(self.cluster.edit(|cache| cache.withdraw_reservation(id)).map(Undo::Restore));
         node
     }
 

@@ -98,10 +98,8 @@ pub(super) fn respected<'a>(
         let reserved = cluster.pod_id(&pod.uid).and_then(|id| cluster.reservations().nomination(id));
         reserved.or(pod.nominated()) == Some(&state.node.name)
     };
-    let own_nomination = move || {
-        let own = cluster.reservations().of(cluster.pod_id(&pod.uid)?)?;
-        (own.kind == ReservationKind::Nomination && own.node == state.node.name).then_some(own)
-    };
+    let own_nomination =
+        move || cluster.reservations().cleared_for(cluster.pod_id(&pod.uid)?).filter(|own| own.node == state.node.name);
     let respect = move |(reservation, owner): (&Reservation, &'a Pod)| {
         let is_outranked = owner.priority() < pod.priority();
         let goes_by_priority = || pod.is_critical() || cluster.share_a_queue(owner, pod);
