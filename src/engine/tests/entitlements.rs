@@ -236,3 +236,9 @@ fn each_reclaim_takes_only_borrowed_work_and_lowers_its_total_and_no_guaranteed_
     println!("{worlds} worlds had {reclaims} reclaims, and left {covered} pods that a guarantee covers waiting");
     assert!(reclaims >= worlds / 2 && covered >= worlds / 20, "the worlds are too easy");
 }
+
+/// In each of these worlds, two plans count on the same node.
+#[test]
+fn nobody_is_evicted_in_vain_where_plans_meet() {
+    [4727, 18363, 18410].into_iter().for_each(|seed| run(seed, false));
+}
