@@ -65,6 +65,8 @@ struct Columns {
 impl Columns {
     fn of_header(header: &StringRecord) -> Result<Self> {
         let mut columns = Self { on_demand: None, spot: None, capacity_type: None, count: header.len() };
+        let first = header.get(0).unwrap_or_default();
+        ensure!(!first.to_lowercase().contains("price"), "the first column must be the node's type, not {first:?}");
         for (index, name) in header.iter().map(str::to_lowercase).enumerate().skip(1) {
             let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
             let column = match () {

@@ -199,7 +199,7 @@ async fn schedule(
         calls,
         batcher,
     };
-    match (driver.run(&mut signals).await?, elector) {
+    match (Box::pin(driver.run(&mut signals)).await?, elector) {
         (ShutdownOutcome::Settled, Some(elector)) => {
             _ = resign.send(());
             elector.await?;

@@ -114,6 +114,7 @@ fn a_bad_price_file_gets_the_place_and_the_cause() {
         ("p.csv", "small,1\nsmall,2\n", "line 2: the price 2 differs from the 1"),
         ("p.csv", "type,price\nsmall,0,5\n", "line 2: 3 fields, but the first line has 2"),
         ("p.csv", "type,cores\nsmall,8\n", "line 1: the header has no column such as price"),
+        ("p.csv", "price,type,spotPrice\n0.2,small,0.1\n", "the first column must be the node's type"),
         ("p.csv", "", "the file has no prices"),
         (
             "p.yaml",
