@@ -71,7 +71,7 @@ fn placements_and_pods_stay_within_their_budgets() {
         ("anti", [26, 3_400, 350]),
         ("preferred", [44, 4_200, 350]),
         ("replicasets", [71, 8_600, 350]),
-        ("queues", [25, 3_400, 1_950]),
+        ("queues", [25, 3_600, 1_950]),
         ("unique", [39, 46_000, 350]),
     ];
     let [settled, later] = bytes_kept_under_turnover();

@@ -87,7 +87,10 @@ fn configs_load_with_the_same_weights_and_no_new_warnings() {
         assert!(!score_weights(&released).is_empty());
         assert_subset(&score_weights(&released), &score_weights(&current.stdout), &format!("berth {args} lacks"));
         let problem = format!("berth {args} now warns about");
-        assert_subset(&fields_with_warnings(&current.stderr), &fields_with_warnings(&released), &problem);
+        let (earlier, mut fields) = (fields_with_warnings(&released), fields_with_warnings(&current.stderr));
+        // A warning about a whole entry may narrow to one of its fields.
+        fields.retain(|field| !earlier.iter().any(|entry| field.starts_with(&format!("{entry}."))));
+        assert_subset(&fields, &earlier, &problem);
     }
 }
 
