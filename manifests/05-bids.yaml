@@ -75,6 +75,20 @@ spec:
                     type: string
                   charge:
                     type: string
+                  pools:
+                    additionalProperties:
+                      properties:
+                        charge:
+                          type: string
+                        slotsBought:
+                          type: number
+                        slotsUsed:
+                          type: number
+                      type: object
+                    description: >-
+                      By the name of a node pool. The charge is worked out for each, and the fields
+                      above are the sums.
+                    type: object
                   price:
                     type: string
                   rate:

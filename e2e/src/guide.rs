@@ -22,12 +22,13 @@ pub fn run(line: &str, cluster: Option<&Cluster>) -> String {
 }
 
 /// Repeats each command of the page's `console` blocks until it prints the lines shown; one that ends in `...` may go on.
-/// Each `yaml` block has to be part of a file in `examples/FOLDER`. Returns how many commands there were.
+/// Each `yaml` block has to be part of a file in one of the `folders` of `examples`. Returns how many commands there were.
 #[track_caller]
-pub fn follow(page: &str, folder: &str, cluster: Option<&Cluster>) -> usize {
+pub fn follow(page: &str, folders: &[&str], cluster: Option<&Cluster>) -> usize {
     let guide = fs::read_to_string(repository().join("docs").join(page)).expect("reading the page");
     let blocks = |language: &'static str| guide.split("```").filter_map(move |block| block.strip_prefix(language));
-    let files = fs::read_dir(repository().join("examples").join(folder)).expect("the folder");
+    let files =
+        folders.iter().flat_map(|name| fs::read_dir(repository().join("examples").join(name)).expect("the folder"));
     let files: String = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()).collect();
     blocks("yaml\n").for_each(|excerpt| assert!(files.contains(excerpt), "no example has:\n{excerpt}"));
     let steps: Vec<_> = blocks("console\n").flat_map(|block| block.split("$ ").skip(1)).collect();

@@ -26,8 +26,8 @@ pub(crate) enum Change {
     Storage,
     /// Devices were freed or published for this node or, with none, for several.
     Devices(Option<NodeId>),
-    /// A resource claim of this pod, which is not bound, has changed.
-    PodClaims(PodId),
+    /// A resource claim of this pod has changed, or the gang, queue or priority that the cache gives it.
+    PodTerms(PodId),
     /// The ledger was rebuilt, after a change to the queues or the pools.
     Queues,
     /// The buyers of a market have other shares.
@@ -47,7 +47,7 @@ impl Change {
             Self::Reserved(_) | Self::Released(_) => "ReservationUpdate",
             Self::Claim(_) => "PvcUpdate",
             Self::Devices(_) => "DeviceUpdate",
-            Self::PodClaims(_) => "ResourceClaimUpdate",
+            Self::PodTerms(_) => "ResourceClaimUpdate",
             Self::Storage => "StorageUpdate",
             Self::Queues | Self::Shares => "QueueUpdate",
         }

@@ -1,85 +1,123 @@
-//! Which pods are in each gang, and how many it needs.
+//! Which pods are in each gang, and the objects that describe gangs.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
 use super::{Cache, PodId};
-use crate::model::{Key, Pod, PodGroup};
+use crate::model::{Key, Kind, Pod, PodGroup, SucceededPod, Sym, Uid};
 
 #[derive(Default)]
-struct Gang {
-    members: BTreeSet<PodId>,
-    group: Option<PodGroup>,
+pub(crate) struct Gangs {
+    /// A gang is here while it has a member that has not finished.
+    members: HashMap<Key, BTreeSet<PodId>>,
+    /// The PodGroups and the jobs.
+    groups: HashMap<Key, Box<PodGroup>>,
+    /// By the key of their PodGroup, or else of their job.
+    succeeded: HashMap<Key, HashMap<Uid, SucceededPod>>,
+    gang_of_succeeded: HashMap<Uid, Key>,
+    pub(super) priority_classes: HashMap<Sym, i32>,
+    /// The profiles that have Coscheduling, each with whether it infers gangs.
+    pub(super) schedulers: HashMap<Sym, bool>,
 }
 
-/// A gang is kept while it has a member or a PodGroup.
-#[derive(Default)]
-pub(crate) struct Gangs(HashMap<Key, Gang>);
-
 impl Gangs {
-    fn edit(&mut self, key: &Key, edit: impl FnOnce(&mut Gang)) {
-        let gang = self.0.entry(key.clone()).or_default();
-        edit(gang);
-        if gang.members.is_empty() && gang.group.is_none() {
-            self.0.remove(key);
+    /// Returns the object that was there.
+    pub(super) fn replace_group(&mut self, key: &Key, group: Option<Box<PodGroup>>) -> Option<Box<PodGroup>> {
+        match group {
+            Some(group) => self.groups.insert(key.clone(), group),
+            None => self.groups.remove(key),
         }
-    }
-
-    pub(super) fn replace_group(&mut self, key: &Key, group: Option<PodGroup>) {
-        self.edit(key, |gang| gang.group = group);
     }
 
     /// Follows one record of a pod being replaced by another.
     pub(super) fn replace_member(&mut self, id: PodId, old: Option<&Pod>, new: Option<&Pod>) {
         let (old, new) = (old.and_then(Pod::gang), new.and_then(Pod::gang));
-        if old != new {
-            old.into_iter().for_each(|key| self.edit(key, |gang| _ = gang.members.remove(&id)));
-            new.into_iter().for_each(|key| self.edit(key, |gang| _ = gang.members.insert(id)));
+        if old == new {
+            return;
+        }
+        if let Some(key) = old
+            && self.members.get_mut(key).is_some_and(|members| members.remove(&id) && members.is_empty())
+        {
+            self.members.remove(key);
+        }
+        new.into_iter().for_each(|key| _ = self.members.entry(key.clone()).or_default().insert(id));
+    }
+
+    pub(super) fn insert_succeeded(&mut self, pod: SucceededPod) {
+        if let Some(key) = pod.membership.gang.clone().or_else(|| pod.membership.job.clone()) {
+            self.gang_of_succeeded.insert(pod.uid.clone(), key.clone());
+            self.succeeded.entry(key).or_default().insert(pod.uid.clone(), pod);
         }
     }
-}
 
-/// A gang's members, but for those that are on their way out.
-#[derive(Default)]
-pub(crate) struct GangMembers {
-    /// `None` if nothing says how many it needs.
-    pub min: Option<usize>,
-    /// Bound or assumed.
-    pub placed: Vec<PodId>,
-    pub unplaced: Vec<PodId>,
-}
-
-impl Gangs {
-    /// In no particular order.
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.0.keys()
+    pub(super) fn remove_succeeded(&mut self, uid: &Uid) {
+        if let Some(key) = self.gang_of_succeeded.remove(uid)
+            && self.succeeded.get_mut(&key).is_some_and(|pods| pods.remove(uid).is_some() && pods.is_empty())
+        {
+            self.succeeded.remove(&key);
+        }
     }
 
+    pub(super) fn succeeded_in(&self, key: &Key) -> impl Iterator<Item = &SucceededPod> {
+        self.succeeded.get(key).into_iter().flat_map(HashMap::values)
+    }
+
+    pub(super) fn succeeded_uids(&self) -> impl Iterator<Item = &Uid> {
+        self.gang_of_succeeded.keys()
+    }
+
+    /// Its members, even those that are on their way out.
+    pub fn ids(&self, key: &Key) -> impl Iterator<Item = PodId> {
+        self.members.get(key).into_iter().flatten().copied()
+    }
+
+    /// The gangs that have members, in no particular order.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.members.keys()
+    }
+
+    /// The keys of the PodGroups and the jobs, in no particular order.
+    pub fn group_keys(&self) -> impl Iterator<Item = &Key> {
+        self.groups.keys()
+    }
+
+    /// The gangs with members that an object describes, in no particular order.
+    pub fn described_by(&self, object: &Key) -> Vec<Key> {
+        match object.kind() {
+            Kind::LeaderWorkerSet => {
+                self.keys().filter(|key| key.of_leader_worker_set().as_ref() == Some(object)).cloned().collect()
+            }
+            _ => Vec::from_iter(self.has_members(object).then(|| object.clone())),
+        }
+    }
+
+    /// Whether it has a member or a PodGroup.
     pub fn contains(&self, key: &Key) -> bool {
-        self.0.contains_key(key)
+        self.has_members(key) || (key.kind().is_pod_group() && self.groups.contains_key(key))
     }
 
     /// Whether it has any member, even one that is on its way out.
     pub fn has_members(&self, key: &Key) -> bool {
-        self.0.get(key).is_some_and(|gang| !gang.members.is_empty())
+        self.members.contains_key(key)
     }
 
+    /// The PodGroup or the job that describes a gang.
     pub fn pod_group(&self, key: &Key) -> Option<&PodGroup> {
-        self.0.get(key)?.group.as_ref()
+        self.groups.get(key.of_leader_worker_set().as_ref().unwrap_or(key)).map(|group| &**group)
     }
 
-    /// How many members the gang needs. `None` if nothing says.
-    pub fn minimum(&self, key: &Key, cache: &Cache) -> Option<usize> {
-        let Gang { members, group } = self.0.get(key)?;
-        let annotated = || members.iter().filter_map(|id| cache.pod(*id).shape.membership.min_members).max();
-        group.as_ref().map(|group| group.min_members).or_else(annotated).map(|min| min as usize)
+    /// How many members the gang needs before any has succeeded. `None` if nothing says.
+    pub fn size(&self, key: &Key, cache: &Cache) -> Option<usize> {
+        let annotated = || self.ids(key).filter_map(|id| cache.pod(id).shape.membership.min_members).max();
+        self.pod_group(key).map(|group| group.min_members).or_else(annotated).map(|min| min as usize)
     }
+}
 
-    pub(super) fn members(&self, key: &Key, cache: &Cache) -> GangMembers {
-        let members = self.0.get(key).into_iter().flat_map(|gang| &gang.members);
-        let staying = members.copied().filter(|id| !cache.disruptions().is_leaving(*id));
-        let (placed, unplaced) = staying.partition(|id| cache.node_of(*id).is_some());
-        GangMembers { min: self.minimum(key, cache), placed, unplaced }
+impl Key {
+    /// For the key of one group of a LeaderWorkerSet, that of the set.
+    fn of_leader_worker_set(&self) -> Option<Self> {
+        let Self::Named { kind: kind @ Kind::LeaderWorkerSet, namespace, name } = self else { return None };
+        Some(Self::Named { kind: *kind, namespace: namespace.clone(), name: name.split_once('/')?.0.into() })
     }
 }

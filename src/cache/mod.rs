@@ -11,7 +11,9 @@ mod daemon_sets;
 mod demand_histogram;
 mod devices;
 mod disruptions;
+mod gang_members;
 mod gangs;
+mod group_terms;
 mod groups;
 mod images;
 mod journal;
@@ -22,6 +24,7 @@ mod nodes;
 mod pods;
 mod reservations;
 mod room;
+mod run_times;
 mod selector_index;
 mod selectors;
 mod storage;
@@ -36,7 +39,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::{
     change::{Change, Touched},
@@ -46,7 +49,8 @@ pub(crate) use self::{
     demand_histogram::DemandHistogram,
     devices::{ClaimState, DeviceId, DeviceMatch, DevicePoolId, DeviceRoom, DeviceUse, Devices, UnseenWrite},
     disruptions::{Disruptions, EvictionState},
-    gangs::{GangMembers, Gangs},
+    gang_members::{GangMembers, SubGroup},
+    gangs::Gangs,
     images::Images,
     journal::{Cursor, Journal},
     label_domains::{Domain, LabelDomains},
@@ -54,7 +58,7 @@ pub(crate) use self::{
     node_set::{NodeId, NodeSet},
     nodes::{NodeState, Nodes},
     pods::PodId,
-    reservations::{Reservation, ReservationKind, ReservationOwner, Reservations},
+    reservations::{Reservation, ReservationKind, ReservationOwner, Reservations, Seniority},
     room::{Level, Room},
     storage::StorageObjects,
     topology::{Topology, TopologyDomain},
@@ -84,6 +88,7 @@ pub(crate) struct Cache {
     cheapest_victims: RefCell<CheapestVictims>,
     /// The old pods of surge moves, unless they are terminating.
     detached: BTreeSet<PodId>,
+    backfilled: HashSet<PodId>,
     last_change: LastChange,
     /// The nodes that moves are emptying. A new pod goes there only if it fits nowhere else.
     pub emptying: Vec<Sym>,
@@ -208,17 +213,13 @@ impl Cache {
         let state = &self.nodes[node];
         let is_active = move |reservation: &&Reservation| match reservation.kind {
             ReservationKind::Daemon => self.daemon_needs_room(reservation, state),
-            ReservationKind::Starvation { expires } if expires <= self.now => false,
+            ReservationKind::Starvation { expires, .. } if expires <= self.now => false,
             _ => reservation.pod_id().is_none_or(|id| self.node_of(id).is_none()),
         };
         self.reservations.on(&state.node.name).iter().filter(is_active).map(|reservation| match &reservation.owner {
             ReservationOwner::Pod(id) => (reservation, &**self.pod(*id)),
             ReservationOwner::Template(template) => (reservation, &**template),
         })
-    }
-
-    pub fn gang_members(&self, key: &Key) -> GangMembers {
-        self.gangs.members(key, self)
     }
 
     /// The labels of the pod's namespace.
@@ -245,16 +246,17 @@ impl Cache {
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
         let named = |name| Key::cluster_scoped(kind, name);
         match kind {
-            Kind::Pod => self.pod_ids().map(|id| Key::Pod(self.pod(id).uid.clone())).collect(),
+            Kind::Pod => {
+                let uids = self.pod_ids().map(|id| &self.pod(id).uid).chain(self.gangs.succeeded_uids());
+                uids.cloned().map(Key::Pod).collect()
+            }
+            Kind::PriorityClass => self.gangs.priority_classes.keys().map(named).collect(),
             Kind::Node => self.nodes.existing().iter().map(|id| named(self.nodes.name(id))).collect(),
             Kind::Namespace => self.selectors.namespaces().map(named).collect(),
             Kind::DaemonSet => self.daemon_templates.keys().map(|name| Key::namespaced(kind, name)).collect(),
             Kind::PodDisruptionBudget => self.disruptions.budget_keys().collect(),
             _ if kind.is_about_devices() => self.devices.keys(kind),
-            _ if kind.is_pod_group() => {
-                let is_listed = |key: &&Key| key.kind() == kind && self.gangs.pod_group(key).is_some();
-                self.gangs.keys().filter(is_listed).cloned().collect()
-            }
+            _ if kind.describes_gangs() => self.gangs.group_keys().filter(|key| key.kind() == kind).cloned().collect(),
             _ => self.groups.keys().chain(self.storage.keys()).filter(|key| key.kind() == kind).cloned().collect(),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! `placement/reservations.rs` says who has to respect each kind, and `fairness/queues.rs` books them in the ledger.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -14,13 +14,38 @@ pub(crate) enum ReservationKind {
     /// The pod is in the node's `nominatedNodeName`, mostly because pods are being evicted there for it.
     /// It ends when the pod is bound or goes, or when its scheduler withdraws it.
     Nomination,
-    /// The pod or its gang has waited long, and gets the room as other pods end. It ends at this time at the latest.
-    Starvation { expires: Time },
+    /// The pod or its gang is near the front of the line, and gets the room as other pods end.
+    Starvation {
+        /// When the reservation ends at the latest.
+        expires: Time,
+        /// When the pod should start, in seconds of Unix time, if that is known. Work that ends before may use the room.
+        start: Option<u32>,
+        seniority: Seniority,
+    },
     /// The node lacks the pod of a DaemonSet. It ends when that pod is bound or goes. If there is no such pod, it
     /// ends after the `holdSeconds` of the profile that asks.
     Daemon,
     /// A pod is being moved here. The reservation passes to its replacement, and ends with the move.
     Move,
+}
+
+impl ReservationKind {
+    pub fn seniority(self) -> Option<Seniority> {
+        if let Self::Starvation { seniority, .. } = self { Some(seniority) } else { None }
+    }
+
+    pub fn start(self) -> Option<u32> {
+        if let Self::Starvation { start, .. } = self { start } else { None }
+    }
+}
+
+/// The lesser has waited longer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seniority {
+    /// The Unix time from which the wait counts.
+    pub since: Duration,
+    /// Orders the jobs that were created in the same second.
+    pub serial: u64,
 }
 
 /// The room that a reservation keeps is what this pod would take.
@@ -76,7 +101,7 @@ impl Reservations {
     }
 
     /// The nodes that have a reservation, in no particular order.
-    pub fn nodes(&self) -> impl Iterator<Item = &Sym> {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Sym> {
         self.by_node.keys()
     }
 

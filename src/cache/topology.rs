@@ -44,6 +44,10 @@ impl Topology {
         Self { root: TopologyDomain::new(Sym::default(), &nodes.existing().to_vec(), levels, nodes) }
     }
 
+    pub fn root(&self) -> &TopologyDomain {
+        &self.root
+    }
+
     /// The domains of one level that have any of `nodes`, in the order of their paths. The widest level is 0.
     pub fn domains(&self, level: usize, nodes: &NodeSet) -> Vec<&TopologyDomain> {
         let mut domains = vec![&self.root];

@@ -29,7 +29,12 @@ impl Cache {
             Object::DisruptionBudget(name, budget) => self.replace_budget(&name, Some(budget)),
             Object::Storage(_, object) => self.storage.replace(&key, Some(object), &mut self.changes),
             Object::Devices(_, object) => self.replace_device_object(&key, Some(object)),
-            Object::PodGroup(_, group) => self.gangs.replace_group(&key, Some(group)),
+            Object::PodGroup(_, group) => self.replace_pod_group(&key, Some(group)),
+            Object::PriorityClass(name, value) => self.replace_priority_class(&name, Some(value)),
+            Object::SucceededPod(pod) => {
+                self.remove_pod(&key);
+                self.gangs.insert_succeeded(pod);
+            }
             Object::Queue(..) | Object::Bid(..) => {}
         }
     }
@@ -47,7 +52,8 @@ impl Cache {
             Kind::PodDisruptionBudget => self.replace_budget(&(namespace.clone(), name.clone()), None),
             Kind::Namespace => self.replace_namespace(name, None),
             _ if kind.is_about_devices() => self.replace_device_object(key, None),
-            _ if kind.is_pod_group() => self.gangs.replace_group(key, None),
+            Kind::PriorityClass => self.replace_priority_class(name, None),
+            _ if kind.describes_gangs() => self.replace_pod_group(key, None),
             _ => {
                 self.storage.replace(key, None, &mut self.changes);
                 self.replace_scale(*kind, namespace, name, None);
@@ -132,7 +138,7 @@ impl Cache {
 
     /// Stores a pod and charges it to its node. A record with no node leaves an assumed pod where it is.
     pub fn upsert_pod(&mut self, pod: Pod) -> PodId {
-        self.store_pod(self.with_device_amounts(pod))
+        self.store_pod(self.with_device_amounts(self.with_group_terms(pod)))
     }
 
     pub(super) fn store_pod(&mut self, pod: Pod) -> PodId {
@@ -180,11 +186,13 @@ impl Cache {
 
     fn remove_pod(&mut self, key: &Key) {
         let Key::Pod(uid) = key else { return };
+        self.gangs.remove_succeeded(uid);
         let Some(id) = self.pod_id(uid) else { return };
         self.unplace(id);
         self.unreserve(id);
         self.deallocate(id);
         self.disruptions.forget(id);
+        self.backfilled.remove(&id);
         if let Some(old) = self.pods.remove(id) {
             self.demands.replace(Some(&old.shape), None);
             self.follow_waiting_daemon(id, Some(&old), None);
@@ -292,7 +300,10 @@ impl Cache {
     }
 
     /// `unreserve` for a draft, which has to restore what this returns.
+    ///
+    /// A starvation reservation stays. It does not hold against its own gang, and it shows the gang's place in line.
     pub fn withdraw_reservation(&mut self, id: PodId) -> Option<Reservation> {
+        self.reservations.of(id).filter(|it| it.kind.seniority().is_none())?;
         let cleared = self.reservations.cleared_for(id).cloned();
         self.reservations.withdrawn.extend(cleared.map(|it| (id, it)));
         self.unreserve(id)

@@ -1,6 +1,6 @@
-//! Where `simulate` and `explain` get a cluster and a config from.
+//! Where the commands that only read get a cluster and a config from.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::SystemTime};
 
 use anyhow::Result;
 
@@ -13,8 +13,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate flag")]
 pub(super) struct Inputs {
-    /// A dump, manifests or an openb CSV file; a folder of them; or - for standard input. May be repeated
+    /// A dump, manifests or a CSV file; a folder of them; or - for standard input. May be repeated
     #[arg(short, long = "filename", value_name = "PATH")]
     pub files: Vec<PathBuf>,
 
@@ -22,7 +23,7 @@ pub(super) struct Inputs {
     #[arg(long)]
     pub from_cluster: bool,
 
-    /// The namespace of whatever is given without one. It filters nothing [default: default, or the context's]
+    /// The namespace of whatever is given without one. Only `berth jobs` filters by it [default: default, or the context's]
     #[arg(short, long)]
     pub namespace: Option<String>,
 
@@ -49,6 +50,9 @@ pub(super) struct Inputs {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// Whether finished pods and jobs are to run again.
+    #[arg(skip)]
+    pub replays: bool,
 }
 
 impl Inputs {
@@ -73,9 +77,13 @@ impl Inputs {
         if self.gpu_shares {
             loader.keep_gpu_shares();
         }
+        if self.replays {
+            loader.keep_history();
+        }
         if let Some(access) = self.cluster() {
             let wanted = Wanted {
-                policies: !self.files.is_empty(),
+                policies: !self.files.is_empty() || self.replays,
+                failed_pods: self.replays,
                 config: self.config.is_none(),
                 config_map: self.config_map(),
             };
@@ -86,7 +94,7 @@ impl Inputs {
         }
         let namespace = namespace.unwrap_or("default".into());
         loader.read(&self.files, &namespace, &progress)?;
-        Ok((loader.finish()?, namespace))
+        Ok((LoadedCluster { wall_clock: Some(SystemTime::UNIX_EPOCH.elapsed()?), ..loader.finish()? }, namespace))
     }
 
     /// A config from the cluster or the input may be someone else's, so its hooks run only if the user asks.

@@ -5,6 +5,7 @@ mod explain;
 mod explain_node;
 mod hooks;
 mod inputs;
+mod listings;
 mod output;
 mod price_file;
 mod run;
@@ -37,6 +38,10 @@ enum Command {
     Simulate(simulate::SimulateArgs),
     /// Say why a pod waits, or how its node scores
     Explain(explain::ExplainArgs),
+    /// Show each queue's guarantee, entitlement, use and past use
+    Queues(listings::ListArgs),
+    /// Show the jobs that wait, in order, with why and until when, and those that run
+    Jobs(listings::ListArgs),
 }
 
 /// `NAMESPACE/NAME`
@@ -67,6 +72,8 @@ fn main(registry: Registry) -> ExitCode {
         Command::Validate(args) => validate::main(&args, &registry),
         Command::Simulate(args) => simulate::main(args, &registry),
         Command::Explain(args) => explain::main(&args, &registry),
+        Command::Queues(args) => listings::queues(&args, &registry),
+        Command::Jobs(args) => listings::jobs(&args, &registry),
     };
     match result {
         Ok(code) => code,

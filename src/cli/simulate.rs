@@ -1,6 +1,6 @@
 //! `berth simulate`
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::SystemTime};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
@@ -50,8 +50,8 @@ pub(super) struct SimulateArgs {
     #[arg(long, value_name = "NODE|SIZE")]
     add_nodes: Option<NodeShape>,
 
-    /// Create and delete the pods at the trace's times, on a virtual clock
-    #[arg(long, conflicts_with = "add_nodes")]
+    /// Create, run and delete the pods at the input's times, on a virtual clock. Finished pods and jobs run again
+    #[arg(long)]
     replay: bool,
 
     /// Decides between nodes with equal scores; berth run uses 0
@@ -73,7 +73,7 @@ pub(super) struct SimulateArgs {
 
 pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> {
     let SimulateArgs {
-        inputs,
+        mut inputs,
         profile,
         repack,
         consolidate,
@@ -93,6 +93,7 @@ pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> 
     );
     ensure!(only_namespace.is_none() || repack || consolidate, "--only-namespace needs --consolidate or --repack");
     let prices = prices.as_deref().map(price_file::read).transpose()?;
+    inputs.replays = replay;
     let (mut loaded, _) = inputs.read(registry)?;
     if consolidate {
         loaded.fill_in_budgets();
@@ -117,17 +118,7 @@ pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> 
     }
 
     let before = Picture::with_conditions(&loaded.cache(&parsed.profiles), |_| true);
-    let scenario = Scenario {
-        repack,
-        consolidate,
-        only_namespace,
-        prices,
-        wall_clock: SystemTime::UNIX_EPOCH.elapsed()?,
-        drain,
-        add_nodes,
-        replay,
-        seed,
-    };
+    let scenario = Scenario { repack, consolidate, only_namespace, prices, drain, add_nodes, replay, seed };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
     let run = |forced| scenario.run((&loaded, &before), config.load(registry)?, forced, &mut notes, &progress);

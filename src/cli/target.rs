@@ -92,7 +92,7 @@ impl Workload<'_> {
     /// The position of the `eligible` pod that has waited longest, or else of one that is placed.
     pub fn choose(&self, pods: &[InputPod], eligible: impl Fn(&InputPod) -> bool) -> Result<usize> {
         let own = pods.iter().enumerate().filter(|(_, it)| self.owns(it) && eligible(it));
-        let chosen = own.min_by_key(|(_, it)| (it.pod.terminating, it.pod.node.is_some(), it.lifetime[0]));
+        let chosen = own.min_by_key(|(_, it)| (it.pod.terminating, it.pod.node.is_some(), it.lifetime.created));
         chosen.map(|(position, _)| position).with_context(|| {
             let Self { kind, namespace, name } = self;
             let hint = pods.iter().find(|it| self.controls(it)).map_or_else(

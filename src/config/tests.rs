@@ -102,7 +102,7 @@ fn a_config_for_scheduler_plugins_carries_over_and_profiles_agree_on_the_pools()
           queueSort: {enabled: [{name: Coscheduling}], disabled: [{name: '*'}]}},
           pluginConfig: [{name: Coscheduling, args: {permitWaitingTimeSeconds: 10}}]}]",
     );
-    assert_eq!(config.profiles[0].gangs.unwrap().repair_within, Duration::from_secs(10));
+    assert_eq!(config.profiles[0].gangs.clone().unwrap().repair_within, Duration::from_secs(10));
     let profile =
         |name| format!("{{schedulerName: {name}, pluginConfig: [{{name: Queues, args: {{poolLabel: {name}}}}}]}}");
     let message = error(format!("{HEADER}profiles: [{}, {{schedulerName: c}}, {}]", profile("a"), profile("b")));

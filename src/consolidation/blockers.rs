@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::MovePlanner;
 use crate::{
     cache::{Cache, NodeId, PodId, ReservationKind},
+    framework::ClusterState,
     model::{DEFAULT_SCHEDULER, Name, Pin, Pod, ResourceName, Sym, TEMPLATE_HASH, Time, adopting_profile},
 };
 
@@ -19,6 +20,7 @@ pub(crate) enum Rule {
     OtherNamespace,
     Unsupported(Sym),
     Extender,
+    Unreclaimable,
     CannotSurge,
     TwoBudgets,
     EvictionRefused(Sym),
@@ -79,7 +81,7 @@ impl MovePlanner {
     }
 
     /// A rule that waiting would not lift.
-    fn lasting_rule(&self, id: PodId, cache: &Cache) -> Option<Rule> {
+    fn lasting_rule(&self, id: PodId, cache: &ClusterState) -> Option<Rule> {
         let (pod, disruptions) = (cache.pod(id), cache.disruptions());
         let mobility = &pod.shape.mobility;
         let is_of_deployment = || {
@@ -98,6 +100,7 @@ impl MovePlanner {
             }
             Some(why) => Some(Rule::Unsupported(why.clone())),
             _ if self.rules.extenders.iter().any(|it| it.manages(&pod.shape.demand.requests)) => Some(Rule::Extender),
+            _ if cache.is_unreclaimable(pod) => Some(Rule::Unreclaimable),
             _ if mobility.surges && !is_of_deployment() => Some(Rule::CannotSurge),
             // The Eviction API always refuses such a pod.
             _ if disruptions.budgets_of(pod).nth(1).is_some() => Some(Rule::TwoBudgets),
@@ -106,7 +109,7 @@ impl MovePlanner {
     }
 
     /// What keeps a running pod from being evicted now. A plan that is under way goes by this alone.
-    pub fn eviction_blocker(&self, id: PodId, cache: &Cache) -> Option<Blocker> {
+    pub fn eviction_blocker(&self, id: PodId, cache: &ClusterState) -> Option<Blocker> {
         let pod = cache.pod(id);
         let soon = cache.now + self.rules.settle.max(STEADY_AFTER);
         if pod.node.is_none() || pod.shape.mobility.surged_from.is_some() {
@@ -135,7 +138,7 @@ impl MovePlanner {
     }
 
     /// What keeps a pod out of a new plan.
-    pub fn pod_blocker(&self, id: PodId, cache: &Cache) -> Option<Blocker> {
+    pub fn pod_blocker(&self, id: PodId, cache: &ClusterState) -> Option<Blocker> {
         let changed_at = || Some(cache.workloads().of(cache.pod(id))?.changed_at);
         self.eviction_blocker(id, cache)
             .or_else(|| self.unsettled(changed_at()?, Some(id), Rule::WorkloadChanged, cache))
@@ -170,7 +173,7 @@ impl MovePlanner {
     }
 
     /// What keeps the node from being emptied, wherever its pods would go. A lasting cause comes first.
-    pub fn blocker(&self, node: NodeId, cache: &Cache) -> Option<Blocker> {
+    pub fn blocker(&self, node: NodeId, cache: &ClusterState) -> Option<Blocker> {
         let count = || Self::pods_to_move(node, cache).count();
         let is_too_large = self.rules.max_moves_per_hour.is_some_and(|limit| count() > limit);
         let of_pods = Self::pods_to_move(node, cache).filter_map(|id| self.pod_blocker(id, cache));

@@ -18,6 +18,7 @@ impl Blocker {
             Rule::OtherNamespace => "is outside --only-namespace".into(),
             Rule::ReceivedPods => "has just received moved pods".into(),
             Rule::Extender => "is managed by an extender, which cannot be asked about a move".into(),
+            Rule::Unreclaimable => "is in a queue that is not reclaimable".into(),
             Rule::CannotSurge => "has berth.dev/move: surge, which works only for the pods of a Deployment".into(),
             Rule::TwoBudgets => "is under two PodDisruptionBudgets, so the Eviction API refuses it".into(),
             Rule::EvictionRefused(why) => format!("could not be evicted: {why}"),

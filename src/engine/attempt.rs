@@ -20,13 +20,13 @@ impl Engine {
         let is_resumed =
             ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.hook.asks > 0 || it.search.is_some());
         ctx.queue.start_attempt(id, !is_resumed, ctx.cluster.now);
-        let Some(gang_rules) = ctx.profiles.get(&pod.shape.scheduler).map(|profile| profile.gangs) else {
+        let Some(gang_rules) = ctx.profiles.get(&pod.shape.scheduler).map(|profile| profile.gangs.clone()) else {
             return ctx.admit(id, "");
         };
         let Some((key, rules)) = pod.gang().zip(gang_rules).filter(|_| pod.shape.unsupported.is_none()) else {
             return self.attempt_pod(id, &pod, lap);
         };
-        match self.gangs.prepare(key, rules, self.feeds.is_current(key.kind()), &self.extenders, ctx) {
+        match self.gangs.prepare(id, key, &rules, self.feeds.is_current(key.kind()), ctx) {
             Ok(None) => self.attempt_pod(id, &pod, lap),
             Ok(Some(gang)) => self.attempt_gang(id, key, gang),
             Err(why) => self.await_members(id, key, why),
@@ -74,10 +74,16 @@ impl Engine {
 
     /// Any member's turn is the whole gang's.
     fn attempt_gang(&mut self, id: PodId, key: &Key, gang: GangAttempt) {
-        let (ctx, pods) = (&mut self.ctx, gang.pods);
-        if self.hooks.holds_gang(id, &pods.members, ctx) {
+        let pods = gang.pods;
+        // A hook's round comes first, since a pod that has turned to its extenders joins none.
+        let has_turned_to_extenders =
+            self.ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.hints.is_advised_member);
+        if (!has_turned_to_extenders && self.hooks.holds_gang(id, &pods.members, &mut self.ctx))
+            || self.awaits_advice(id, &pods)
+        {
             return;
         }
+        let ctx = &mut self.ctx;
         for &other in pods.members.iter().filter(|other| **other != id) {
             ctx.queue.start_attempt(other, true, ctx.cluster.now);
         }
@@ -90,8 +96,8 @@ impl Engine {
         };
         match decision {
             Decision::Place(placements) => {
-                self.gangs.start_permit(key, placements.len(), &mut self.ctx);
-                self.starvation.forget(&Waiter::Gang(key.clone()), &mut self.ctx);
+                self.gangs.start_permit(key, placements.len(), pods.is_surplus, &mut self.ctx);
+                self.starvation.forget(&Waiter::of(&pods), &mut self.ctx);
                 // Every member is on its node before the first is asked for its permit, which may look at the others.
                 placements.iter().for_each(|placement| self.ctx.cluster.assign(placement.pod, &placement.assignment));
                 for &member in pods.members.iter().filter(|id| self.ctx.cluster.node_of(**id).is_none()) {
@@ -102,6 +108,10 @@ impl Engine {
             }
             Decision::Wait(mut diagnosis) => {
                 gang.repair_by.into_iter().for_each(|by| diagnosis.retry_by(by));
+                self.retry_if_advice_is_stale(&pods, &mut diagnosis);
+                if let Some(breakage) = gang.breakage {
+                    diagnosis.message = format!("{breakage}; {}", diagnosis.message).into();
+                }
                 match gang.to_release {
                     Some(placed) => {
                         pods.members.iter().for_each(|id| _ = self.binder.release(*id, false, &mut self.ctx));
@@ -129,7 +139,7 @@ impl Engine {
         }
         self.gangs.record_failure(key, &why);
         self.statuses.touch(key);
-        ctx.reject(id, &why, Duration::ZERO);
+        ctx.reject_like(id, &ctx.cluster.pod(id).clone(), &why, Duration::ZERO);
     }
 
     fn assume(&mut self, placement: Placement) {

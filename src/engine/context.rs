@@ -1,6 +1,6 @@
 //! The state that all parts of the engine share, and the ways in which a pod enters and leaves the queue.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 
@@ -118,9 +118,15 @@ impl Context {
 
     /// Parks the pod until a change may help it, but for at least `pause`. Its status is left as it is.
     pub fn park(&mut self, id: PodId, why: &Diagnosis, pause: Duration) {
+        if let Some(pod) = self.cluster.get(id).cloned() {
+            self.park_like(id, &pod, why, pause);
+        }
+    }
+
+    /// The same, but the pod is woken by whatever may help `pod`.
+    fn park_like(&mut self, id: PodId, pod: &Arc<Pod>, why: &Diagnosis, pause: Duration) {
         // The pod's own reservation is no news to it, so the changes so far are shown to the other pods first.
         self.wake_pods();
-        let Some(pod) = self.cluster.get(id) else { return };
         let mut cause = why.rejected_by;
         if self.cluster.reservations().nomination(id).is_some() {
             cause.insert(FilterSet::NOMINATED);
@@ -137,10 +143,12 @@ impl Context {
     }
 
     /// Ends the pod's turn, parks it, and has its status say why.
-    pub fn reject(&mut self, id: PodId, why: &Diagnosis, pause: Duration) {
+    ///
+    /// `example` is the pod itself, or another member of its gang that waits for the same changes.
+    pub fn reject_like(&mut self, id: PodId, example: &Arc<Pod>, why: &Diagnosis, pause: Duration) {
         let Some(pod) = self.cluster.get(id).cloned() else { return };
         self.queue.existing_record(id).into_iter().for_each(WaitingPod::end_turn);
-        self.park(id, why, pause);
+        self.park_like(id, example, why, pause);
         let (reason, message) = match self.cluster.reservations().nomination(id) {
             Some(_) => (why.reason(), why.message.clone()),
             None => why.with_lack_of_funds(&pod, &self.cluster),
@@ -191,8 +199,8 @@ impl Context {
         let (cluster, now) = (&self.cluster, self.cluster.now);
         for change in &self.news.changes[first..] {
             let cause = change.event_name();
-            if let Change::PodClaims(id) = *change {
-                // Its devices are part of its demand, and so of which pool it waits for.
+            if let Change::PodTerms(id) = *change {
+                // Its priority or its queue may differ, or its devices, which decide the pool that it waits for.
                 if let Some(pod) = cluster.get(id).filter(|_| self.queue.has(id)) {
                     self.queue.assign(id, pod.priority(), self.order.subqueue_of(pod, &self.profiles, cluster));
                 }

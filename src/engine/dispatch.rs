@@ -90,10 +90,11 @@ impl Engine {
             Call::Evict { preemptor, step, .. } => self.evictor.answered(id, &preemptor, step, &reply, ctx),
             Call::Consult { pod, .. } | Call::Vet { pod, .. } => {
                 self.extenders.call_ended(&pod, id, sent_at, ctx);
-                if let Some(failed) = extenders::record_answer(&pod, id, reply, ctx) {
+                if let Some(failed) = extenders::record_answer(&mut self.extenders, id, reply, ctx) {
                     self.evictor.cancel_for(failed, ctx);
                 }
             }
+            Call::ReadGroupOwner { group, .. } => self.statuses.owner_read(&group, &reply, ctx),
             Call::Score(question) => self.hooks.answered(id, question, &reply, sent_at, ctx),
             Call::Status { pod, .. } => ctx.reports.status_answered(&pod, &reply, &ctx.cluster),
             Call::EditPod { .. } | Call::ReadMoveLog | Call::WriteMoveLog(_) => self.mover.answered(&call, reply, ctx),

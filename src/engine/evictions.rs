@@ -272,7 +272,7 @@ impl Evictor {
         }
         if running.unsent.is_empty() && running.in_flight == 0 {
             // The Eviction API marks a pod itself.
-            let needs_mark = |victim: &Victim| victim.cause == Cause::Priority;
+            let needs_mark = |victim: &Victim| matches!(victim.cause, Cause::Priority | Cause::Override);
             let step = match running.step {
                 None if running.victims.len() > 1 => EvictStep::DryRun,
                 None | Some(EvictStep::DryRun) if running.victims.iter().any(needs_mark) => EvictStep::Mark,
@@ -474,7 +474,8 @@ fn record_eviction(plan: PlanId, victim: &Victim, preemptor: &Arc<Pod>, ctx: &mu
             let assumed_on = || ctx.cluster.node_of(victim.id).map(|node| ctx.cluster.nodes().name(node).clone());
             EventKind::Preempted { by, node: victim.pod.node.clone().or_else(assumed_on).unwrap_or_default() }
         }
-        Cause::Reclaim => EventKind::Reclaimed { by, why: victim.why.clone() },
+        Cause::Backfill => EventKind::GaveWay { by },
+        Cause::Reclaim | Cause::Override => EventKind::Reclaimed { by, why: victim.why.clone() },
         Cause::Release => EventKind::Released,
         Cause::Move | Cause::Orphan => EventKind::Moved { why: victim.why.clone() },
     };

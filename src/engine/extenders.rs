@@ -3,7 +3,14 @@
 //! An answer is not acted on when it comes. The pod takes its turn again with the answer among its hints, so the
 //! filters always have the last word on the cluster as it then is.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
 
 use super::{
     Call, CallId, Proposal, QueueState, Reply,
@@ -12,10 +19,11 @@ use super::{
     waiting_pod::WaitingPod,
 };
 use crate::{
-    cache::{NodeSet, PodId},
+    cache::{Cache, NodeSet, PodId},
     config::Extender,
     eviction::EvictionPlan,
-    model::{Pod, Reason, Time},
+    model::{Pod, Reason, Sym, Time},
+    placement::PodSet,
 };
 
 /// Pods that use the same extenders ask one at a time, as they would of kube-scheduler, until a call takes this long.
@@ -59,6 +67,8 @@ pub(super) struct ExtenderCalls {
     extenders: Vec<Arc<Extender>>,
     /// By the positions of their extenders.
     lines: BTreeMap<Vec<usize>, ExtenderLine>,
+    /// The pod that waits for each call.
+    askers: HashMap<CallId, PodId>,
 }
 
 impl ExtenderCalls {
@@ -79,8 +89,15 @@ impl ExtenderCalls {
         self.of(pod).next().is_some()
     }
 
-    pub fn filter_for(&self, pod: &Pod) -> bool {
-        self.of(pod).any(|extender| extender.filter.is_some())
+    /// Whether any filters or scores nodes for the pod.
+    pub fn advise(&self, pod: &Pod) -> bool {
+        self.of(pod).any(|extender| extender.filter.is_some() || extender.prioritize.is_some())
+    }
+
+    /// Whether one member can stand for all those whose preemption is vetted.
+    pub fn can_vet_as_one(&self, pods: &PodSet, cache: &Cache) -> bool {
+        let mut vetted = pods.candidates().iter().map(|id| cache.pod(*id)).filter(|pod| self.vet_for(pod));
+        vetted.next().is_none_or(|first| vetted.all(|other| other.shape.demand == first.shape.demand))
     }
 
     /// Whether any has a say in the pod's preemption.
@@ -164,22 +181,31 @@ impl ExtenderCalls {
     }
 
     fn ask(&mut self, id: PodId, call: Call, ctx: &mut Context) {
-        let (pod, now) = (ctx.cluster.pod(id), ctx.now());
+        let (Call::Consult { pod, .. } | Call::Vet { pod, .. }) = &call else { return };
+        let (positions, priority, now) = (self.positions(pod), pod.priority(), ctx.now());
         let call = ctx.outbox.send(call, now);
-        self.lines.entry(self.positions(pod)).or_default().calls.push((call, now, pod.priority()));
+        self.lines.entry(positions).or_default().calls.push((call, now, priority));
+        self.askers.insert(call, id);
         ctx.queue
             .record_mut(id)
             .into_iter()
             .for_each(|record| record.extenders.get_or_insert_default().awaited = Some(call));
     }
 
+    /// Whether the pod waits for an answer.
+    pub fn is_asking(id: PodId, ctx: &Context) -> bool {
+        ctx.queue.record(id).and_then(|it| it.extenders.as_ref()).is_some_and(|it| it.awaited.is_some())
+    }
+
     /// Asks about the feasible nodes, now or when the pod's turn comes, unless the answers that it has will do.
     /// Returns whether the pod has to wait for that.
     pub fn consult(&mut self, id: PodId, feasible: &NodeSet, ctx: &mut Context) -> bool {
         let (cluster, pod) = (&ctx.cluster, ctx.cluster.pod(id).clone());
-        let is_answered = ctx.queue.record(id).map(|record| &record.hints.advice).is_some_and(|advice| {
-            !advice.passed(feasible, cluster).is_empty() || advice.refusals(feasible, cluster).is_some()
-        });
+        let is_answered = ctx
+            .queue
+            .record(id)
+            .map(|record| &record.hints.advice)
+            .is_some_and(|advice| !advice.passed(feasible, cluster).is_empty() || advice.covers(feasible, cluster));
         let has_say = |it: &&Arc<Extender>| it.filter.is_some() || (it.prioritize.is_some() && feasible.len() > 1);
         let extenders = Vec::from_iter(self.of(&pod).filter(has_say).cloned());
         if is_answered || extenders.is_empty() {
@@ -199,26 +225,51 @@ impl ExtenderCalls {
         if self.waits_in_line(id, ctx) {
             return;
         }
-        let (cluster, pod) = (&ctx.cluster, ctx.cluster.pod(id).clone());
-        let propose = |plan: &EvictionPlan| {
-            let node = cluster.nodes().find(&plan.reservations[0].1)?;
-            let (state, record) = (&cluster.nodes()[node], |id: PodId| cluster.pod(id).clone());
-            Some(Proposal {
-                node: (state.node.name.clone(), state.node.raw.clone()),
-                victims: plan.victim_ids().filter(|id| cluster.node_of(*id) == Some(node)).map(record).collect(),
-                violations: plan.cost.over_budget,
-                residents: state.pods.iter().copied().map(record).collect(),
-            })
-        };
-        let extenders = self.of(&pod).filter(|extender| vets(extender)).cloned().collect();
-        let plans = plans.iter().filter_map(propose).collect();
-        self.ask(id, Call::Vet { pod, extenders, plans }, ctx);
+        let propose = |plan: &EvictionPlan| proposal(plan, &plan.reservations[0].1, &ctx.cluster);
+        let (pod, plans) = (ctx.cluster.pod(id).clone(), plans.iter().filter_map(propose).collect());
+        self.ask(id, self.vetting(pod, plans), ctx);
+    }
+
+    /// The same for the one plan of a gang, node by node. The gang's leader gets the answer.
+    pub fn vet_gang(&mut self, pods: &PodSet, plan: EvictionPlan, ctx: &mut Context) {
+        let (id, cluster) = (pods.leader(), &ctx.cluster);
+        let vetted = Vec::from_iter(plan.reservations.iter().filter(|(id, _)| self.vet_for(cluster.pod(*id))));
+        let pod = cluster.pod(vetted.first().map_or(id, |(id, _)| *id)).clone();
+        let nodes = BTreeSet::from_iter(vetted.into_iter().map(|(_, node)| node));
+        let proposals = Vec::from_iter(
+            nodes.into_iter().filter_map(|node| proposal(&plan, node, cluster)).filter(|it| !it.victims.is_empty()),
+        );
+        ctx.queue.start_attempt(id, false, ctx.cluster.now);
+        self.ask(id, self.vetting(pod, proposals.clone()), ctx);
+        ctx.queue
+            .existing_record(id)
+            .and_then(|it| it.extenders.as_mut())
+            .into_iter()
+            .zip([(plan, proposals)])
+            .for_each(|(state, it)| state.gang_plan = Some(it));
+    }
+
+    fn vetting(&self, pod: Arc<Pod>, plans: Vec<Proposal>) -> Call {
+        Call::Vet { extenders: self.of(&pod).filter(|extender| vets(extender)).cloned().collect(), pod, plans }
     }
 }
 
+/// The part of a plan that is on one node.
+fn proposal(plan: &EvictionPlan, node: &Sym, cache: &Cache) -> Option<Proposal> {
+    let node = cache.nodes().find(node)?;
+    let (state, record) = (&cache.nodes()[node], |id: PodId| cache.pod(id).clone());
+    Some(Proposal {
+        node: (state.node.name.clone(), state.node.raw.clone()),
+        victims: plan.victim_ids().filter(|id| cache.node_of(*id) == Some(node)).map(record).collect(),
+        violations: plan.cost.over_budget,
+        residents: state.pods.iter().copied().map(record).collect(),
+    })
+}
+
 /// Gives the pod its turn back, with the answer. If the call has failed, the pod backs off instead, and is returned.
-pub(super) fn record_answer(pod: &Pod, call: CallId, reply: Reply, ctx: &mut Context) -> Option<PodId> {
-    let id = ctx.cluster.pod_id(&pod.uid)?;
+pub(super) fn record_answer(calls: &mut ExtenderCalls, call: CallId, reply: Reply, ctx: &mut Context) -> Option<PodId> {
+    let id = calls.askers.remove(&call)?;
+    let gang = ctx.cluster.get(id)?.gang().cloned();
     let record = ctx.queue.existing_record(id)?;
     let state = record.extenders.as_mut().filter(|state| state.awaited == Some(call))?;
     state.awaited = None;
@@ -230,6 +281,7 @@ pub(super) fn record_answer(pod: &Pod, call: CallId, reply: Reply, ctx: &mut Con
                 ctx.cluster.edit(|cache| cache.unreserve(id));
             }
             ctx.retry_after_error(id, Reason::SchedulerError, message.into(), Duration::ZERO);
+            ctx.news.touch_gang(gang.as_ref(), true);
             return Some(id);
         }
         _ => {}

@@ -20,12 +20,18 @@ pub(super) struct FeedStates {
 }
 
 impl FeedStates {
-    /// PodGroups and devices aside, since only the pods that need them wait for those; and Bids, where there is no market.
+    /// PodGroups, jobs and devices aside, since only the pods that need them wait for those; and Bids, where there is no market.
     ///
-    /// The first answer about devices is waited for, since only the classes say which pods need devices.
+    /// The first answer about devices is waited for, since only the classes say which pods need devices. So is
+    /// that about Jobs, for their deadlines, and about PriorityClasses, for Volcano's PodGroups.
     pub fn all_current(&self) -> bool {
-        let needed = |kind: &Kind| !kind.is_pod_group() && (*kind != Kind::Bid || self.needs_bids);
-        let is_ready = |kind: Kind| self.is_current(kind) || (kind.is_about_devices() && self.answered.contains(&kind));
+        let needed =
+            |kind: &Kind| (!kind.describes_gangs() || *kind == Kind::Job) && (*kind != Kind::Bid || self.needs_bids);
+        let is_ready = |kind: Kind| {
+            self.is_current(kind)
+                || ((kind.is_about_devices() || matches!(kind, Kind::PriorityClass | Kind::Job))
+                    && self.answered.contains(&kind))
+        };
         self.current.len() == Kind::ALL.len() || Kind::ALL.into_iter().filter(needed).all(is_ready)
     }
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{binding::Binder, context::Context, extenders::ExtenderCalls, gang_permit::GangPermit};
+use super::{binding::Binder, context::Context, gang_permit::GangPermit};
 use crate::{
     cache::{GangMembers, PodId},
     framework::GangRules,
-    model::{Condition, Key, Reason, Time},
-    placement::{Diagnosis, PodSet},
+    model::{Condition, Key, Reason, Time, show_duration},
+    placement::{Diagnosis, GangStart, PodSet},
 };
 
 /// A controller makes a gang's pods one by one, and the first of them need not be told that the rest are missing.
@@ -33,10 +33,12 @@ pub(super) struct GangState {
 /// A gang that has the members to be tried.
 pub(super) struct GangAttempt {
     pub pods: PodSet,
-    /// Until when it may stay partly bound, if its start was cut off.
+    /// Until when it may stay partly bound, if there is a limit.
     pub repair_by: Option<Time>,
     /// That time has passed. These members are evicted unless the rest can start now.
     pub to_release: Option<Vec<PodId>>,
+    /// The start of its message, if it has run and has lost members.
+    pub breakage: Option<String>,
 }
 
 #[derive(Default)]
@@ -71,43 +73,56 @@ impl GangStates {
         self.0.entry(key.clone()).or_insert_with(|| GangState { first_seen: now, ..GangState::default() })
     }
 
-    /// The members to try, or why the gang cannot be tried. `None` if it has its minimum, so that each may start alone.
+    /// The members to try in the turn of the member `id`, or why the gang cannot be tried. `None` if that one may start alone.
     pub fn prepare(
         &mut self,
+        id: PodId,
         key: &Key,
-        rules: GangRules,
+        rules: &GangRules,
         can_read_groups: bool,
-        extenders: &ExtenderCalls,
         ctx: &Context,
     ) -> Result<Option<GangAttempt>, Diagnosis> {
         let (now, gang) = (ctx.now(), ctx.cluster.gang_members(key));
         let state = self.state(key, now);
-        let is_short = !gang.placed.is_empty() && gang.min.is_some_and(|min| gang.placed.len() < min);
-        let repair_by =
-            is_short.then(|| *state.short_since.get_or_insert(now) + timeout(key, ctx).unwrap_or(rules.repair_within));
+        let short_since = (!gang.placed.is_empty() && gang.is_short()).then(|| *state.short_since.get_or_insert(now));
+        let repair_by = short_since.map(|since| since + timeout(key, ctx).unwrap_or(rules.repair_within));
         let (is_overdue, repair_by) = (repair_by.is_some_and(|by| by <= now), repair_by.filter(|by| *by > now));
         if !can_read_groups {
+            let what = if key.kind().is_job() { "the pod's owner" } else { "the PodGroups" };
             return Err(Diagnosis::held(
                 Reason::WaitingForGang,
-                "berth cannot read the PodGroups just now; its /readyz says why",
+                &format!("berth cannot read {what} just now; its /readyz says why"),
             ));
         }
         let ready = gang.unplaced.iter().copied().filter(|id| can_start(*id, ctx)).collect();
-        let pods =
-            PodSet::of_gang(key, &gang, ready, state.has_run && is_overdue, &ctx.cluster).map_err(|mut why| {
-                repair_by.into_iter().filter(|_| state.has_run).for_each(|by| why.retry_by(by));
-                why
-            })?;
+        let start = GangStart { key, gang: &gang, ready, accepts_fewer: state.has_run && is_overdue };
+        let pods = start.pod_set(id, &ctx.cluster).map_err(|mut why| {
+            repair_by.into_iter().filter(|_| state.has_run).for_each(|by| why.retry_by(by));
+            why
+        })?;
         let Some(pods) = pods else { return Ok(None) };
-        if pods.members.iter().any(|id| extenders.filter_for(ctx.cluster.pod(*id))) {
-            return Err(Diagnosis::held(
-                Reason::Unsupported,
-                "berth does not place a gang whose pods an extender filters",
-            ));
-        }
-        let must_release = is_overdue && !state.has_run && was_cut_off(&gang, &pods, ctx);
-        let repair_by = repair_by.filter(|_| !state.has_run);
-        Ok(Some(GangAttempt { pods, repair_by, to_release: must_release.then_some(gang.placed) }))
+        let Some(short_since) = short_since else {
+            return Ok(Some(GangAttempt { pods, repair_by: None, to_release: None, breakage: None }));
+        };
+
+        let is_broken = state.has_run || !was_cut_off(&gang, &pods, ctx);
+        let (repair_by, must_release) = if is_broken {
+            let release_at = rules.release_broken_after.map(|after| short_since + after);
+            (release_at.filter(|at| *at > now), release_at.is_some_and(|at| at <= now))
+        } else {
+            (repair_by, is_overdue)
+        };
+        let breakage = is_broken.then(|| {
+            let (name, placed, min) = (key.name().1, gang.placed.len(), gang.min.unwrap_or_default());
+            let release = rules
+                .release_broken_after
+                .map(|after| format!(", which are evicted if that lasts {}", show_duration(after.as_secs())));
+            format!(
+                "the gang {name:?} is broken: it has only {placed} of the {min} members that it needs{}",
+                release.unwrap_or_default()
+            )
+        });
+        Ok(Some(GangAttempt { pods, repair_by, to_release: must_release.then_some(gang.placed), breakage }))
     }
 
     /// Set while the gang is so new that its controller may still be creating members.
@@ -122,11 +137,14 @@ impl GangStates {
     }
 
     /// Holds the binds of the members that are about to be assumed, until they are all ready.
-    pub fn start_permit(&mut self, key: &Key, starting: usize, ctx: &mut Context) {
+    pub fn start_permit(&mut self, key: &Key, starting: usize, is_surplus: bool, ctx: &mut Context) {
         let (now, placed) = (ctx.now(), ctx.cluster.gang_members(key).placed.len());
         let state = self.state(key, now);
-        state.permit =
-            Some(GangPermit::new(placed, starting, timeout(key, ctx).map_or(Time::MAX, |timeout| now + timeout)));
+        // Members above the minimum that come while the others wait for their permits wait with them.
+        if state.permit.as_ref().is_none_or(|permit| permit.deadline().is_none()) || !is_surplus {
+            state.permit =
+                Some(GangPermit::new(placed, starting, timeout(key, ctx).map_or(Time::MAX, |timeout| now + timeout)));
+        }
         state.last_failure = None;
         ctx.news.touch_gang(Some(key), false);
     }

@@ -4,7 +4,7 @@ use super::{Engine, FeedEvent, extenders::ExtenderCalls, hooks::HookRounds, wait
 use crate::{
     config::Config,
     framework::UnreserveCause,
-    model::{Key, Kind, Object, Pod, PodGroup},
+    model::{Key, Kind, Object, Pod, PodGroup, Uid},
     placement::Profile,
 };
 
@@ -15,8 +15,12 @@ impl Engine {
             Object::PodGroup(key, group) => {
                 // A write to its status changes nothing for its pods.
                 let terms = |group: &PodGroup| PodGroup { has_started: false, is_untouched: false, ..group.clone() };
-                let has_changed = self.ctx.cluster.gangs().pod_group(key).map(terms) != Some(terms(group));
-                self.ctx.news.touch_gang(Some(key), has_changed);
+                self.follow_group(key, self.ctx.cluster.gangs().pod_group(key).map(terms) != Some(terms(group)));
+            }
+            Object::SucceededPod(pod) => {
+                self.forget_pod(&pod.uid);
+                let gang = pod.membership.gang.as_ref().or(pod.membership.job.as_ref());
+                self.ctx.news.touch_gang(gang.filter(|key| self.ctx.cluster.gangs().has_members(key)), true);
             }
             Object::Bid(name, _) => self.statuses.touch_bid(name),
             Object::DisruptionBudget(..) => self.ctx.shares_may_have_changed(),
@@ -85,20 +89,35 @@ impl Engine {
         self.evictor.begin_if_nominated(id, ctx);
     }
 
-    pub(super) fn delete(&mut self, key: &Key) {
+    /// Tells the gangs that a PodGroup or a job describes.
+    fn follow_group(&mut self, key: &Key, has_changed: bool) {
+        let own = key.kind().is_pod_group().then(|| key.clone());
+        for gang in self.ctx.cluster.gangs().described_by(key).into_iter().chain(own) {
+            self.ctx.news.touch_gang(Some(&gang), has_changed);
+        }
+    }
+
+    /// For a pod that is about to leave the cache.
+    fn forget_pod(&mut self, uid: &Uid) {
         let ctx = &mut self.ctx;
-        if let Key::Pod(uid) = key
-            && let Some(id) = ctx.cluster.pod_id(uid)
-        {
+        if let Some(id) = ctx.cluster.pod_id(uid) {
             self.binder.abandon(id, ctx);
             ctx.dequeue(id);
             ctx.reports.forget(id);
             self.unserved.forget(id);
             ctx.news.touch_gang(ctx.cluster.pod(id).gang(), true);
-        } else if key.kind().is_optional() && !key.kind().is_about_devices() {
-            self.statuses.forget(key);
-            ctx.news.touch_gang(Some(key).filter(|key| key.kind().is_pod_group()), true);
+            ctx.shares_may_have_changed();
         }
+    }
+
+    pub(super) fn delete(&mut self, key: &Key) {
+        match key {
+            Key::Pod(uid) => self.forget_pod(uid),
+            Key::Named { kind, .. } if kind.describes_gangs() => self.follow_group(key, true),
+            Key::Named { .. } => {}
+        }
+        self.statuses.forget(key);
+        let ctx = &mut self.ctx;
         ctx.shares_may_have_changed();
         ctx.cluster.remove(key);
         if key.kind() == Kind::Queue {
@@ -119,7 +138,12 @@ impl Engine {
     /// Swaps in new profiles and tries every waiting pod under them.
     pub(super) fn configure(&mut self, config: Config<Profile>) {
         let (Config { settings, profiles, .. }, ctx) = (config, &mut self.ctx);
-        ctx.cluster.queues.set_pool_label(Profile::pool_label(&profiles));
+        // Gangs may be inferred from now on, or no longer be.
+        let gangs_before = Vec::from_iter(ctx.cluster.gangs().keys().cloned());
+        Profile::configure(&profiles, &mut ctx.cluster);
+        for key in gangs_before.iter().chain(ctx.cluster.gangs().keys()) {
+            ctx.news.touch_gang(Some(key), false);
+        }
         ctx.profiles = profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect();
         self.unserved.configure(settings.schedulers, ctx);
         ctx.queue.set_backoff(settings.initial_backoff, settings.max_backoff);

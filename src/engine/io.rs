@@ -63,6 +63,7 @@ pub(crate) enum Call {
         /// The extender that binds it, if the API server is not to be asked directly.
         via: Option<Arc<Extender>>,
         sale: Option<Sale>,
+        is_backfilled: bool,
     },
     /// A consistent read, to learn whether a bind landed.
     Read {
@@ -96,6 +97,11 @@ pub(crate) enum Call {
         edit: PodEdit,
     },
     NodeEvent(NodeEvent),
+    /// Reads the controller of a PodGroup, given by its API version, kind and name.
+    ReadGroupOwner {
+        group: Key,
+        owner: [Sym; 3],
+    },
     ReadMoveLog,
     WriteMoveLog(MoveCounts),
     /// Has each extender filter `nodes`, and then score those that are left.
@@ -220,6 +226,7 @@ pub(crate) enum EventKind {
     Preempted { by: Arc<Pod>, node: Sym },
     Reclaimed { by: Arc<Pod>, why: Sym },
     Released,
+    GaveWay { by: Arc<Pod> },
     Moved { why: Sym },
 }
 
@@ -237,6 +244,8 @@ pub(crate) enum Reply {
     Vetted(Vec<Proposal>),
     /// The answer to `Call::Score`: from 0 to 100 for each node.
     Scored(Vec<f64>),
+    /// The answer to `Call::ReadGroupOwner`: each `schedulerName` in its spec.
+    Schedulers(Vec<Sym>),
     /// The answer to `Call::ReadMoveLog`.
     MoveLog(MoveCounts),
     /// The server did nothing, and asks for a pause.

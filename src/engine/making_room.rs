@@ -10,7 +10,7 @@ use crate::{
     cache::{PodId, ReservationKind},
     eviction::{EvictionPlan, Recheck, Search, check},
     framework::UnreserveCause,
-    model::{Condition, Reason, Sym},
+    model::{LineNotice, Reason, Sym},
     placement::{Diagnosis, FilterSet, PodSet, Profiles},
 };
 
@@ -41,6 +41,9 @@ impl Engine {
         let (finished, vetted) =
             record.map_or((None, None), |it| (it.search.take(), it.extenders.as_mut().and_then(|it| it.vetted.take())));
         if let Some(proposals) = vetted {
+            if pods.gang.is_some() {
+                return self.adopt_vetted_for_gang(pods, diagnosis, &proposals);
+            }
             return self.adopt_vetted(pods, diagnosis, &proposals);
         }
         if let Some(finished) = finished.filter(|it| it.search.pods == pods) {
@@ -56,27 +59,29 @@ impl Engine {
         }
     }
 
-    fn search_for_victims(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
+    pub(super) fn search_for_victims(&mut self, pods: PodSet, mut diagnosis: Diagnosis, is_shareable: bool) {
         let (ctx, leader) = (&mut self.ctx, pods.leader());
         let must_vet = pods.members.iter().any(|id| self.extenders.vet_for(ctx.cluster.pod(*id)));
         let preempts = ctx.profiles.of(ctx.cluster.pod(leader)).preemption.is_some() && diagnosis.evictions_may_help();
         if preempts && diagnosis.held_as.is_none() {
             ctx.outbox.note(Note::PreemptionTried);
         }
-        if must_vet && pods.gang.is_some() {
+        if must_vet && pods.gang.is_some() && !self.extenders.can_vet_as_one(&pods, &ctx.cluster) {
             if preempts && diagnosis.held_as.is_none() {
-                diagnosis.add_preemption("an extender vets it, and cannot be asked about a gang");
+                diagnosis.add_preemption(
+                    "an extender vets it, and cannot be asked about a gang whose members differ in size",
+                );
             }
             return self.reserve_or_reject(pods, diagnosis);
         }
-        let alternatives = must_vet.then_some(PLANS_TO_VET);
+        let alternatives = (must_vet && pods.gang.is_none()).then_some(PLANS_TO_VET);
         match Search::for_victims(pods.clone(), diagnosis, alternatives, &mut ctx.profiles, &ctx.cluster) {
             Ok(search) => self.start_search(search, is_shareable),
             Err(diagnosis) => self.found_no_victims(pods, diagnosis, is_shareable),
         }
     }
 
-    fn start_search(&mut self, search: Search, is_shareable: bool) {
+    pub(super) fn start_search(&mut self, search: Search, is_shareable: bool) {
         if let Poll::Ready(search) = self.searches.start(search, &mut self.ctx) {
             self.conclude(FinishedSearch { search, revision: self.ctx.revisions.all, was_woken: false, is_shareable });
         }
@@ -90,7 +95,7 @@ impl Engine {
         if is_for_moves {
             return self.start_moves(pods, diagnosis, plans.into_iter().next(), is_shareable);
         }
-        let must_vet = self.extenders.vet_for(ctx.cluster.pod(pods.leader()));
+        let must_vet = pods.members.iter().any(|id| self.extenders.vet_for(ctx.cluster.pod(*id)));
         if is_for_victims && !must_vet && revision != ctx.revisions.all && !plans.is_empty() {
             let (mut placer, cluster) = ctx.placer();
             plans = Vec::from_iter(check(&plans[0], Recheck::default(), &mut placer, cluster));
@@ -103,15 +108,10 @@ impl Engine {
             diagnosis.retry_by(ctx.now() + diagnosis.work.pause().max(Duration::from_secs(1)));
         }
         match plans.first() {
-            None if is_for_victims => self.found_no_victims(pods, diagnosis, is_shareable),
-            None => {
-                self.starvation.found_no_nodes(&pods, &self.ctx);
-                self.reject_with_no_room(&pods, &diagnosis);
-            }
-            Some(plan) if !is_for_victims => {
-                let kind = self.starvation.hold(&pods, &plan.reservations, ctx);
-                self.reserve(&pods, &plan.reservations, kind);
-                self.reject(&pods, &diagnosis);
+            _ if !is_for_victims => self.reserve_for(pods, diagnosis, plans.into_iter().next()),
+            None => self.found_no_victims(pods, diagnosis, is_shareable),
+            Some(_) if must_vet && pods.gang.is_some() => {
+                self.have_vetted_for_gang(pods, diagnosis, plans.swap_remove(0));
             }
             Some(_) if must_vet => self.have_vetted(pods, diagnosis, plans),
             Some(_) => self.carry_out(pods, diagnosis, plans.swap_remove(0), false),
@@ -161,7 +161,7 @@ impl Engine {
         self.reject_with_no_room(&pods, &diagnosis);
     }
 
-    fn carry_out(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: EvictionPlan, is_vetted: bool) {
+    pub(super) fn carry_out(&mut self, pods: PodSet, mut diagnosis: Diagnosis, plan: EvictionPlan, is_vetted: bool) {
         if !self.evictor.may_start(&pods, &plan, &mut diagnosis, &self.ctx) {
             // Room that has been freed for the pods stays theirs while they wait to evict for the rest.
             let is_nominated =
@@ -195,21 +195,10 @@ impl Engine {
         self.reserve_or_reject(pods, diagnosis);
     }
 
-    /// For pods that evict nobody: looks for nodes to reserve if they have waited long enough, and else parks them.
-    pub(super) fn reserve_or_reject(&mut self, pods: PodSet, mut diagnosis: Diagnosis) {
-        let ctx = &mut self.ctx;
-        match self.starvation.nodes_to_search(&pods, &mut diagnosis, ctx) {
-            Some(nodes) => {
-                let search = Search::for_reservation(pods, diagnosis, nodes, &mut ctx.profiles, &ctx.cluster);
-                self.start_search(search, false);
-            }
-            None => self.reject_with_no_room(&pods, &diagnosis),
-        }
-    }
-
     /// Gives these members these nodes, and the other members none.
-    fn reserve(&mut self, pods: &PodSet, nodes: &[(PodId, Sym)], kind: ReservationKind) {
+    pub(super) fn reserve(&mut self, pods: &PodSet, nodes: &[(PodId, Sym)], kind: ReservationKind) {
         let nodes = foldhash::HashMap::from_iter(nodes.iter().map(|(id, node)| (id, node)));
+        let known_changes = self.ctx.cluster.changes.len();
         self.ctx.cluster.edit(|cache| {
             for id in &pods.members {
                 match nodes.get(id) {
@@ -218,6 +207,9 @@ impl Engine {
                 }
             }
         });
+        if self.ctx.cluster.changes.len() > known_changes {
+            self.churn.record(pods.leader(), self.ctx.now());
+        }
     }
 
     pub(super) fn reject_with_no_room(&mut self, pods: &PodSet, diagnosis: &Diagnosis) {
@@ -227,21 +219,31 @@ impl Engine {
     }
 
     /// Parks the pods with the reservations that they have, and has their statuses say why they wait.
-    fn reject(&mut self, pods: &PodSet, diagnosis: &Diagnosis) {
+    pub(super) fn reject(&mut self, pods: &PodSet, diagnosis: &Diagnosis) {
         let ctx = &mut self.ctx;
         let pause = pods.gang.as_ref().map_or(Duration::ZERO, |_| diagnosis.work.pause());
+        let pause = pause.max(self.churn.pause(pods.leader(), ctx.now()));
+        let mut example = ctx.cluster.pod(pods.leader()).clone();
         for &id in &pods.members {
             self.searches.cancel_for(id, ctx);
-            match ctx.cluster.reservations().of(id).filter(|it| it.kind != ReservationKind::Nomination) {
-                Some(reservation) if diagnosis.reason() == Reason::Unschedulable => {
-                    let notice = Condition::reservation_notice(
-                        &reservation.node,
-                        if pods.gang.is_some() { "gang" } else { "pod" },
-                    );
-                    let message = format!("{}{notice}", diagnosis.message).into();
-                    ctx.reject(id, &Diagnosis { message, ..diagnosis.clone() }, pause);
-                }
-                _ => ctx.reject(id, diagnosis, pause),
+            // Members that differ only in their index labels wait for the same changes.
+            let pod = ctx.cluster.pod(id);
+            if (&pod.shape, &pod.mounts) != (&example.shape, &example.mounts) || pod.has_unique_claims() {
+                example = pod.clone();
+            }
+            let reservation = ctx.cluster.reservations().of(id).filter(|it| it.kind != ReservationKind::Nomination);
+            let notice = LineNotice {
+                node: reservation.map(|it| it.node.clone()),
+                is_for_gang: pods.gang.is_some(),
+                ..diagnosis.notice.as_deref().cloned().unwrap_or_default()
+            };
+            if (notice.node.is_some() || notice.place.is_some() || notice.start.is_some())
+                && diagnosis.reason() == Reason::Unschedulable
+            {
+                let message = format!("{}{notice}", diagnosis.message).into();
+                ctx.reject_like(id, &example, &Diagnosis { message, ..diagnosis.clone() }, pause);
+            } else {
+                ctx.reject_like(id, &example, diagnosis, pause);
             }
             self.evictor.begin_if_nominated(id, ctx);
         }

@@ -16,6 +16,7 @@ mod dispatch;
 mod evictions;
 mod extenders;
 mod feeds;
+mod gang_extenders;
 mod gang_permit;
 mod gangs;
 mod hooks;
@@ -29,6 +30,8 @@ mod outbox;
 mod queue;
 mod queue_order;
 mod reports;
+mod reservation_churn;
+mod reserving;
 mod searches;
 mod starvation;
 mod statuses;
@@ -36,6 +39,7 @@ mod statuses;
 mod tests;
 mod timers;
 mod unserved;
+mod waiting_line;
 mod waiting_pod;
 
 use self::{
@@ -81,6 +85,7 @@ pub(crate) struct Engine {
     evictor: Evictor,
     mover: Mover,
     starvation: Starvation,
+    churn: reservation_churn::ReservationChurn,
     extenders: ExtenderCalls,
     hooks: HookRounds,
     statuses: Statuses,
@@ -241,6 +246,7 @@ impl Engine {
         let timers = [
             self.ctx.queue.next_deadline(),
             self.ctx.order.next_deadline(),
+            self.ctx.cluster.queues.next_deadline(),
             self.ctx.reports.next_deadline(),
             self.binder.next_deadline(),
             self.evictor.next_deadline(),

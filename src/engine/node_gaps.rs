@@ -13,7 +13,7 @@ impl Engine {
         let cluster = &self.ctx.cluster;
         let Some(pod) = cluster.pod_id(uid).map(|id| cluster.pod(id)) else { return Vec::new() };
         let Some(profile) = self.ctx.profiles.get_mut(&pod.shape.scheduler) else { return Vec::new() };
-        let is_held = profile.diagnose(pod, cluster, &[]).reason() != Reason::Unschedulable;
+        let is_held = profile.diagnose(pod, cluster, Vec::new()).reason() != Reason::Unschedulable;
         if is_held || profile.refusal(pod, cluster).is_some() || profile.feasible(pod, cluster).contains(node) {
             return Vec::new();
         }

@@ -34,7 +34,11 @@ impl Call {
             | Self::EditPod { .. }
             | Self::ReadMoveLog
             | Self::WriteMoveLog(_) => CallClass::Preparation,
-            Self::Status { .. } | Self::Event(_) | Self::NodeEvent(_) | Self::Publish { .. } => CallClass::Report,
+            Self::Status { .. }
+            | Self::Event(_)
+            | Self::NodeEvent(_)
+            | Self::Publish { .. }
+            | Self::ReadGroupOwner { .. } => CallClass::Report,
             Self::Consult { .. } | Self::Vet { .. } | Self::Score(_) => CallClass::Question,
         }
     }

@@ -1,30 +1,29 @@
-//! Decides which of the gangs and pods that have waited long get room reserved, and for how long.
+//! Decides which of the gangs and pods that lack room get some reserved, and for how long.
 //!
-//! In each pool that is the one that has waited longest. The others stand in line, and are offered the pool in turn.
-//! A gang that is partly bound needs no place in a line. Every reservation expires, in case the pods that it waits for
-//! never end. The next one for the same pods lasts twice as long, so that they outlast any job in the end.
+//! In each pool those are the first `reservationDepth` in line. A gang that is partly bound needs no place in a line.
+//! Every reservation expires, in case the pods that it waits for never end. The next one for the same pods lasts twice
+//! as long, so that they outlast any job in the end.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{context::Context, timers::Timers};
+use super::{context::Context, timers::Timers, waiting_line::WaitingLine};
 use crate::{
-    cache::{NodeSet, PodId, ReservationKind},
-    framework::ClusterState,
+    cache::{NodeSet, PodId, ReservationKind, Seniority},
+    eviction::{EvictionPlan, ReservationSearch},
+    framework::{ClusterState, GangRules},
     model::{EquivalenceKey, Key, Sym, Time},
-    placement::{Diagnosis, FilterSet, PodSet},
+    placement::{Diagnosis, FilterSet, PodSet, pools_of, usable_pools},
 };
 
+/// From when the reservation is made, or from its start if that is known.
 const FIRST_HOLD: Duration = Duration::from_hours(1);
 const MAX_HOLD: Duration = Duration::from_hours(7 * 24);
-
-/// The next in line is offered the pool if this one has not been tried by then.
-const OFFER_HOLDS: Duration = Duration::from_secs(10);
-
+/// How often a job that has a reservation looks for an earlier start.
+const REPLAN_EVERY: Duration = Duration::from_secs(30);
+/// A start that slips by fewer seconds than this is left as it is, since each change has other pods tried again.
+const SLIP_IGNORED: u32 = 30;
 /// How long it is remembered that no node could be reserved for pods of one kind.
 const NO_NODES_HOLDS: Duration = Duration::from_mins(1);
 
@@ -36,163 +35,252 @@ pub(super) enum Waiter {
 
 impl Waiter {
     pub fn of(pods: &PodSet) -> Self {
-        pods.gang.clone().map_or(Self::Pod(pods.leader()), Self::Gang)
+        pods.starting_gang().cloned().map_or(Self::Pod(pods.leader()), Self::Gang)
     }
 }
 
-/// The lesser has waited longer.
-type Seniority = (Time, Waiter);
-
 #[derive(Default)]
-struct StarvingPods {
-    since: Time,
+struct WaitingJob {
+    seniority: Seniority,
     members: Vec<PodId>,
     /// How many of its reservations have expired.
     lapses: u32,
-    /// When the reservation that it has expires.
-    holds_until: Option<Time>,
-    /// The pools that it holds, or stands in line for.
-    pools: BTreeSet<Sym>,
-}
-
-#[derive(Default)]
-struct PoolLine {
-    holder: Option<Seniority>,
-    /// Who has been woken to take the pool, and until when that is waited for.
-    offered: Option<(Seniority, Time)>,
-    waiting: BTreeSet<Seniority>,
+    /// The reservation that its members have.
+    held: Option<ReservationKind>,
+    /// Its last search found no nodes. It stands in no line until one does, so that it moves no other job's place.
+    is_hopeless: bool,
+    /// When it may next look for an earlier start.
+    replan_at: Time,
+    /// The pools that it stands in line for, and its queue there.
+    pools: Vec<Sym>,
+    queue: Sym,
 }
 
 #[derive(Default)]
 pub(super) struct Starvation {
-    waiters: HashMap<Waiter, StarvingPods>,
-    lines: BTreeMap<Sym, PoolLine>,
+    jobs: HashMap<Waiter, WaitingJob>,
+    by_seniority: BTreeMap<Seniority, Waiter>,
+    /// Those that have a reservation.
+    holders: BTreeMap<Seniority, Waiter>,
+    lines: BTreeMap<Sym, WaitingLine>,
+    /// Those that have come to the front of a line, and have not been told.
+    promoted: Vec<Seniority>,
+    serial: u64,
     expiries: Timers<Waiter>,
     /// A backlog of like pods would otherwise repeat one hopeless search for each.
     no_nodes: (HashSet<EquivalenceKey>, Time),
 }
 
-/// The pools that have any of `nodes`, each with all its nodes. They need no Queue object.
-fn pools_of(nodes: &NodeSet, cluster: &ClusterState) -> Vec<(Sym, NodeSet)> {
-    let topology = cluster.nodes().topology(&[cluster.queues.pool_label()]);
-    let name = |label: &Sym| if label.is_empty() { "default".into() } else { label.clone() };
-    topology.domains(0, nodes).into_iter().map(|pool| (name(&pool.name), pool.nodes.clone())).collect()
-}
-
 fn is_partly_bound(pods: &PodSet, cluster: &ClusterState) -> bool {
-    pods.gang.as_ref().is_some_and(|key| !cluster.gang_members(key).placed.is_empty())
+    pods.starting_gang().is_some_and(|key| !cluster.gang_members(key).placed.is_empty())
 }
 
-fn wake(members: &[PodId], ctx: &mut Context) {
-    members.iter().for_each(|id| ctx.queue.wake_pod(*id, "ReservationUpdate", ctx.cluster.now));
+/// The Unix time at which the first of the pods was created or, failing that, tried.
+fn waiting_since(pods: &PodSet, ctx: &Context) -> Duration {
+    let created = pods.members.iter().filter_map(|id| ctx.cluster.created(ctx.cluster.pod(*id))).min();
+    created.unwrap_or_else(|| {
+        ctx.cluster.epoch.unwrap_or_default() + ctx.queue.first_attempt(pods.leader()).unwrap_or(ctx.now())
+    })
+}
+
+/// Whether the pods get a place in line and an expected start from their first attempt.
+///
+/// Other pods get them only once they have waited long. Until then, their message is kube-scheduler's.
+fn is_batch_job(pods: &PodSet, cluster: &ClusterState) -> bool {
+    pods.starting_gang().is_some() || cluster.expected_end(cluster.pod(pods.leader())).is_some()
 }
 
 impl Starvation {
     pub fn next_deadline(&self) -> Option<Time> {
-        self.lines.values().filter_map(|line| Some(line.offered.as_ref()?.1)).chain(self.expiries.next()).min()
+        self.expiries.next()
     }
 
-    /// The nodes where room may be reserved for the pods now. If it is too early, the diagnosis says when to try again.
-    pub fn nodes_to_search(&mut self, pods: &PodSet, diagnosis: &mut Diagnosis, ctx: &Context) -> Option<NodeSet> {
+    /// Where to look for room to reserve now, if anywhere. The diagnosis is told when to try again.
+    pub fn next_search(
+        &mut self,
+        pods: &PodSet,
+        diagnosis: &mut Diagnosis,
+        ctx: &Context,
+    ) -> Option<ReservationSearch> {
         let (cluster, now, waiter) = (&ctx.cluster, ctx.now(), Waiter::of(pods));
-        let pod = cluster.pod(pods.leader());
         let is_short_of_room = diagnosis.held_as.is_none() && !diagnosis.is_final && !diagnosis.contested.is_empty();
-        let rules = ctx.profiles[&pod.shape.scheduler].gangs;
-        let rules = rules.filter(|_| is_short_of_room && !diagnosis.rejected_by.contains(FilterSet::EXTENDERS))?;
-        let first_seen = if pods.gang.is_some() { now } else { ctx.queue.first_attempt(pods.leader())? };
-        let (since, lapses) = self.waiters.get(&waiter).map_or((first_seen, 0), |it| (it.since, it.lapses));
-        let is_repair = is_partly_bound(pods, cluster);
-        let is_due = now >= since + rules.reserve_after || (is_repair && lapses == 0);
-        if !is_due {
-            diagnosis.retry_by(since + rules.reserve_after);
-        }
-        // The queue knows since when a lone pod has waited, so most never need an entry here.
-        if !is_due && pods.gang.is_none() {
+        let rules = ctx.profiles[&cluster.pod(pods.leader()).shape.scheduler].gangs.as_deref();
+        let Some(rules) = rules.filter(|_| is_short_of_room && !diagnosis.rejected_by.contains(FilterSet::EXTENDERS))
+        else {
+            self.leave_lines(&waiter);
             return None;
-        }
-        let state =
-            self.waiters.entry(waiter.clone()).or_insert_with(|| StarvingPods { since, ..StarvingPods::default() });
-        state.members = pods.members.to_vec();
-        if !is_due || is_repair {
-            return is_due.then(|| cluster.nodes().existing().clone());
+        };
+        let since = self.jobs.get(&waiter).map_or_else(|| waiting_since(pods, ctx), |job| job.seniority.since);
+        let due = cluster.time_at(since + rules.reserve_blindly_after);
+        if due > now {
+            diagnosis.retry_by(due);
+            // Most lone pods never wait that long, and need no entry here.
+            is_batch_job(pods, cluster).then_some(())?;
         }
         if now >= self.no_nodes.1 {
             self.no_nodes = (HashSet::default(), now + NO_NODES_HOLDS);
         }
-        if pods.gang.is_none() && self.no_nodes.0.contains(&pod.equivalence_key()) {
+        if pods.gang.is_none()
+            && !self.jobs.contains_key(&waiter)
+            && self.no_nodes.0.contains(&cluster.pod(pods.leader()).equivalence_key())
+        {
             return None;
         }
 
-        let (own, mut open) = ((since, waiter), NodeSet::default());
-        for (pool, nodes) in
-            pools_of(if pods.gang.is_some() { cluster.nodes().existing() } else { &diagnosis.contested }, cluster)
-        {
-            let line = self.lines.entry(pool.clone()).or_default();
-            if line.holder.iter().chain(line.offered.iter().map(|(offered, _)| offered)).any(|other| *other < own) {
-                line.waiting.insert(own.clone());
-                state.pools.insert(pool);
+        let is_repair = is_partly_bound(pods, cluster);
+        let job = self.enter(&waiter, since);
+        job.members = pods.members.to_vec();
+        let newcomer = job.held.is_none().then_some(if is_repair { Seniority::default() } else { job.seniority });
+        let may_move = job.replan_at <= now;
+        if may_move {
+            job.replan_at = now + REPLAN_EVERY;
+        } else if job.held.is_some_and(|held| held.start().is_some()) {
+            diagnosis.retry_by(job.replan_at);
+        }
+        let nodes = if is_repair || job.is_hopeless {
+            self.leave_lines(&waiter);
+            cluster.nodes().existing().clone()
+        } else {
+            self.stand_in_lines(pods, diagnosis, rules, cluster)?
+        };
+        Some(ReservationSearch { nodes, newcomer, may_move })
+    }
+
+    fn enter(&mut self, waiter: &Waiter, since: Duration) -> &mut WaitingJob {
+        self.jobs.entry(waiter.clone()).or_insert_with(|| {
+            self.serial += 1;
+            let seniority = Seniority { since, serial: self.serial };
+            self.by_seniority.insert(seniority, waiter.clone());
+            WaitingJob { seniority, ..WaitingJob::default() }
+        })
+    }
+
+    /// Returns the nodes that are left without the pools where the pods are not at the front. `None` if that is all.
+    fn stand_in_lines(
+        &mut self,
+        pods: &PodSet,
+        diagnosis: &Diagnosis,
+        rules: &GangRules,
+        cluster: &ClusterState,
+    ) -> Option<NodeSet> {
+        let (waiter, largest) = (Waiter::of(pods), cluster.pod(pods.largest(cluster)));
+        let pools =
+            if pods.gang.is_some() { usable_pools(largest, cluster) } else { pools_of(&diagnosis.contested, cluster) };
+        let names = Vec::from_iter(pools.iter().map(|(name, _)| name.clone()));
+        let queue = cluster.ledger().map(|ledger| ledger.name(ledger.queue_of(largest)).clone()).unwrap_or_default();
+        if self.jobs.get(&waiter).is_some_and(|job| (&job.pools, &job.queue) != (&names, &queue)) {
+            self.leave_lines(&waiter);
+        }
+        let job = self.jobs.get_mut(&waiter)?;
+        let (mut open, mut is_at_any_front) = (cluster.nodes().existing().clone(), false);
+        for (name, nodes) in pools {
+            let line = self.lines.entry(name).or_default();
+            line.join(&queue, job.seniority, rules.reservation_depth);
+            self.promoted.extend(line.refresh().into_iter().filter(|other| *other != job.seniority));
+            if line.is_at_front(job.seniority) {
+                is_at_any_front = true;
             } else {
-                open.unite(&nodes);
+                open.subtract(&nodes);
             }
         }
-        (!open.is_empty()).then_some(open)
+        (job.pools, job.queue) = (names, queue);
+        is_at_any_front.then_some(open)
     }
 
-    /// The search on those nodes has failed.
+    /// The best that the pods have in any line.
+    pub fn place(&self, pods: &PodSet) -> Option<usize> {
+        let job = self.jobs.get(&Waiter::of(pods))?;
+        job.pools.iter().filter_map(|pool| self.lines.get(pool)?.place(&job.queue, job.seniority)).min()
+    }
+
+    /// The search has failed, so the pods keep no other job from the front.
     pub fn found_no_nodes(&mut self, pods: &PodSet, ctx: &Context) {
-        let own = self.waiters.get(&Waiter::of(pods)).map(|state| (state.since, Waiter::of(pods)));
-        let is_in_line = own.is_some_and(|own| self.lines.values().any(|line| line.waiting.contains(&own)));
-        if pods.gang.is_none() && !is_in_line {
-            self.no_nodes.0.insert(ctx.cluster.pod(pods.leader()).equivalence_key());
+        let waiter = Waiter::of(pods);
+        let is_at_every_front = |job: &WaitingJob| {
+            job.pools.iter().all(|pool| self.lines.get(pool).is_some_and(|it| it.is_at_front(job.seniority)))
+        };
+        if self.jobs.get(&waiter).is_some_and(is_at_every_front) {
+            self.no_nodes.0.extend(pods.gang.is_none().then(|| ctx.cluster.pod(pods.leader()).equivalence_key()));
+            self.leave_lines(&waiter);
+            self.jobs.get_mut(&waiter).into_iter().for_each(|job| job.is_hopeless = true);
         }
     }
 
-    /// Makes the pods the holder of the pools of these nodes, in place of any that have waited less long.
-    /// Returns the kind of reservation that they get.
-    pub fn hold(&mut self, pods: &PodSet, nodes: &[(PodId, Sym)], ctx: &mut Context) -> ReservationKind {
-        let (waiter, now) = (Waiter::of(pods), ctx.now());
-        self.leave_pools(&waiter);
-        let nodes = nodes.iter().filter_map(|(_, name)| ctx.cluster.nodes().find(name)).collect();
-        let pools = if is_partly_bound(pods, &ctx.cluster) { Vec::new() } else { pools_of(&nodes, &ctx.cluster) };
-        for (pool, _) in &pools {
-            if let Some((_, younger)) = self.lines.get(pool).and_then(|line| line.holder.clone()) {
-                self.release(&younger, ctx);
-                self.waiters.get(&younger).into_iter().for_each(|state| wake(&state.members, ctx));
-            }
-        }
-        let state = self
-            .waiters
-            .entry(waiter.clone())
-            .or_insert_with(|| StarvingPods { since: now, ..StarvingPods::default() });
-        state.members = pods.members.to_vec();
-        for (pool, _) in pools {
-            self.lines.entry(pool.clone()).or_default().holder = Some((state.since, waiter.clone()));
-            state.pools.insert(pool);
-        }
-        let length = FIRST_HOLD.saturating_mul(2_u32.saturating_pow(state.lapses)).min(MAX_HOLD);
-        let expires = *state.holds_until.get_or_insert(now + length);
-        self.expiries.set(waiter, expires);
-        ReservationKind::Starvation { expires }
+    /// The search has found nodes. Returns whether the pods have to join their lines before they can have them.
+    pub fn found_nodes(&mut self, pods: &PodSet) -> bool {
+        self.jobs.get_mut(&Waiter::of(pods)).is_some_and(|job| std::mem::take(&mut job.is_hopeless))
     }
 
-    /// Gives up the pools that it holds or has been offered. It keeps its places in the lines.
-    fn leave_pools(&mut self, waiter: &Waiter) {
-        for pool in self.waiters.get(waiter).into_iter().flat_map(|state| &state.pools) {
-            if let Some(line) = self.lines.get_mut(pool) {
-                line.holder.take_if(|(_, holder)| holder == waiter);
-                line.offered.take_if(|((_, offered), _)| offered == waiter);
-            }
+    /// Whether the pods have waited long enough for a reservation with such a start. If not, the diagnosis says when.
+    pub fn is_due(&self, pods: &PodSet, start: Option<u32>, diagnosis: &mut Diagnosis, ctx: &Context) -> bool {
+        let rules = ctx.profiles[&ctx.cluster.pod(pods.leader()).shape.scheduler].gangs.as_ref();
+        let Some((job, rules)) = self.jobs.get(&Waiter::of(pods)).zip(rules) else { return false };
+        let wait = if start.is_some() && job.lapses == 0 { rules.reserve_after } else { rules.reserve_blindly_after };
+        let due = ctx.cluster.time_at(job.seniority.since + wait);
+        let is_due = due <= ctx.now() || job.held.is_some() || (job.lapses == 0 && is_partly_bound(pods, &ctx.cluster));
+        if !is_due {
+            diagnosis.retry_by(due);
+        }
+        is_due
+    }
+
+    /// Makes the pods a holder. Returns the reservation for them to get, and whether it displaces another.
+    pub fn hold(&mut self, pods: &PodSet, plan: &EvictionPlan, ctx: &mut Context) -> (ReservationKind, bool) {
+        let (waiter, is_repair) = (Waiter::of(pods), is_partly_bound(pods, &ctx.cluster));
+        let job = self.enter(&waiter, waiting_since(pods, ctx));
+        let seniority = if is_repair { Seniority { since: Duration::ZERO, ..job.seniority } } else { job.seniority };
+        let start = plan.start().map(|new| {
+            let old = job.held.and_then(ReservationKind::start);
+            old.filter(|old| (*old..old.saturating_add(SLIP_IGNORED)).contains(&new)).unwrap_or(new)
+        });
+        let length = FIRST_HOLD.saturating_mul(2_u32.saturating_pow(job.lapses)).min(MAX_HOLD);
+        let after_start = start.map(|start| ctx.cluster.time_at(Duration::from_secs(start.into())) + length);
+        let expires = match job.held {
+            Some(ReservationKind::Starvation { expires, .. }) => expires,
+            _ => ctx.now() + length,
+        };
+        let kind =
+            ReservationKind::Starvation { expires: expires.max(after_start.unwrap_or_default()), start, seniority };
+        let (is_new, own) = (job.held.replace(kind).is_none(), job.seniority);
+        self.holders.insert(own, waiter.clone());
+        self.expiries.set(waiter, expires.max(after_start.unwrap_or_default()));
+        (kind, is_new && self.displace(seniority, plan, ctx))
+    }
+
+    /// Takes their reservations from the jobs that a new holder has pushed from the front, and from its juniors on its nodes.
+    fn displace(&mut self, seniority: Seniority, plan: &EvictionPlan, ctx: &mut Context) -> bool {
+        let on_its_nodes = plan.reservations.iter().flat_map(|(_, node)| ctx.cluster.reservations().on(node));
+        let juniors = HashSet::from_iter(
+            on_its_nodes.filter_map(|it| it.kind.seniority()).filter(|other| *other > seniority).map(|it| it.serial),
+        );
+        let is_displaced = |(own, waiter): &(&Seniority, &Waiter)| {
+            let pools = &self.jobs[*waiter].pools;
+            let is_at_front = pools.is_empty()
+                || pools.iter().any(|pool| self.lines.get(pool).is_some_and(|it| it.is_at_front(**own)));
+            juniors.contains(&own.serial) || !is_at_front
+        };
+        let displaced = Vec::from_iter(self.holders.iter().filter(is_displaced).map(|(_, waiter)| waiter.clone()));
+        for waiter in &displaced {
+            self.release(waiter, ctx);
+            self.wake(waiter, ctx);
+        }
+        !juniors.is_empty()
+    }
+
+    fn wake(&self, waiter: &Waiter, ctx: &mut Context) {
+        for id in self.jobs.get(waiter).into_iter().flat_map(|job| &job.members) {
+            ctx.queue.wake_pod(*id, "ReservationUpdate", ctx.cluster.now);
         }
     }
 
-    /// Ends the waiter's reservation, if it has one. It still counts as having waited.
+    /// Ends the waiter's reservation, if it has one. It keeps its places in the lines.
     pub fn release(&mut self, waiter: &Waiter, ctx: &mut Context) {
-        self.leave_pools(waiter);
-        let Some(state) = self.waiters.get_mut(waiter).filter(|state| state.holds_until.is_some()) else { return };
-        state.holds_until = None;
+        let Some(job) = self.jobs.get_mut(waiter).filter(|job| job.held.is_some()) else { return };
+        job.held = None;
+        self.holders.remove(&job.seniority);
         self.expiries.cancel(waiter);
         ctx.cluster.edit(|cache| {
-            for &id in &state.members {
+            for &id in &job.members {
                 if cache.reservations().nomination(id).is_none() {
                     cache.unreserve(id);
                 }
@@ -200,47 +288,42 @@ impl Starvation {
         });
     }
 
+    /// For new profiles. Each job gets its place back when it is next tried.
     pub fn release_all(&mut self, ctx: &mut Context) {
-        let mut waiters = Vec::from_iter(self.waiters.keys().cloned());
-        waiters.sort_unstable();
-        waiters.iter().for_each(|waiter| self.release(waiter, ctx));
+        for waiter in Vec::from_iter(self.by_seniority.values().cloned()) {
+            self.release(&waiter, ctx);
+            self.leave_lines(&waiter);
+        }
     }
 
     /// It no longer waits for room.
     pub fn forget(&mut self, waiter: &Waiter, ctx: &mut Context) {
-        if self.waiters.contains_key(waiter) {
+        if self.jobs.contains_key(waiter) {
             self.release(waiter, ctx);
             self.leave_lines(waiter);
-            self.waiters.remove(waiter);
+            self.jobs.remove(waiter).map(|job| self.by_seniority.remove(&job.seniority));
         }
     }
 
     fn leave_lines(&mut self, waiter: &Waiter) {
-        let Some(state) = self.waiters.get_mut(waiter) else { return };
-        for pool in std::mem::take(&mut state.pools) {
-            self.lines.get_mut(&pool).map(|line| line.waiting.remove(&(state.since, waiter.clone())));
+        let Some(job) = self.jobs.get_mut(waiter) else { return };
+        for pool in std::mem::take(&mut job.pools) {
+            self.lines.get_mut(&pool).into_iter().for_each(|line| line.leave(&job.queue, job.seniority));
         }
     }
 
-    /// Ends the reservations that have expired, and offers each pool that has no holder to the next in line.
+    /// Sends the jobs whose reservations have expired to the back, and wakes those that have come to the front.
     pub fn advance(&mut self, ctx: &mut Context) {
-        let now = ctx.now();
-        while let Some(waiter) = self.expiries.pop_due(now) {
-            self.release(&waiter, ctx);
-            self.leave_lines(&waiter);
-            if let Some(state) = self.waiters.get_mut(&waiter) {
-                (state.since, state.lapses) = (now, state.lapses.saturating_add(1));
-                wake(&state.members, ctx);
-            }
+        while let Some(waiter) = self.expiries.pop_due(ctx.now()) {
+            let lapses = self.jobs.get(&waiter).map_or(0, |job| job.lapses.saturating_add(1));
+            self.wake(&waiter, ctx);
+            self.forget(&waiter, ctx);
+            self.enter(&waiter, ctx.cluster.epoch.unwrap_or_default() + ctx.now()).lapses = lapses;
         }
-        for line in self.lines.values_mut() {
-            line.offered.take_if(|(_, until)| *until <= now);
-            if line.holder.is_none() && line.offered.is_none() {
-                line.offered = line.waiting.pop_first().map(|next| (next, now + OFFER_HOLDS));
-                let next = line.offered.as_ref().and_then(|((_, waiter), _)| self.waiters.get(waiter));
-                next.into_iter().for_each(|state| wake(&state.members, ctx));
-            }
+        self.lines.retain(|_, line| !line.is_empty());
+        self.promoted.extend(self.lines.values_mut().flat_map(WaitingLine::refresh));
+        for seniority in std::mem::take(&mut self.promoted) {
+            self.by_seniority.get(&seniority).into_iter().for_each(|waiter| self.wake(waiter, ctx));
         }
-        self.lines.retain(|_, line| line.holder.is_some() || line.offered.is_some());
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{Call, GroupPhase, GroupStatus, Reply, StatusUpdate, context::Context, gangs::GangStates};
 use crate::{
     fairness::{BidReport, QueueId},
-    model::{Key, Kind, Name, Time, Uid},
+    model::{Key, Kind, Name, Sym, Time, Uid},
 };
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -18,15 +18,14 @@ const QUEUES_PER_ROUND: usize = 20;
 const BIDS_PER_ROUND: usize = 20;
 const GROUPS_PER_ROUND: usize = 40;
 
-/// Volcano's own scheduler, if it runs, marks a new PodGroup well within this time.
-const LEFT_TO_VOLCANO: Duration = Duration::from_secs(2);
-
 #[derive(Default)]
 pub(super) struct Statuses {
     pub are_withheld: bool,
     /// What was last sent for each object, with its UID.
     sent: HashMap<Key, (Uid, StatusUpdate)>,
     groups: BTreeSet<Key>,
+    /// For each empty group of Volcano's, its UID and the schedulers that its owner is known to name.
+    owners: HashMap<Key, (Uid, Vec<Sym>)>,
     bids: BTreeSet<Name>,
     /// What is left of the pass over the queues that began at the ledger's `revision`.
     queues: VecDeque<QueueId>,
@@ -36,7 +35,7 @@ pub(super) struct Statuses {
 
 impl Statuses {
     pub fn touch(&mut self, gang: &Key) {
-        if !self.are_withheld {
+        if !self.are_withheld && gang.kind().is_pod_group() {
             self.groups.insert(gang.clone());
         }
     }
@@ -54,6 +53,7 @@ impl Statuses {
 
     pub fn forget(&mut self, key: &Key) {
         self.sent.remove(key);
+        self.owners.remove(key);
     }
 
     pub fn answered(&mut self, key: &Key, reply: &Reply) {
@@ -130,18 +130,42 @@ impl Statuses {
         is_news
     }
 
-    fn group_status(&mut self, key: &Key, gangs: &GangStates, ctx: &Context) -> Option<(Uid, GroupStatus)> {
-        let (group, state, gang) =
-            (ctx.cluster.gangs().pod_group(key)?, gangs.get(key)?, ctx.cluster.gang_members(key));
+    /// Whether the owner of a PodGroup names one of the profiles. The first call has the owner read, and says no.
+    fn is_meant_for_berth(&mut self, key: &Key, ctx: &mut Context) -> bool {
+        let Some((uid, owner)) =
+            ctx.cluster.gangs().pod_group(key).and_then(|it| Some((it.uid.clone(), it.owner.clone()?)))
+        else {
+            return false;
+        };
+        if let Some((_, schedulers)) = self.owners.get(key).filter(|(known, _)| *known == uid) {
+            return schedulers.iter().any(|name| ctx.profiles.contains_key(name));
+        }
+        self.owners.insert(key.clone(), (uid, Vec::new()));
+        ctx.reports.post(Call::ReadGroupOwner { group: key.clone(), owner });
+        false
+    }
+
+    pub fn owner_read(&mut self, group: &Key, reply: &Reply, ctx: &Context) {
+        match (reply, self.owners.get_mut(group)) {
+            (Reply::Schedulers(names), Some((_, known))) => known.clone_from(names),
+            // The owner is gone, or is of a kind that berth may not read.
+            (Reply::Failed { code: Some(400..=499), .. }, _) => return,
+            _ => _ = self.owners.remove(group),
+        }
+        if ctx.cluster.gangs().contains(group) {
+            self.touch(group);
+        }
+    }
+
+    fn group_status(&mut self, key: &Key, gangs: &GangStates, ctx: &mut Context) -> Option<(Uid, GroupStatus)> {
+        let (group, gang) = (ctx.cluster.gangs().pod_group(key)?, ctx.cluster.gang_members(key));
         let (running, min) =
             (gang.placed.iter().filter(|id| ctx.cluster.pod(**id).running).count(), group.min_members as usize);
         let is_empty = gang.placed.is_empty() && gang.unplaced.is_empty();
         // Operators make no pods for one of Volcano's groups until a scheduler has taken it on.
-        let awaits_admission = key.kind() == Kind::VolcanoPodGroup && group.is_untouched && is_empty;
-        if awaits_admission && ctx.now() < state.first_seen + LEFT_TO_VOLCANO {
-            self.touch(key);
-            return None;
-        }
+        let awaits_admission =
+            key.kind() == Kind::VolcanoPodGroup && group.is_untouched && is_empty && self.is_meant_for_berth(key, ctx);
+        let (group, state) = (ctx.cluster.gangs().pod_group(key)?, gangs.get(key)?);
         let phase = match () {
             () if !(state.is_ours || awaits_admission) => return None,
             () if state.has_ended => GroupPhase::Ended,

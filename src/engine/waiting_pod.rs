@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{CallId, Proposal, evictions::PlanId, searches::FinishedSearch};
 use crate::{
+    eviction::EvictionPlan,
     model::Time,
     placement::{Advice, Diagnosis, PodHints},
 };
@@ -37,6 +38,7 @@ impl WaitingPod {
 
     pub fn forget_extenders(&mut self) {
         (self.extenders, self.hints.advice) = (None, Advice::default());
+        (self.hints.is_advised_member, self.hints.vetoed_nodes) = (false, Vec::new());
     }
 }
 
@@ -55,6 +57,9 @@ pub(super) struct ExtenderState {
     pub awaited: Option<CallId>,
     /// The eviction plans that the extenders have accepted.
     pub vetted: Option<Vec<Proposal>>,
+    /// For the leader of a gang: the plan that is being vetted, and what was proposed for each node.
+    pub gang_plan: Option<(EvictionPlan, Vec<Proposal>)>,
+    pub refused_plans: u32,
 }
 
 /// A pod's preemptions so far. It would need no second one had it got the room of the first.

@@ -29,12 +29,12 @@ impl BudgetUse {
         over
     }
 
-    /// The same for groups. `None` if a reclaimed pod is over a budget: only priority may break one.
+    /// The same for groups. `None` if a reclaimed or backfilled pod is over a budget: only priority may break one.
     pub fn take_groups(&mut self, groups: &[VictimGroup], cache: &Cache) -> Option<usize> {
         let mut over = 0;
         for group in groups {
             match self.take(&group.pods, cache) {
-                1.. if group.cause == Cause::Reclaim => return None,
+                1.. if matches!(group.cause, Cause::Reclaim | Cause::Backfill) => return None,
                 count => over += count,
             }
         }

@@ -64,20 +64,15 @@ pub(crate) fn check(
     let lowest = placements.iter().map(|(id, _)| cluster.pod(*id)).min_by_key(|pod| pod.priority())?.clone();
     let profile = placer.profiles.of(&lowest);
     let pools = plan.pools(cluster).filter(|_| profile.queues.is_some()).unwrap_or_default();
-    let is_short = |key: &&Key| {
-        let gang = cluster.gang_members(key);
-        gang.min.is_some_and(|min| gang.placed.len() < min.max(1))
-    };
-    let starting_gang = lowest.gang().filter(|_| profile.gangs.is_some()).filter(is_short);
-    let reclaims = plan.victims.iter().any(|group| group.cause == Cause::Reclaim);
+    let starting_gang = lowest.gang().filter(|key| profile.gangs.is_some() && cluster.gang_members(key).is_short());
+    let reclaims = plan.victims.iter().any(|group| group.cause.is_reclaim());
     let mut claimant = claimant(&pools, cluster);
     claimant.iter_mut().filter(|_| recheck.is_under_way).for_each(Claimant::ignore_nominations);
-    let policy = VictimPolicy::by_priority(&lowest, profile, cluster)?.with_queues(
-        claimant,
-        reclaims,
-        &mut placer.work,
-        cluster,
-    );
+    let policy = if plan.victims.iter().any(|group| group.cause == Cause::Backfill) {
+        VictimPolicy::of_backfilled(&lowest, cluster)
+    } else {
+        VictimPolicy::by_priority(&lowest, profile, cluster)?.with_queues(claimant, reclaims, &mut placer.work, cluster)
+    };
 
     let mut victims = plan.victims.clone();
     for group in &mut victims {
@@ -86,10 +81,13 @@ pub(crate) fn check(
     victims.retain(|group| !group.pods.is_empty());
     let is_broken = |group: &VictimGroup| group.gang.as_ref().is_some_and(|key| recheck.broken_gangs.contains(key));
     let may_go = |group: &VictimGroup| {
+        let has_cause = |id: &PodId| policy.cause_if_running(*id, cluster) == Some(group.cause);
+        // A backfilled gang goes whole as soon as one member has to.
+        let goes_whole = group.cause == Cause::Backfill && group.pods.iter().any(has_cause);
         group.pods.iter().all(|id| match cluster.eviction_state(*id) {
             EvictionState::Leaving(_) if !recheck.is_under_way => false,
             EvictionState::Unevictable => false,
-            _ => policy.cause_if_running(*id, cluster) == Some(group.cause),
+            _ => goes_whole || has_cause(id),
         })
     };
     if !victims.iter().all(|group| is_broken(group) || may_go(group)) || !leaves_no_gang_short(&victims, cluster) {
@@ -136,7 +134,7 @@ fn leaves_no_gang_short(victims: &[VictimGroup], cluster: &ClusterState) -> bool
     taken.into_iter().all(|(key, taken)| {
         let gang = cluster.gang_members(key);
         let left = gang.placed.iter().filter(|id| !taken.contains(id)).count();
-        left == 0 || gang.min.is_some_and(|min| left >= min)
+        left == 0 || (gang.min.is_some_and(|min| left >= min) && gang.essential(key, cluster).is_disjoint(&taken))
     })
 }
 

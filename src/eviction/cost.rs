@@ -9,11 +9,16 @@ use crate::{
     model::{Pod, Time},
 };
 
+/// The end of a pod of which that is not known.
+pub(super) const NO_BOUND: u32 = u32::MAX;
+
 /// The lesser is the better. The fields are compared in this order.
 ///
 /// For lone victims of priority alone, this is kube-scheduler's order, but that a daemon outranks its equals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Cost {
+    /// For pods that are waited for, when the last should end, in seconds of Unix time. It may be `NO_BOUND`.
+    pub(super) free_at: u32,
     /// How many of the victims a disruption budget would rather keep.
     pub over_budget: usize,
     /// Of the victims in the claimant's own queue. Borrowed work goes before any of those.
@@ -67,21 +72,26 @@ impl Cost {
     }
 
     /// The cost of waiting for this many pods to end.
-    pub(super) fn of_waiting(pods: usize) -> Self {
-        Self { victims: pods, ..Self::default() }
+    pub(super) fn of_waiting(pods: usize, free_at: u32) -> Self {
+        Self { free_at, victims: pods, ..Self::default() }
+    }
+
+    /// Without the fields that only break ties.
+    pub(super) fn harm(self) -> Self {
+        Self { earliest_start: Reverse(None), clear_by: None, ..self }
     }
 
     fn add(&mut self, id: PodId, cause: Cause, is_of_whole_gang: bool, cluster: &ClusterState) {
         let pod = cluster.pod(id);
         self.add_rank(VictimRank::of(pod), cause);
-        if cause == Cause::Reclaim || is_of_whole_gang {
+        if cause.is_reclaim() || is_of_whole_gang {
             self.resources_lost = self.resources_lost.saturating_add(size(id, pod, cluster));
         }
     }
 
     fn add_rank(&mut self, VictimRank { priority, is_daemon, started }: VictimRank, cause: Cause) {
         let is_daemon = usize::from(is_daemon);
-        if cause == Cause::Reclaim {
+        if cause.is_reclaim() {
             self.top_reclaimed_priority = self.top_reclaimed_priority.max(Some(priority));
         } else if Some(priority) > self.top_priority {
             (self.top_priority, self.daemons_at_top) = (Some(priority), is_daemon);

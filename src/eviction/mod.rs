@@ -6,6 +6,7 @@
 
 mod budgets;
 mod check;
+mod clearing;
 mod cost;
 mod movable;
 mod node_ranking;
@@ -19,11 +20,12 @@ mod search;
 #[cfg(test)]
 pub(crate) mod tests;
 mod victim_selection;
+mod waiting;
 mod wakeups;
 
 pub(crate) use self::{
     check::{Recheck, check},
     plan::{Cause, EvictionPlan, VictimGroup},
-    search::Search,
+    search::{ReservationSearch, Search},
     wakeups::{may_open_preemption, may_reclaim},
 };

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use crate::{
     cache::{Cache, NodeId, PodId},
     consolidation::MovePlanner,
+    framework::ClusterState,
     model::{Demand, ResourceName, Shared},
 };
 
@@ -24,7 +25,7 @@ impl MovablePods {
     }
 
     /// Whether the pod may move, and some other node has the resources for it. The plan's trial asks the other filters.
-    pub fn allows(&self, id: PodId, cache: &Cache) -> bool {
+    pub fn allows(&self, id: PodId, cache: &ClusterState) -> bool {
         let (Some(home), shape, nodes) = (cache.node_of(id), &cache.pod(id).shape, cache.nodes()) else { return false };
         if shape.mobility.workload.is_none() || self.planner.node_blocker(home, &self.waiting, cache).is_some() {
             return false;

@@ -1,6 +1,6 @@
 //! Says why a search found no victims.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use foldhash::HashMap;
 
@@ -9,7 +9,7 @@ use crate::{
     cache::{NodeSet, PodId},
     fairness::{Claimant, PoolId},
     framework::ClusterState,
-    model::counted,
+    model::{Pod, Time, counted, show_time},
     placement::{Diagnosis, PodSet},
 };
 
@@ -56,6 +56,47 @@ fn refused_pods(nodes: &NodeSet, cluster: &ClusterState) -> BTreeSet<String> {
     on_nodes.map(|(id, why)| format!("{} could not be evicted: {why}", cluster.pod(id))).collect()
 }
 
+/// The pod on the nodes whose protection by `minRuntime` ends first, with that time.
+fn first_to_lose_protection<'a>(nodes: &NodeSet, cluster: &'a ClusterState) -> Option<(u32, &'a Pod)> {
+    cluster.ledger().filter(|ledger| ledger.protects_any_pod())?;
+    let pods = nodes.iter().filter(|node| cluster.nodes().get(*node).is_some()).flat_map(|node| cluster.pods_on(node));
+    pods.filter_map(|pod| Some((cluster.protected_until(pod)?, pod))).min_by_key(|(until, pod)| (*until, &pod.name))
+}
+
+/// When the next obstacle lapses with no change in the cluster.
+pub(super) fn next_lapse(
+    pods: &PodSet,
+    claim: &[(PodId, PoolId)],
+    nodes: &NodeSet,
+    cluster: &ClusterState,
+) -> Option<Time> {
+    let protection = first_to_lose_protection(nodes, cluster).map(|(until, _)| Duration::from_secs(until.into()));
+    let budgets = || {
+        let grace = claimant(claim, cluster)?.overrides_budgets_after()?;
+        Some(pods.members.iter().filter_map(|id| cluster.created(cluster.pod(*id))).max()? + grace)
+    };
+    protection.into_iter().chain(budgets()).map(|at| cluster.time_at(at)).filter(|at| *at > cluster.now).min()
+}
+
+/// The settings of queues that keep pods on the nodes.
+fn protections(nodes: &NodeSet, cluster: &ClusterState) -> Vec<String> {
+    let Some(ledger) = cluster.ledger().filter(|ledger| ledger.protects_any_pod()) else { return Vec::new() };
+    let queue = |pod| ledger.name(ledger.queue_of(pod));
+    let young = first_to_lose_protection(nodes, cluster).map(|(until, pod)| {
+        format!("minRuntime of the queue {:?} protects {pod} until {}", queue(pod), show_time(until))
+    });
+    let mut pods = nodes
+        .and(cluster.nodes().existing())
+        .to_vec()
+        .into_iter()
+        .take(NODES_LOOKED_AT)
+        .flat_map(|node| cluster.pods_on(node));
+    let kept = pods
+        .find(|pod| ledger.is_unreclaimable(pod))
+        .map(|pod| format!("the queue {:?} is not reclaimable", queue(pod)));
+    young.into_iter().chain(kept).collect()
+}
+
 /// Words to follow "preemption:". `claim` has the pods with their pools, where there are queues.
 pub(super) fn explain(
     pods: &PodSet,
@@ -69,6 +110,7 @@ pub(super) fn explain(
     }
     let nodes = &diagnosis.contested;
     let mut obstacles = Vec::from_iter(refused_pods(nodes, cluster));
+    obstacles.extend(protections(nodes, cluster));
     let summary = match claimant(claim, cluster).filter(|claimant| claimant.has_rivals() && !nodes.is_empty()) {
         Some(claimant) => {
             match claimant.explain_overrun() {

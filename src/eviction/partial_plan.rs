@@ -10,17 +10,18 @@ use super::{
     EvictionPlan, VictimGroup,
     budgets::BudgetUse,
     check::exceeded_limit,
+    clearing::Clearing,
     cost::Cost,
     node_ranking::NodeRanking,
     policy::VictimPolicy,
-    scope::Scope,
+    scope::{Method, Scope},
     victim_selection::{Refusals, Selection, VictimSelector},
 };
 use crate::{
     cache::{NodeId, NodeSet, PodId},
     framework::{ClusterState, Draft},
     model::{Shape, Shared},
-    placement::{MemberOrder, Placer, PodSet, Work},
+    placement::{MemberOrder, Placer, PodSet, Profile, Work},
 };
 
 /// What stays the same while a search runs without a stop.
@@ -35,6 +36,27 @@ pub(super) struct Step<'a, 'p> {
     pub may_choose_victims: bool,
     /// The search stops when the placer's work reaches this.
     pub until: Work,
+}
+
+impl Step<'_, '_> {
+    pub fn vetoed_nodes(&self, cluster: &ClusterState) -> NodeSet {
+        self.placer.vetoed_nodes(self.pods).iter().filter_map(|name| cluster.nodes().find(name)).collect()
+    }
+
+    /// For pods that will start later, the nodes where another waiting pod may be ahead of them. Whether they could be
+    /// backfilled there now says nothing of that time.
+    fn nodes_reserved_for_others(&self, cluster: &ClusterState) -> NodeSet {
+        let reserved = cluster
+            .reservations()
+            .nodes()
+            .take_while(|_| self.policy.waits())
+            .filter_map(|name| cluster.nodes().find(name));
+        reserved
+            .filter(|node| {
+                Profile::reservations_ahead(cluster.pod(self.pods.leader()), *node, cluster).next().is_some()
+            })
+            .collect()
+    }
 }
 
 /// The ranking for the pods of one shape.
@@ -53,16 +75,23 @@ pub(super) struct PartialPlan {
     order: MemberOrder,
     ranking: Option<ShapeRanking>,
     budgets: BudgetUse,
+    /// `Step::nodes_reserved_for_others`, as of the start of this run.
+    reserved_for_others: NodeSet,
+    clearing: Clearing,
 }
 
 impl PartialPlan {
     pub fn new(scope: Scope, pods: &PodSet) -> Self {
-        let (plan, leaving, ranking, budgets) = Default::default();
-        Self { scope, plan, leaving, order: MemberOrder::new(pods), ranking, budgets }
+        let (plan, leaving, ranking, budgets, reserved_for_others, clearing) = Default::default();
+        Self { scope, plan, leaving, order: MemberOrder::new(pods), ranking, budgets, reserved_for_others, clearing }
     }
 
     /// Goes on until every pod that is needed has a node, or one cannot get any.
     pub fn advance(&mut self, step: &mut Step, cluster: &mut ClusterState) -> Poll<Option<EvictionPlan>> {
+        if self.scope.method == Method::Clearing {
+            return self.clearing.advance(&self.scope, step, cluster);
+        }
+        self.reserved_for_others = step.nodes_reserved_for_others(cluster);
         let mut draft = cluster.draft();
         let reserved = self.replay(step, &mut draft);
         if self.plan.reservations.is_empty() && self.get_under_limits(step, &mut draft).is_none() {
@@ -74,7 +103,8 @@ impl PartialPlan {
             if let Some(node) = node {
                 self.plan.reservations.push((id, draft.nodes().name(node).clone()));
                 if self.plan.reservations.len() == step.pods.need {
-                    self.plan.cost = Cost::of_waiting(self.plan.victims.len());
+                    self.plan.cost = Cost::of_waiting(self.plan.victims.len(), self.plan.cost.free_at);
+                    self.scope.layout.sort_by_rank(&mut self.plan.reservations, &draft);
                     return Poll::Ready(Some(std::mem::take(&mut self.plan)));
                 }
                 draft.assign(id, &step.placer.assignment(id, node, &draft));
@@ -173,16 +203,18 @@ impl PartialPlan {
         step: &mut Step,
         draft: &mut Draft,
     ) -> Poll<Option<NodeId>> {
-        if self.contested(step).is_none() {
-            let mut feasible = step.placer.feasible(id, self.scope.nodes_for(id, draft).as_ref(), draft);
+        if self.contested(step).is_none() && self.scope.method != Method::KeepReserved {
+            let within = self.scope.nodes_for(id, draft).unwrap_or_else(|| draft.nodes().existing().clone());
+            let mut feasible = step.placer.feasible(id, Some(&within.minus(&self.reserved_for_others)), draft);
             if let Some(node) = step.placer.choose(id, &mut feasible, reserved, draft) {
                 return Poll::Ready(Some(node));
             }
         }
-        let Some(Selection { node, victims, leaving, .. }) = ready!(self.select(id, reserved, step, draft)) else {
+        let Some(Selection { node, victims, leaving, cost }) = ready!(self.select(id, reserved, step, draft)) else {
             return Poll::Ready(None);
         };
         self.take_off(victims, &leaving, step, draft);
+        self.plan.cost.free_at = self.plan.cost.free_at.max(cost.free_at);
         draft.free_abandoned_devices(node);
         self.ranking.iter_mut().for_each(|ranking| ranking.nodes.put_back(node));
         Poll::Ready(Some(node))
@@ -201,7 +233,9 @@ impl PartialPlan {
         cluster: &ClusterState,
     ) -> Poll<Option<Selection>> {
         let (pod, within) = (cluster.pod(id), self.scope.nodes_for(id, cluster));
-        let (contested, profile) = (self.contested(step), step.placer.profiles.of(pod));
+        let (contested, vetoed, keeps_reserved) =
+            (self.contested(step), step.vetoed_nodes(cluster), self.scope.method == Method::KeepReserved);
+        let profile = step.placer.profiles.of(pod);
         let mut selector = VictimSelector::new(step.policy, &self.budgets, cluster);
         step.placer.work += Work::FILTERS;
 
@@ -209,11 +243,13 @@ impl PartialPlan {
         if let Some(node) = reserved.filter(|node| within.as_ref().is_none_or(|nodes| nodes.contains(*node))) {
             let mut simulation = profile.simulation(pod, &NodeSet::from_iter([node]), cluster);
             let selection = selector.select(node, &mut simulation, &mut Refusals::default());
-            if let Some(selection) = selection.filter(|it| it.victims.is_empty() || step.policy.waits()) {
+            if let Some(selection) =
+                selection.filter(|it| keeps_reserved || (it.victims.is_empty() && it.cost.free_at == 0))
+            {
                 return Poll::Ready(Some(selection));
             }
         }
-        if !step.may_choose_victims {
+        if !step.may_choose_victims || keeps_reserved {
             return Poll::Ready(None);
         }
 
@@ -223,9 +259,11 @@ impl PartialPlan {
             let ranking = self.ranking.get_or_insert_with(|| {
                 let mut nodes = contested.cloned().unwrap_or_else(|| {
                     selector.work += Work::scan(cluster.nodes().existing().len());
-                    let diagnosis = profile.diagnose(pod, cluster, &[]);
+                    let diagnosis = profile.diagnose(pod, cluster, Vec::new());
                     if diagnosis.awaits_daemon_room { NodeSet::default() } else { diagnosis.contested }
                 });
+                nodes.unite(&self.reserved_for_others);
+                nodes.subtract(&vetoed);
                 within.iter().for_each(|within| nodes.intersect(within));
                 ShapeRanking {
                     shape: pod.shape.clone(),

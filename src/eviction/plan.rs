@@ -11,12 +11,16 @@ use crate::{
     model::{Key, Sym, Time},
 };
 
-/// Why a pod has to go. But for `Priority` and `Orphan`, the Eviction API is used, so that a disruption budget can refuse.
+/// Why a pod has to go. But for `Priority`, `Override` and `Orphan`, the Eviction API is used, so that a disruption budget can refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Priority,
     /// A pod of another queue takes its room.
     Reclaim,
+    /// The same for a guarantee that has waited so long that disruption budgets no longer hold it up.
+    Override,
+    /// It was backfilled, and is in the way of the job that the room is reserved for.
+    Backfill,
     /// Its gang could not be completed.
     Release,
     /// Its replacement will run on another node.
@@ -26,10 +30,15 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    pub fn is_reclaim(self) -> bool {
+        matches!(self, Self::Reclaim | Self::Override)
+    }
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Priority => "priority",
             Self::Reclaim => "reclaim",
+            Self::Override => "override",
+            Self::Backfill => "backfill",
             Self::Release => "release",
             Self::Move => "move",
             Self::Orphan => "orphan",
@@ -94,7 +103,7 @@ impl EvictionPlan {
 
     /// The text of the event for each pod that is reclaimed. It has the shares as they stand, before any eviction.
     pub fn explain_reclaims(&self, cluster: &ClusterState) -> HashMap<PodId, Sym> {
-        let reclaimed = self.victims.iter().filter(|group| group.cause == Cause::Reclaim).flat_map(|group| &group.pods);
+        let reclaimed = self.victims.iter().filter(|group| group.cause.is_reclaim()).flat_map(|group| &group.pods);
         let claimant = || claimant(&self.pools(cluster)?, cluster).zip(cluster.ledger());
         let Some((claimant, ledger)) = reclaimed.clone().next().and_then(|_| claimant()) else {
             return HashMap::default();

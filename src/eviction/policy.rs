@@ -2,15 +2,17 @@
 //!
 //! - In the claimant's own queue, and where there are no queues: pods of lower priority.
 //! - In other queues: borrowed work, if the claimant stays within its own entitlement.
+//! - Never a pod of a queue that is not reclaimable, nor one within its queue's `minRuntime`.
+//! - For a job whose reserved start has come: pods that were backfilled, and are preemptible or past their estimate.
 //! - A gang goes whole, or gives up only the members above its minimum.
 
 use std::time::Duration;
 
 use foldhash::HashSet;
 
-use super::{Cause, movable::MovablePods};
+use super::{Cause, cost::NO_BOUND, movable::MovablePods};
 use crate::{
-    cache::{EvictionState, PodId},
+    cache::{EvictionState, PodId, Seniority},
     fairness::{Claimant, PoolId, QueueId},
     framework::{ClusterState, PreemptionRules},
     model::{CRITICAL_PRIORITY, Key, Pod, Time},
@@ -19,6 +21,9 @@ use crate::{
 
 /// A terminating pod that the claimant does not outrank is counted on only if it is due to be gone this soon.
 const WORTH_THE_WAIT: Duration = Duration::from_mins(5);
+
+/// A pod that is this far past its estimate counts as having none. A shorter overrun does not change who is next.
+const OVERRUN_SECONDS: u32 = 600;
 
 /// `None` if there are no queues.
 pub(super) fn claimant<'a>(pods: &[(PodId, PoolId)], cluster: &'a ClusterState) -> Option<Claimant<'a>> {
@@ -32,6 +37,15 @@ pub(super) struct VictimPolicy {
     rules: Option<PreemptionRules>,
     /// Set if the pods in the way are moved.
     movable: Option<MovablePods>,
+    /// Set if backfilled pods give way to the waiting pods, and no others are evicted.
+    takes_backfilled: bool,
+    /// The waiting pods are preemptible themselves, so nobody gives way to them.
+    is_preemptible: bool,
+    /// Set for a job that gets its first reservation, and need not plan around those of its juniors.
+    pub newcomer: Option<Seniority>,
+    /// The Unix time at which the waiting pod was created.
+    created: Option<Duration>,
+    overrides_budgets: bool,
     /// The lowest among the waiting pods.
     priority: i32,
     gang: Option<Key>,
@@ -46,17 +60,24 @@ pub(super) struct VictimPolicy {
 pub(super) struct GangVictims {
     /// How many members can go one by one.
     pub surplus: usize,
+    /// The members that cannot be among those.
+    pub essential: HashSet<PodId>,
     /// All its placed members, if they may all go.
     pub whole: Option<Vec<PodId>>,
 }
 
 impl VictimPolicy {
     /// Any pod may be waited for, but for a service's, which is not meant to end.
-    pub fn waiting(pod: &Pod) -> Self {
+    pub fn waiting(pod: &Pod, cluster: &ClusterState) -> Self {
         let (reclaimable, would_come_back) = Default::default();
         Self {
             rules: None,
             movable: None,
+            takes_backfilled: false,
+            is_preemptible: cluster.is_preemptible(pod),
+            newcomer: None,
+            created: cluster.created(pod),
+            overrides_budgets: false,
             priority: pod.priority(),
             gang: pod.gang().cloned(),
             queue: None,
@@ -66,15 +87,20 @@ impl VictimPolicy {
     }
 
     /// Any pod may be moved that Consolidation's rules allow, whatever its priority.
-    pub fn moving(pod: &Pod, movable: MovablePods) -> Self {
-        Self { movable: Some(movable), ..Self::waiting(pod) }
+    pub fn moving(pod: &Pod, movable: MovablePods, cluster: &ClusterState) -> Self {
+        Self { movable: Some(movable), ..Self::waiting(pod, cluster) }
+    }
+
+    /// Takes only backfilled pods that have to give way.
+    pub fn of_backfilled(pod: &Pod, cluster: &ClusterState) -> Self {
+        Self { takes_backfilled: true, ..Self::waiting(pod, cluster) }
     }
 
     /// Takes only pods of lower priority. `None` if the pod may evict nobody.
     pub fn by_priority(pod: &Pod, profile: &Profile, cluster: &ClusterState) -> Option<Self> {
         let rules = Some(profile.preemption.clone().filter(|_| !pod.shape.never_preempts)?);
         let queue = cluster.ledger().filter(|_| profile.queues.is_some()).map(|ledger| ledger.queue_of(pod));
-        Some(Self { rules, queue, ..Self::waiting(pod) })
+        Some(Self { rules, queue, ..Self::waiting(pod, cluster) })
     }
 
     /// Adds what the queues allow the claimant.
@@ -89,6 +115,8 @@ impl VictimPolicy {
         let is_critical = self.priority >= CRITICAL_PRIORITY;
         if may_reclaim && (is_critical || claimant.may_find_victims()) {
             self.reclaimable = claimant.reclaimable(is_critical, cluster);
+            let due = self.created.zip(claimant.overrides_budgets_after()).map(|(created, grace)| created + grace);
+            self.overrides_budgets = due.is_some_and(|due| cluster.time_at(due) <= cluster.now);
             *work += Work::scan(2 * cluster.pod_ids().len());
         }
         if !is_critical && cluster.has_pods_below(self.priority) {
@@ -98,7 +126,7 @@ impl VictimPolicy {
     }
 
     pub fn evicts(&self) -> bool {
-        self.rules.is_some()
+        self.rules.is_some() || self.takes_backfilled
     }
 
     pub fn moves(&self) -> bool {
@@ -144,15 +172,25 @@ impl VictimPolicy {
         let pod = cluster.pod(id);
         let is_lower = pod.priority() < self.priority;
         let cause = match &self.rules {
+            None if self.takes_backfilled => (self.gives_way(id, cluster)
+                && self.end_of(id, cluster) <= cluster.unix_seconds())
+            .then_some(Cause::Backfill),
+            Some(_) if cluster.is_unreclaimable(pod) => None,
+            Some(_) if self.priority < CRITICAL_PRIORITY && cluster.protected_until(pod).is_some() => None,
             None => match &self.movable {
                 Some(movable) => movable.allows(id, cluster).then_some(Cause::Move),
                 None => (!pod.shape.is_service()).then_some(Cause::Priority),
             },
             Some(rules) if self.reclaimable.contains(&id) => {
                 // The Eviction API always refuses a pod that is under two budgets.
-                let is_refused = cluster.disruptions().budgets_of(pod).nth(1).is_some();
+                let overrides = self.overrides_budgets && cluster.disruptions().budgets_beside(pod) > 0;
+                let is_refused = !overrides && cluster.disruptions().budgets_of(pod).nth(1).is_some();
                 let is_exempt = pod.shape.is_daemon() || (pod.is_critical() && !is_lower);
-                (rules.may_evict(pod) && !is_refused && !is_exempt).then_some(Cause::Reclaim)
+                (rules.may_evict(pod) && !is_refused && !is_exempt).then_some(if overrides {
+                    Cause::Override
+                } else {
+                    Cause::Reclaim
+                })
             }
             Some(rules) => {
                 let is_allowed = is_lower && rules.may_evict(pod) && !self.would_come_back.contains(&id);
@@ -162,15 +200,35 @@ impl VictimPolicy {
         cause.filter(|_| self.gang.is_none() || pod.gang() != self.gang.as_ref())
     }
 
+    /// Whether the pod was backfilled, and will be evicted if it is still in the way when its time is up.
+    fn gives_way(&self, id: PodId, cluster: &ClusterState) -> bool {
+        let pod = cluster.pod(id);
+        !self.is_preemptible
+            && cluster.is_backfilled(id)
+            && !cluster.is_unreclaimable(pod)
+            && cluster.disruptions().budgets_of(pod).next().is_none()
+    }
+
+    /// When a placed pod should be out of the way, in seconds of Unix time.
+    pub fn end_of(&self, id: PodId, cluster: &ClusterState) -> u32 {
+        let (pod, gives_way) = (cluster.pod(id), self.gives_way(id, cluster));
+        if gives_way && cluster.is_preemptible(pod) {
+            return 0;
+        }
+        let is_credible = |end: &u32| gives_way || end.saturating_add(OVERRUN_SECONDS) > cluster.unix_seconds();
+        cluster.expected_end(pod).filter(is_credible).unwrap_or(NO_BOUND)
+    }
+
     pub fn gang_victims(&self, key: &Key, cluster: &ClusterState) -> GangVictims {
         if !self.evicts() {
-            return GangVictims { surplus: usize::MAX, whole: None };
+            return GangVictims { surplus: usize::MAX, essential: HashSet::default(), whole: None };
         }
         let gang = cluster.gang_members(key);
         let surplus =
             gang.min.map_or(0, |min| if min <= 1 { usize::MAX } else { gang.placed.len().saturating_sub(min) });
         let causes = || gang.placed.iter().map(|id| self.cause(*id, cluster));
-        let may_all_go = causes().next().flatten().is_some_and(|first| causes().all(|cause| cause == Some(first)));
-        GangVictims { surplus, whole: may_all_go.then_some(gang.placed) }
+        let may_all_go = self.takes_backfilled
+            || causes().next().flatten().is_some_and(|first| causes().all(|cause| cause == Some(first)));
+        GangVictims { surplus, essential: gang.essential(key, cluster), whole: may_all_go.then_some(gang.placed) }
     }
 }

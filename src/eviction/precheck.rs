@@ -38,7 +38,7 @@ fn capacity(pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> usize {
 impl Precheck {
     pub fn new(pods: &PodSet) -> Self {
         // A lone pod's diagnosis has this answer already.
-        Self { shapes: pods.gang.is_none().then(Vec::new), spare: pods.members.len() - pods.need, failure: None }
+        Self { shapes: pods.gang.is_none().then(Vec::new), spare: pods.spare(), failure: None }
     }
 
     /// Whether the gang may be able to start.
@@ -52,7 +52,7 @@ impl Precheck {
                     && pod.mounts.is_empty()
                     && !pod.has_unique_claims()
             };
-            for (index, &id) in pods.members.iter().enumerate().filter(|(_, id)| is_plain(cluster.pod(**id))) {
+            for (index, &id) in pods.candidates().iter().enumerate().filter(|(_, id)| is_plain(cluster.pod(**id))) {
                 counts.entry(&cluster.pod(id).shape).or_insert((index, id, 0)).2 += 1;
             }
             let mut shapes = Vec::from_iter(counts.into_values());
@@ -61,7 +61,7 @@ impl Precheck {
         });
         while let Some((id, count)) = shapes.pop() {
             let (pod, mut nodes) = (cluster.pod(id), placer.feasible(id, None, cluster));
-            let diagnosis = placer.profiles.of(pod).diagnose(pod, cluster, &[]);
+            let diagnosis = placer.profiles.of(pod).diagnose(pod, cluster, Vec::new());
             placer.work += Work::scan(2 * cluster.nodes().existing().len());
             nodes.unite(&diagnosis.contested);
             // A limit hides the nodes that evictions could open.

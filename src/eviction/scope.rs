@@ -9,7 +9,7 @@ use crate::{
     fairness::{Ledger, PoolId},
     framework::ClusterState,
     model::Pod,
-    placement::{PodSet, Profile},
+    placement::{Layout, PodSet, Profile, Region, suitable_nodes},
 };
 
 #[derive(Clone, Default)]
@@ -18,12 +18,29 @@ pub(super) struct Scope {
     pub pools: Option<Arc<HashMap<PodId, PoolId>>>,
     /// The only nodes to use, if that is set.
     pub nodes: Option<NodeSet>,
+    /// Which of a gang's members have to be together, and where they are in this scope.
+    pub layout: Arc<Layout>,
+    pub region: Region,
+    pub method: Method,
+    /// It is one rack or domain among others, so a long search may leave it out.
+    pub is_one_of_many: bool,
+}
+
+/// How the plan for a scope is made.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Method {
+    /// Each pod in turn takes the node that is cheapest to clear.
+    #[default]
+    PodByPod,
+    /// Each pod keeps the node that is reserved for it.
+    KeepReserved,
+    /// Ever more pods are taken off, until the whole gang can be placed.
+    Clearing,
 }
 
 /// The pools that have the pod's resources, and a node that its selectors and tolerations allow.
 fn usable_pools(pod: &Pod, ledger: &Ledger, cluster: &ClusterState) -> Vec<PoolId> {
-    let suitable =
-        cluster.nodes().matching(&pod.shape.node_rule).and(&cluster.nodes().tolerated(&pod.shape.tolerations));
+    let suitable = suitable_nodes(pod, cluster);
     let mut pools = Vec::from_iter(ledger.pools.ids().filter(|id| ledger.pools[*id].nodes.overlaps(&suitable)));
     if pools.iter().any(|id| ledger.pools[*id].offers(pod)) {
         pools.retain(|id| ledger.pools[*id].offers(pod));
@@ -51,7 +68,7 @@ impl Scope {
             };
             let pools = Some(Arc::new(pods.members.iter().filter_map(pool_of).collect()));
             if scopes.iter().all(|scope| scope.pools != pools) {
-                scopes.push(Self { pools, nodes: None });
+                scopes.push(Self { pools, ..Self::default() });
             }
         }
         if scopes.is_empty() || (scopes.len() > 1 && pods.need > 1) {
@@ -60,9 +77,35 @@ impl Scope {
         scopes
     }
 
+    /// Splits it by the pools and domains that a gang could go to.
+    pub fn by_region(
+        &self,
+        regions: &[Region],
+        layout: &Arc<Layout>,
+        pods: &PodSet,
+        cluster: &ClusterState,
+    ) -> Vec<Self> {
+        let method = if layout.is_settled_by_region() { Method::PodByPod } else { Method::Clearing };
+        let within = |region: &Region| Self {
+            layout: layout.clone(),
+            region: region.clone(),
+            method,
+            is_one_of_many: region.domain.is_some(),
+            ..self.clone()
+        };
+        let largest = pods.largest(cluster);
+        regions
+            .iter()
+            .map(within)
+            .filter(|scope| scope.nodes_for(largest, cluster).is_none_or(|nodes| !nodes.is_empty()))
+            .collect()
+    }
+
     /// Splits it by rack, for a gang that has to stay in one. The racks where it has room reserved come first.
     pub fn by_rack(self, pods: &PodSet, profile: &mut Profile, cluster: &ClusterState) -> Vec<Self> {
-        let Some(rules) = profile.gang_auction().filter(|rules| !rules.spans_racks && pods.need > 1) else {
+        let Some(rules) =
+            profile.gang_auction().filter(|rules| !rules.spans_racks && pods.need > 1 && !self.layout.has_topology())
+        else {
             return vec![self];
         };
         let of_gang = rules.racks_of_gang(cluster.pod(pods.leader()), cluster);
@@ -71,21 +114,22 @@ impl Scope {
         let mut racks = topology.domains(0, of_gang.as_ref().unwrap_or(cluster.nodes().existing()));
         racks.sort_by_key(|rack| !rack.nodes.overlaps(&reserved));
         let narrow = |rack: &NodeSet| self.nodes.as_ref().map_or_else(|| rack.clone(), |nodes| nodes.and(rack));
-        racks.into_iter().map(|rack| Self { pools: self.pools.clone(), nodes: Some(narrow(&rack.nodes)) }).collect()
+        racks
+            .into_iter()
+            .map(|rack| Self { nodes: Some(narrow(&rack.nodes)), is_one_of_many: true, ..self.clone() })
+            .collect()
     }
 
     /// The pods that have to start, each with its pool, as far as the scope gives those.
     pub fn claim(&self, pods: &PodSet) -> Vec<(PodId, PoolId)> {
-        let with_pool = pods.members.iter().filter_map(|id| Some((*id, *self.pools.as_ref()?.get(id)?)));
+        let with_pool = pods.candidates().iter().filter_map(|id| Some((*id, *self.pools.as_ref()?.get(id)?)));
         with_pool.take(pods.need).collect()
     }
 
     /// The nodes that a pod may use. `None` is all of them.
     pub fn nodes_for(&self, id: PodId, cluster: &ClusterState) -> Option<NodeSet> {
         let pool = || Some(&cluster.ledger()?.pools[*self.pools.as_ref()?.get(&id)?].nodes);
-        match (pool(), &self.nodes) {
-            (Some(pool), Some(nodes)) => Some(pool.and(nodes)),
-            (pool, nodes) => pool.or(nodes.as_ref()).cloned(),
-        }
+        let (pool, of_region) = (pool().cloned(), self.layout.nodes_for(id, &self.region));
+        [pool, self.nodes.clone(), of_region].into_iter().flatten().reduce(|all, more| all.and(&more))
     }
 }

@@ -9,27 +9,30 @@ use std::{
 use super::{
     EvictionPlan, Recheck, check,
     check::exceeded_limit,
+    cost::Cost,
     may_reclaim,
     movable::MovablePods,
     obstacles,
     partial_plan::{PartialPlan, Step},
     policy::{VictimPolicy, claimant},
     precheck::Precheck,
-    scope::Scope,
+    scope::{Method, Scope},
     victim_selection::Refusals,
 };
 use crate::{
-    cache::NodeSet,
+    cache::{NodeSet, Seniority},
     consolidation::MovePlanner,
     fairness::ExceededLimit,
     framework::ClusterState,
     model::Reason,
-    placement::{Diagnosis, FilterSet, Placer, PodSet, Profiles, Work},
+    placement::{Diagnosis, FilterSet, Layout, Placer, PodSet, Profiles, Work},
 };
 
 /// How much one run may do. Tests use little, so that searches stop and go on all the time.
 const BUDGET: Work = Work(if cfg!(test) { 1_500 } else { 100_000 });
 
+/// A search among the domains of a topology does this many times the usual work before it settles for the best so far.
+const TOPOLOGY_THOROUGHNESS: usize = 25;
 /// On how many nodes a lone pod's search tries to find the pods in its way a destination.
 const MOVE_TRIALS: usize = 64;
 
@@ -39,10 +42,19 @@ enum Goal {
     Evict,
     /// Up to this many plans for a lone pod, each on another node, for extenders to choose from. None reclaims.
     Alternatives(usize),
-    /// The nodes where the fewest pods have to end by themselves.
-    Wait,
+    /// The nodes where the pods in the way end first by themselves, or else are fewest. See `VictimPolicy::newcomer`.
+    Wait { newcomer: Option<Seniority>, may_move: bool },
     /// The fewest pods to move, with a destination for each. `trials` counts the plans that had none.
     Move { planner: MovePlanner, trials: usize },
+}
+
+/// Where to look for room to reserve.
+pub(crate) struct ReservationSearch {
+    pub nodes: NodeSet,
+    /// The pods' seniority, if they have no reservation yet.
+    pub newcomer: Option<Seniority>,
+    /// Whether to look for an earlier start, even if the nodes that they have will do.
+    pub may_move: bool,
 }
 
 pub(crate) struct Search {
@@ -53,6 +65,7 @@ pub(crate) struct Search {
     pub work: Work,
     goal: Goal,
     precheck: Precheck,
+    layout: Arc<Layout>,
     scopes: VecDeque<Scope>,
     current: Option<PartialPlan>,
     /// The cheapest first.
@@ -84,13 +97,22 @@ impl Search {
         goal: Goal,
         pods: PodSet,
         diagnosis: Diagnosis,
-        scopes: Vec<Scope>,
+        scopes: &[Scope],
         profiles: &mut dyn Profiles,
         cluster: &ClusterState,
     ) -> Self {
         let profile = profiles.of(cluster.pod(pods.leader()));
         let first_scope = scopes.first().cloned().unwrap_or_default();
-        let scopes = scopes.into_iter().flat_map(|scope| scope.by_rack(&pods, profile, cluster)).collect();
+        // An ask that can never be met has held the pods before any search.
+        let layout = Arc::new(Layout::new(&pods, profile.gangs.as_deref(), cluster).unwrap_or_default());
+        let mut regions = layout.regions(&pods, cluster);
+        let reserved: NodeSet = pods.members.iter().filter_map(|id| cluster.reserved_node(*id)).collect();
+        regions.sort_by_key(|it| {
+            !it.domain.as_ref().is_none_or(|nodes| nodes.overlaps(&reserved)) && !reserved.is_empty()
+        });
+        let scopes = scopes.iter().flat_map(|scope| scope.by_region(&regions, &layout, &pods, cluster));
+        let scopes = scopes.filter(|scope| scope.method != Method::Clearing || !matches!(goal, Goal::Move { .. }));
+        let scopes = scopes.flat_map(|scope| scope.by_rack(&pods, profile, cluster)).collect();
         let (work, current, found, refusals) = Default::default();
         Self {
             precheck: Precheck::new(&pods),
@@ -98,6 +120,7 @@ impl Search {
             diagnosis,
             work,
             goal,
+            layout,
             scopes,
             current,
             found,
@@ -129,18 +152,24 @@ impl Search {
         }
         let ledger = cluster.ledger().filter(|_| profile.queues.is_some() && alternatives.is_none());
         let scopes = ledger.map_or_else(|| vec![Scope::default()], |ledger| Scope::by_pool(&pods, ledger, cluster));
-        Ok(Self::new(alternatives.map_or(Goal::Evict, Goal::Alternatives), pods, diagnosis, scopes, profiles, cluster))
+        Ok(Self::new(alternatives.map_or(Goal::Evict, Goal::Alternatives), pods, diagnosis, &scopes, profiles, cluster))
     }
 
     /// A search for the nodes, among `nodes`, where the pods could start once the pods in their way have ended.
     pub fn for_reservation(
         pods: PodSet,
         diagnosis: Diagnosis,
-        nodes: NodeSet,
+        ReservationSearch { nodes, newcomer, may_move }: ReservationSearch,
         profiles: &mut dyn Profiles,
         cluster: &ClusterState,
     ) -> Self {
-        Self::new(Goal::Wait, pods, diagnosis, vec![Scope { pools: None, nodes: Some(nodes) }], profiles, cluster)
+        let kept = Vec::from_iter(pods.candidates().iter().filter_map(|id| Some((*id, cluster.reserved_node(*id)?))));
+        let scopes = [Scope { nodes: Some(nodes), ..Scope::default() }];
+        let mut search = Self::new(Goal::Wait { newcomer, may_move }, pods, diagnosis, &scopes, profiles, cluster);
+        if newcomer.is_none() && kept.len() >= search.pods.need && search.layout.allows(&kept) {
+            search.scopes.push_front(Scope { method: Method::KeepReserved, ..Scope::default() });
+        }
+        search
     }
 
     /// A search for pods to move to other nodes.
@@ -151,7 +180,7 @@ impl Search {
         profiles: &mut dyn Profiles,
         cluster: &ClusterState,
     ) -> Self {
-        Self::new(Goal::Move { planner, trials: 0 }, pods, diagnosis, vec![Scope::default()], profiles, cluster)
+        Self::new(Goal::Move { planner, trials: 0 }, pods, diagnosis, &[Scope::default()], profiles, cluster)
     }
 
     pub fn is_for_victims(&self) -> bool {
@@ -219,7 +248,7 @@ impl Search {
             let progress = match self.goal {
                 Goal::Alternatives(_) => partial.next_alternative(&mut step, cluster),
                 Goal::Move { .. } if pods.gang.is_none() => partial.next_alternative(&mut step, cluster),
-                Goal::Evict | Goal::Wait | Goal::Move { .. } => partial.advance(&mut step, cluster),
+                Goal::Evict | Goal::Wait { .. } | Goal::Move { .. } => partial.advance(&mut step, cluster),
             };
             match progress {
                 Poll::Pending => {
@@ -227,14 +256,26 @@ impl Search {
                     return Poll::Pending;
                 }
                 Poll::Ready(Some(plan)) => self.record(plan, partial, placer, cluster),
-                Poll::Ready(None) => {}
+                Poll::Ready(None) => self.plan_second_try(partial.scope, cluster),
             }
-            if !self.found.is_empty() && self.work.0 + placer.work.0 > Work::THOROUGH.0 {
-                self.scopes.retain(|scope| scope.nodes.is_none());
+            let limit = Work::THOROUGH.0 * if self.layout.has_topology() { TOPOLOGY_THOROUGHNESS } else { 1 };
+            if !self.found.is_empty() && self.work.0 + placer.work.0 > limit {
+                self.scopes.retain(|scope| !scope.is_one_of_many);
             }
             if placer.work > until && (self.current.is_some() || !self.scopes.is_empty()) {
                 return Poll::Pending;
             }
+        }
+    }
+
+    /// Unlike members that choose one by one can miss a plan that exists.
+    fn plan_second_try(&mut self, scope: Scope, cluster: &ClusterState) {
+        if scope.method == Method::PodByPod
+            && self.found.is_empty()
+            && !self.is_for_moves()
+            && !self.pods.is_uniform(cluster)
+        {
+            self.scopes.push_back(Scope { method: Method::Clearing, ..scope });
         }
     }
 
@@ -249,11 +290,16 @@ impl Search {
         let needed = self.pods.members[..self.pods.need].iter().map(|id| cluster.pod(*id));
         let lowest = needed.min_by_key(|pod| pod.priority())?;
         match &self.goal {
-            Goal::Wait => return Some(VictimPolicy::waiting(lowest)),
+            Goal::Wait { newcomer, .. } => {
+                let mut policy = VictimPolicy::waiting(lowest, cluster);
+                policy.newcomer = *newcomer;
+                return Some(policy);
+            }
             Goal::Move { planner, .. } => {
                 return Some(VictimPolicy::moving(
                     lowest,
                     MovablePods::new(planner.clone(), &self.pods.members, cluster),
+                    cluster,
                 ));
             }
             Goal::Evict | Goal::Alternatives(_) => {}
@@ -276,7 +322,13 @@ impl Search {
                 self.current = (self.found.len() + 1 < *count && !is_waiting).then_some(partial);
                 Some(plan)
             }
-            Goal::Wait => Some(plan),
+            Goal::Wait { may_move, .. } => {
+                // No other nodes give a start that is sooner than now.
+                let is_settled = partial.scope.method == Method::KeepReserved
+                    && (!*may_move || plan.cost.free_at <= cluster.unix_seconds());
+                self.scopes.retain(|_| !is_settled);
+                Some(plan)
+            }
             // Pods that are leaving anyway will make the room.
             Goal::Move { .. } if plan.victims.is_empty() => None,
             Goal::Move { planner, trials } => {
@@ -287,7 +339,13 @@ impl Search {
             }
         };
         if let Some(plan) = plan {
-            self.found.insert(self.found.partition_point(|other| other.cost <= plan.cost), plan);
+            // The scopes that come first win ties: the nodes that are reserved already, and the narrower domains.
+            let rank = |it: &EvictionPlan| match self.goal {
+                Goal::Wait { newcomer: None, .. } => Cost::of_waiting(0, it.cost.free_at),
+                _ if self.layout.has_topology() => it.cost.harm(),
+                _ => it.cost,
+            };
+            self.found.insert(self.found.partition_point(|other| rank(other) <= rank(&plan)), plan);
         }
     }
 
@@ -303,8 +361,11 @@ impl Search {
             if has_queues {
                 self.diagnosis.rejected_by.insert(FilterSet::SHARES);
             }
+            let claim = self.first_scope.claim(&self.pods);
+            obstacles::next_lapse(&self.pods, &claim, &self.diagnosis.contested, cluster)
+                .into_iter()
+                .for_each(|at| self.diagnosis.retry_by(at));
             if self.diagnosis.held_as.is_none() {
-                let claim = self.first_scope.claim(&self.pods);
                 let why =
                     self.precheck.failure.take().unwrap_or_else(|| {
                         obstacles::explain(&self.pods, &claim, &self.diagnosis, self.refusals, cluster)

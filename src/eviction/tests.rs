@@ -20,7 +20,7 @@ pub(crate) fn plans_for(
     profile: &mut Profile,
     cluster: &mut ClusterState,
 ) -> Vec<EvictionPlan> {
-    let mut diagnosis = profile.diagnose(cluster.pod(id), cluster, &[]);
+    let mut diagnosis = profile.diagnose(cluster.pod(id), cluster, Vec::new());
     diagnosis.awaits_daemon_room = false;
     let Ok(mut search) = Search::for_victims(PodSet::lone(id), diagnosis, alternatives, profile, cluster) else {
         return Vec::new();
@@ -62,7 +62,7 @@ fn a_node_has_a_plan_exactly_if_evictions_can_help_and_the_plan_is_minimal() {
             let (pod, TestCluster { cache, profiles }) = (fixtures::record(json.clone()), &mut cluster);
             let profile = profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler);
             if let Some(profile) = profile.filter(|_| !pod.shape.is_daemon()) {
-                let (feasible, diagnosis) = (profile.feasible(&pod, cache), profile.diagnose(&pod, cache, &[]));
+                let (feasible, diagnosis) = (profile.feasible(&pod, cache), profile.diagnose(&pod, cache, Vec::new()));
                 let id = cache.edit(|cache| cache.upsert_pod(pod.clone()));
                 let plans = plans_for(id, Some(usize::MAX), profile, cache);
                 cache.remove(&Key::Pod(pod.uid.clone()));

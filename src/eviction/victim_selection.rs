@@ -65,17 +65,19 @@ impl<'a> VictimSelector<'a> {
         self.work += if policy.moves() { Work::weigh(1 + pods.len()) } else { Work::scan(1 + pods.len()) };
         let cost = |id: &PodId| match policy.cause(*id, cluster) {
             Some(cause) if policy.evicts() => Some(Cost::of_one(*id, cause, cluster)),
-            Some(_) => Some(Cost::of_waiting(1)),
+            Some(_) if policy.waits() => Some(Cost::of_waiting(1, policy.end_of(*id, cluster))),
+            Some(_) => Some(Cost::of_waiting(1, 0)),
             None => policy.leaves_by(*id, cluster).map(|_| Cost::default()),
         };
         let being_freed = cluster.claims_being_freed(node).next().map(|_| Cost::default());
-        pods.iter().filter_map(cost).chain(being_freed).min()
+        let is_reserved = policy.waits() && !cluster.reservations().on(cluster.nodes().name(node)).is_empty();
+        pods.iter().filter_map(cost).chain(being_freed).chain(is_reserved.then(Cost::default)).min()
     }
 
     /// The most important sort first. A daemon would only come back and wait, so it outranks its equals.
     fn importance(&self, id: PodId, cause: Cause, is_whole_gang: bool) -> impl Ord + use<'a> {
         let pod = self.cluster.pod(id);
-        let is_reclaimed = cause == Cause::Reclaim;
+        let is_reclaimed = cause.is_reclaim();
         let size = if is_reclaimed { size(id, pod, self.cluster) } else { 0 };
         let rank = (is_reclaimed, Reverse(pod.priority()), !pod.shape.is_daemon(), !is_whole_gang, Reverse(size));
         // The fewest pods have to move if the smallest are put back first.
@@ -100,8 +102,9 @@ impl<'a> VictimSelector<'a> {
             };
             let gang = self.gangs.entry(key.clone()).or_insert_with(|| policy.gang_victims(key, cluster));
             let count = seen.entry(key).or_default();
-            *count += 1;
-            if *count <= gang.surplus {
+            let is_essential = gang.essential.contains(&id);
+            *count += usize::from(!is_essential);
+            if !is_essential && *count <= gang.surplus {
                 candidates.push(alone());
             } else if let Some(whole) = candidates.iter_mut().find(|it| it.group.gang.as_ref() == Some(key)) {
                 whole.listed.push(id);
@@ -131,6 +134,9 @@ impl<'a> VictimSelector<'a> {
         let (leaving, mut gone_by): (Vec<_>, Vec<_>) =
             residents.clone().filter_map(|id| Some((id, policy.leaves_by(id, cluster)?))).unzip();
         let candidates = self.candidates(residents);
+        if policy.waits() {
+            return self.select_to_wait(node, candidates, leaving, simulation);
+        }
         if simulation.pod().shape.demand.devices.is_some() {
             gone_by.extend(cluster.claims_being_freed(node).map(|(_, by)| by));
         }
@@ -170,7 +176,7 @@ impl<'a> VictimSelector<'a> {
             return None;
         }
         if !policy.evicts() {
-            return Some(Selection { node, cost: Cost::of_waiting(victims.len()), victims, leaving });
+            return Some(Selection { node, cost: Cost::of_waiting(victims.len(), 0), victims, leaving });
         }
         // A pod gets the room that it evicts for. Room that comes free by itself goes to those that have waited longer.
         if victims.is_empty() {

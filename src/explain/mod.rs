@@ -15,11 +15,11 @@ use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     engine::HookCaller,
-    eviction::Search,
+    eviction::{ReservationSearch, Search},
     fairness::BuyerAccount,
     framework::ClusterState,
-    model::{Pod, Reason, Sym},
-    placement::{Decision, Diagnosis, Miss, Placer, PodHints, PodSet, Profile, Sale, decide},
+    model::{LineNotice, Pod, Reason, Sym, show_time},
+    placement::{Decision, Diagnosis, GangStart, Miss, Placer, PodHints, PodSet, Profile, Sale, decide},
 };
 
 const NEAREST: usize = 3;
@@ -73,6 +73,11 @@ pub(crate) struct Explanation {
     message: Option<Sym>,
     /// The reason and message of the pod's PodScheduled condition.
     condition: Option<String>,
+    /// Its place in the line for reservations, as its condition gives it.
+    place_in_line: Option<usize>,
+    expected_start: Option<String>,
+    /// Why that is not known, where the pod waits for others to end.
+    start_unknown_because: Option<String>,
     nodes: usize,
     feasible_nodes: usize,
     refusals: Vec<RejectedNodes>,
@@ -110,6 +115,9 @@ pub(crate) fn explain(
         node: pod.node.clone(),
         message: None,
         condition: shown.map(|shown| format!("{}: {}", shown.reason, shown.message)),
+        place_in_line: None,
+        expected_start: None,
+        start_unknown_because: None,
         nodes: cache.nodes().existing().len(),
         feasible_nodes: 0,
         refusals: Vec::new(),
@@ -150,12 +158,12 @@ pub(crate) fn explain(
 }
 
 /// The pod alone, or with the members of its gang that have to start together.
-fn pod_set(id: PodId, profile: &Profile, cache: &Cache) -> Result<PodSet, Diagnosis> {
+fn pod_set(id: PodId, profile: &Profile, cache: &ClusterState) -> Result<PodSet, Diagnosis> {
     let Some(key) = cache.pod(id).gang().filter(|_| profile.gangs.is_some()) else { return Ok(PodSet::lone(id)) };
     let gang = cache.gang_members(key);
     let can_start = |pod: &Pod| !profile.gates(pod) && pod.shape.unsupported.is_none();
     let ready = gang.unplaced.iter().copied().filter(|id| can_start(cache.pod(*id))).collect();
-    Ok(PodSet::of_gang(key, &gang, ready, false, cache)?.unwrap_or(PodSet::lone(id)))
+    Ok(GangStart { key, gang: &gang, ready, accepts_fewer: false }.pod_set(id, cache)?.unwrap_or(PodSet::lone(id)))
 }
 
 impl Explanation {
@@ -184,7 +192,13 @@ impl Explanation {
                 }
                 return own.sale.clone();
             }
-            Ok((Decision::Wait(diagnosis), pods)) => self.plan_evictions(id, pods, diagnosis, &mut placer, cluster),
+            Ok((Decision::Wait(diagnosis), pods)) => {
+                let diagnosis = self.plan_evictions(id, pods.clone(), diagnosis, &mut placer, cluster);
+                if self.preemption.is_none() {
+                    self.find_start(id, pods, &diagnosis, &mut placer, cluster);
+                }
+                diagnosis
+            }
             Err(diagnosis) => diagnosis,
         };
         let (reason, message) = match self.preemption {
@@ -219,6 +233,29 @@ impl Explanation {
             }
         });
         diagnosis
+    }
+
+    /// The scheduler's own word counts, since only it knows the line. Failing that, a gang's start is worked out here.
+    fn find_start(
+        &mut self,
+        id: PodId,
+        pods: PodSet,
+        diagnosis: &Diagnosis,
+        placer: &mut Placer,
+        cluster: &mut ClusterState,
+    ) {
+        let mut notice = cluster.pod(id).line_notice();
+        let is_batch_job = pods.gang.is_some() || cluster.expected_end(cluster.pod(id)).is_some();
+        if notice == LineNotice::default() && is_batch_job && diagnosis.held_as.is_none() && !diagnosis.is_final {
+            let wanted =
+                ReservationSearch { nodes: cluster.nodes().existing().clone(), newcomer: None, may_move: true };
+            let mut search = Search::for_reservation(pods, diagnosis.clone(), wanted, placer.profiles, cluster);
+            while search.run(placer, cluster).is_pending() {}
+            let plan = search.finish(placer.profiles, cluster).2.into_iter().next();
+            notice = plan.map(|plan| plan.notice(None, plan.start(), cluster)).unwrap_or_default();
+        }
+        (self.place_in_line, self.expected_start) = (notice.place, notice.known_start().map(show_time));
+        self.start_unknown_because = notice.start.and_then(Result::err);
     }
 
     /// Adds why each node that refuses the pod does, and how the pod's own node scores against the others.

@@ -77,6 +77,11 @@ impl Display for Explanation {
         if !membership.is_empty() {
             writeln!(f, "It is in {}.", membership.join(" and "))?;
         }
+        self.place_in_line.iter().try_for_each(|place| writeln!(f, "It is number {place} in line."))?;
+        self.expected_start.iter().try_for_each(|start| writeln!(f, "It should start at {start}."))?;
+        if let Some(why) = &self.start_unknown_because {
+            writeln!(f, "Its start is not known, because {}.", printable(why))?;
+        }
         if let Some(BuyerAccount { state, rate, price, share, balance, .. }) = &self.account {
             let bought = 100.0 * share;
             writeln!(

@@ -3,7 +3,7 @@
 //! A claimant has to stay within its own entitlement, and takes only borrowed work. So each reclaim lowers the total
 //! of borrowed work, and reclaims come to an end.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
@@ -87,6 +87,14 @@ impl<'a> Claimant<'a> {
                     .get(self.leaf, pool, name)
                     .is_none_or(|it| self.would_hold(pool, name) <= it.guaranteed)
             })
+    }
+
+    /// How long the pods wait before they reclaim in spite of disruption budgets. `None` if they never do.
+    pub fn overrides_budgets_after(&self) -> Option<Duration> {
+        let mut queues = self.ledger.tree.chain(self.leaf);
+        queues
+            .find_map(|queue| self.ledger.tree[queue].spec.override_budgets_after)
+            .filter(|_| self.is_within_guarantee())
     }
 
     /// The first resource of which the queue would hold more than it is entitled to, with its pool and that entitlement.

@@ -120,7 +120,7 @@ impl Division<'_> {
         if ledger.tree.is_outbid(queue) {
             most = least;
         }
-        self.bounds[queue] = Bounds { least, most, weight: ledger.tree.weight(queue) };
+        self.bounds[queue] = Bounds { least, most, weight: ledger.weight(queue, self.pool) };
         self.bounds[queue]
     }
 

@@ -4,6 +4,7 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, hash_map::Entry},
+    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     cache::{NodeId, PodId},
-    model::{Demand, Node, Pod, QueueSpec, Shape, Shared, Sym},
+    model::{Demand, Node, PastUse, Pod, QueueSpec, Shape, Shared, Sym},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,23 +59,31 @@ static UNUSED: Usage = Usage {
 
 /// The usage of a queue, a user or an application, by pool.
 #[derive(Default)]
-pub(super) struct Account(Vec<(PoolId, Usage)>);
+pub(super) struct Account {
+    pools: Vec<(PoolId, Usage)>,
+    /// The ledger's revision when it last changed.
+    pub revision: u64,
+}
 
 impl Account {
     pub fn get(&self, pool: PoolId) -> &Usage {
-        self.0.iter().find(|(own, _)| *own == pool).map_or(&UNUSED, |(_, usage)| usage)
+        self.pools.iter().find(|(own, _)| *own == pool).map_or(&UNUSED, |(_, usage)| usage)
+    }
+
+    pub fn is_using(&self) -> bool {
+        self.pools.iter().any(|(_, usage)| !usage.used.is_empty())
     }
 
     fn is_empty(&self) -> bool {
-        self.0.iter().all(|(_, usage)| *usage == UNUSED)
+        self.pools.iter().all(|(_, usage)| *usage == UNUSED)
     }
 
     fn charge(&mut self, pool: PoolId, Booking { stage, shape, .. }: &Booking, sign: i32) {
-        let index = self.0.iter().position(|(own, _)| *own == pool).unwrap_or_else(|| {
-            self.0.push((pool, Usage::default()));
-            self.0.len() - 1
+        let index = self.pools.iter().position(|(own, _)| *own == pool).unwrap_or_else(|| {
+            self.pools.push((pool, Usage::default()));
+            self.pools.len() - 1
         });
-        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending, starving } = &mut self.0[index].1;
+        let Usage { used, drivers, leaving, reserved, reserved_drivers, pending, starving } = &mut self.pools[index].1;
         let (whole, driving, part) = match stage {
             Stage::Pending => (pending, None, None),
             Stage::Starving => (pending, None, Some(starving)),
@@ -120,6 +129,9 @@ pub(super) struct QueueAccounts {
     /// These two are set if it buys from its parent.
     pub position: BuyerAccount,
     pub unaffordable: Option<Unaffordable>,
+    /// These two are set if its parent has `fairShare`. The second is by pool.
+    pub past_use: Option<PastUse>,
+    pub overuse: Vec<f64>,
     /// The ledger's revision when the account or the weight last changed.
     pub revision: u64,
 }
@@ -140,12 +152,19 @@ pub(crate) struct Ledger {
     pub(super) entitlement_memo: RefCell<EntitlementMemo>,
 }
 
-fn charge_within<K: Eq + std::hash::Hash>(accounts: &mut HashMap<K, Account>, key: K, booking: &Booking, sign: i32) {
+fn charge_within<K: Eq + std::hash::Hash>(
+    accounts: &mut HashMap<K, Account>,
+    key: K,
+    booking: &Booking,
+    sign: i32,
+    revision: u64,
+) {
     let mut entry = match accounts.entry(key) {
         Entry::Occupied(entry) => entry,
         vacant @ Entry::Vacant(_) => vacant.insert_entry(Account::default()),
     };
     entry.get_mut().charge(booking.pool, booking, sign);
+    entry.get_mut().revision = revision;
     if sign < 0 && entry.get().is_empty() {
         entry.remove();
     }
@@ -225,13 +244,13 @@ impl Ledger {
         let Shape { namespace, membership, .. } = &*booking.shape;
         for queue in self.tree.chain(booking.queue).chain([ROOT]) {
             let book = &mut self.accounts[queue];
-            book.revision = self.revision;
+            (book.revision, book.account.revision) = (self.revision, self.revision);
             book.account.charge(booking.pool, booking, sign);
             if self.sums_pools {
                 book.account.charge(ALL, booking, sign);
             }
             if queue == booking.queue || self.tree[queue].spec.max_user_percent.is_some() {
-                charge_within(&mut book.users, namespace.clone(), booking, sign);
+                charge_within(&mut book.users, namespace.clone(), booking, sign, self.revision);
             }
         }
         if let Some(name) = &membership.application {
@@ -240,6 +259,7 @@ impl Ledger {
                 (namespace.clone(), name.clone()),
                 booking,
                 sign,
+                self.revision,
             );
         }
     }
@@ -269,6 +289,26 @@ impl Ledger {
     pub fn pool_asked_by(&self, pod: &Pod) -> (PoolId, bool) {
         let (pool, ordered_in) = self.pools.asked_by(pod);
         (pool, ordered_in != ALL)
+    }
+
+    /// Whether any queue has `minRuntime`, or is not reclaimable.
+    pub fn protects_any_pod(&self) -> bool {
+        self.tree.protects_any_pod
+    }
+
+    /// The queues that the pod is in, from its leaf upwards, as far as any of them may protect it.
+    fn protectors(&self, pod: &Pod) -> impl Iterator<Item = &QueueSpec> {
+        let leaf = self.protects_any_pod().then(|| self.queue_of(pod));
+        leaf.into_iter().flat_map(|leaf| self.tree.chain(leaf)).map(|queue| &self.tree[queue].spec)
+    }
+
+    pub fn is_unreclaimable(&self, pod: &Pod) -> bool {
+        self.protectors(pod).any(|spec| spec.is_unreclaimable)
+    }
+
+    /// That of the nearest queue that has one.
+    pub fn min_runtime(&self, pod: &Pod) -> Option<Duration> {
+        self.protectors(pod).find_map(|spec| spec.min_runtime)
     }
 
     /// Why a pod may not start in any pool.

@@ -84,6 +84,15 @@ impl Ledger {
                 let taken = usage.used.get(name) + usage.reserved.get(name);
                 take(Ceiling { queue, subject: Subject::Queue, name, limit: (*max).into(), taken });
             }
+            if spec.is_unreclaimable && self.guaranteed(queue, pool).is_none() {
+                take(Ceiling {
+                    queue,
+                    subject: Subject::Queue,
+                    name: &ResourceName::Pods,
+                    limit: 0,
+                    taken: usage.used.get(&ResourceName::Pods),
+                });
+            }
             let users = user.and(spec.max_user_percent).map(|percent| {
                 let usage = user.and_then(|user| self.accounts[queue].users.get(user)).map(|account| account.get(pool));
                 (Subject::User, percent, usage.map(|usage| [&usage.used, &usage.reserved]))
@@ -138,8 +147,12 @@ impl Ledger {
                 }
                 let (resource, namespace) = (name.clone(), first.namespace().clone());
                 let exceeded = |message| ExceededLimit { queue, pool, subject, resource, namespace, message };
+                let is_unreclaimable = self.tree[queue].spec.is_unreclaimable;
                 let (queue, pool) = (self.name(queue), &self.pools[pool].name);
                 let whom = match subject {
+                    Subject::Queue if is_unreclaimable => {
+                        format!("the queue {queue:?} is not reclaimable, so its guarantee limits it to")
+                    }
                     Subject::Queue => format!("the queue {queue:?} is limited to"),
                     Subject::User => {
                         format!("maxUserPercent of the queue {queue:?} limits the namespace {:?} to", first.namespace())

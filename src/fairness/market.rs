@@ -2,7 +2,11 @@
 //!
 //! A buyer's share takes the place of its weight. Slots are counted in millionths, and in each pool apart.
 
-use std::{iter::repeat, time::Duration};
+use std::{
+    collections::BTreeMap,
+    iter::{once, repeat},
+    time::Duration,
+};
 
 use serde::Serialize;
 
@@ -23,6 +27,8 @@ const SLOT: i128 = 1_000_000;
 pub(crate) struct SellerTerms {
     pub price: Credits,
     pub slots: f64,
+    /// The slots on sale in each pool that has any.
+    pub pools: BTreeMap<Sym, f64>,
 }
 
 /// A buyer's position. The names of the serialized fields are a public format.
@@ -39,6 +45,17 @@ pub(crate) struct BuyerAccount {
     pub charge: Credits,
     pub balance: Credits,
     pub spent: Credits,
+    /// For each pool where it uses or buys slots. The slots and the charge above are the sums of these.
+    pub pools: BTreeMap<Sym, PoolAccount>,
+}
+
+/// A buyer's position in one pool. The names of the serialized fields are a public format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PoolAccount {
+    pub slots_used: f64,
+    pub slots_bought: f64,
+    pub charge: Credits,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -96,6 +113,21 @@ impl Bidder {
     fn charge(&self, slots: &[i128], on_offer: &[i128], price: Credits) -> Credits {
         let paid_for: i128 = self.bought(on_offer, price).zip(slots).map(|(bought, slots)| bought.min(*slots)).sum();
         Credits::from_micros((paid_for * i128::from(self.position.rate.0) / SLOT) as u128)
+    }
+
+    /// In the order of the pools.
+    fn pool_accounts(&self, on_offer: &[i128], price: Credits) -> impl Iterator<Item = PoolAccount> {
+        self.used.iter().zip(on_offer).map(move |(&used, &offered)| {
+            let idle = PoolAccount { slots_used: whole(once(used)), ..PoolAccount::default() };
+            if !self.is_active() {
+                return idle;
+            }
+            PoolAccount {
+                slots_bought: whole(self.bought(&[offered], price)),
+                charge: self.charge(&[used], &[offered], price),
+                ..idle
+            }
+        })
     }
 
     fn is_active(&self) -> bool {
@@ -210,7 +242,12 @@ impl Ledger {
             let buyers = self.tree[seller].children.iter();
             let mut bidders = Vec::from_iter(buyers.map(|queue| self.bidder(*queue, market, funds(*queue))));
             let price = find_price(&mut bidders, &on_offer);
-            offers.push((seller, SellerTerms { price, slots: whole(on_offer.iter().copied()) }));
+            let names = || self.pools.ids().map(|pool| self.pools[pool].name.clone());
+            let pools = names()
+                .zip(on_offer.iter().map(|slots| whole(once(*slots))))
+                .filter(|(_, slots)| *slots > 0.0)
+                .collect();
+            offers.push((seller, SellerTerms { price, slots: whole(on_offer.iter().copied()), pools }));
             for bidder in bidders {
                 let mut position =
                     BuyerAccount { price, slots_used: whole(bidder.used.iter().copied()), ..bidder.position.clone() };
@@ -219,6 +256,10 @@ impl Ledger {
                     position.slots_bought = whole(bidder.bought(&on_offer, price));
                     position.charge = bidder.charge(&bidder.used, &on_offer, price);
                 }
+                position.pools = names()
+                    .zip(bidder.pool_accounts(&on_offer, price))
+                    .filter(|(_, it)| *it != PoolAccount::default())
+                    .collect();
                 positions.push((bidder.queue, position, bidder.unaffordable));
             }
         }

@@ -9,11 +9,14 @@ mod entitlement;
 mod ledger;
 mod limits;
 mod market;
+mod metering;
 mod order;
+mod past_use;
 mod pools;
 mod protection;
 mod queues;
 mod report;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -26,10 +29,12 @@ pub(crate) use self::{
     claimant::Claimant,
     ledger::Ledger,
     limits::ExceededLimit,
-    market::{BidReport, BuyerAccount},
+    market::{BidReport, BuyerAccount, PoolAccount},
+    metering::ResourceHours,
     order::Order,
     pools::PoolId,
     queues::Queues,
     report::{Holdings, QueueReport},
+    standing::QueueStanding,
     tree::QueueId,
 };

@@ -24,6 +24,9 @@ struct Entry {
     /// How much of its guarantee it has, if it is short of that and wants more.
     fulfilled: Option<f64>,
     is_outbid: bool,
+    /// It decides between queues that hold the same now, such as nothing.
+    overuse: f64,
+
     /// The child whose turn it is.
     next: QueueId,
 }
@@ -31,7 +34,10 @@ struct Entry {
 impl Entry {
     fn compare(&self, other: &Self) -> Ordering {
         let [own, others] = [self, other].map(|entry| entry.fulfilled.unwrap_or(1.0));
-        own.total_cmp(&others).then(self.is_outbid.cmp(&other.is_outbid)).then_with(|| self.rank.compare(&other.rank))
+        own.total_cmp(&others)
+            .then(self.is_outbid.cmp(&other.is_outbid))
+            .then_with(|| self.rank.compare(&other.rank))
+            .then(self.overuse.total_cmp(&other.overuse))
     }
 }
 
@@ -98,25 +104,27 @@ impl PoolOrder {
             entry.shares.extend(ledger.pools[pool].total.shared().map(|(name, total)| held(name) / total as f64));
             entry.fulfilled = None;
         } else {
-            self.gather(&mut entry, children, ledger);
+            self.gather(&mut entry, children, pool, ledger);
         }
         if let Some(guaranteed) = ledger.guaranteed(queue, pool) {
             let is_wanted = guaranteed.iter().any(|(name, _)| usage.pending.get(name) + usage.reserved.get(name) > 0);
             let fulfilled = dominant(guaranteed.iter().map(|(name, amount)| held(name) / amount as f64));
             entry.fulfilled = (is_wanted && fulfilled < 1.0).then_some(fulfilled);
         }
-        entry.rank.set(entry.shares.iter().map(|share| share / ledger.tree.weight(queue)));
+        entry.rank.set(entry.shares.iter().map(|share| share / ledger.weight(queue, pool)));
+        entry.overuse = ledger.overuse(queue, pool);
+
         self.entries[queue] = Entry { revision, is_outbid: ledger.tree.is_outbid(queue), ..entry };
     }
 
     /// Works out an inner queue's entry from its children's.
-    fn gather(&self, entry: &mut Entry, children: &[QueueId], ledger: &Ledger) {
+    fn gather(&self, entry: &mut Entry, children: &[QueueId], pool: PoolId, ledger: &Ledger) {
         let unblocked = || children.iter().copied().filter(|child| self.entries[*child].ready > 0);
         let next = unblocked().min_by(|a, b| self.entries[*a].compare(&self.entries[*b]));
         (entry.next, entry.fulfilled) =
             (next.unwrap_or(children[0]), next.and_then(|next| self.entries[next].fulfilled));
 
-        let level = |child: QueueId| dominant(self.entries[child].shares.iter().copied()) / ledger.tree.weight(child);
+        let level = |child: QueueId| dominant(self.entries[child].shares.iter().copied()) / ledger.weight(child, pool);
         // A buyer with no share waits behind all the others, so its level says nothing of theirs.
         let competes = |child: &QueueId| self.entries[*child].ready > 0 && !self.entries[*child].is_outbid;
         let lowest = unblocked().filter(competes).map(level).fold(f64::INFINITY, f64::min);

@@ -169,12 +169,12 @@ impl Ledger {
         let mut minimums = HashMap::<&Key, (Protection, usize)>::default();
         let mut protections = Vec::with_capacity(pods.len());
         for &(id, pool) in &pods {
-            let Some(key) = cache.pod(id).gang().filter(|key| cache.gangs().minimum(key, cache) != Some(1)) else {
+            let Some(key) = cache.pod(id).gang().filter(|key| cache.gangs().size(key, cache) != Some(1)) else {
                 protections.push((id, add(&[(id, pool)])));
                 continue;
             };
             let (of_minimum, to_come) = minimums.entry(key).or_insert_with(|| {
-                let size = cache.gangs().minimum(key, cache).unwrap_or(usize::MAX).clamp(1, gangs[key].len());
+                let size = cache.gangs().size(key, cache).unwrap_or(usize::MAX).clamp(1, gangs[key].len());
                 (add(&gangs[key][..size]), size)
             });
             // A member above the minimum is of no use without the minimum, so it is never better protected.

@@ -4,10 +4,17 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Ledger, bids::Bids, ledger::Stage, market::PriceChanges, pools::DEFAULT_POOL_LABEL};
+use super::{
+    Ledger,
+    bids::Bids,
+    ledger::Stage,
+    market::PriceChanges,
+    metering::{Clock, Meters, ResourceHours},
+    pools::DEFAULT_POOL_LABEL,
+};
 use crate::{
     cache::{Cache, Change, PodId, ReservationKind, Touched},
-    model::{Bid, Credits, Key, Kind, Name, QueueSpec, QueueStatus, Sym},
+    model::{Bid, Credits, Key, Kind, Name, QueueSpec, QueueStatus, Sym, Time},
 };
 
 #[derive(Default)]
@@ -17,6 +24,7 @@ pub(crate) struct Queues {
     bids: Bids,
     pool_label: Option<Sym>,
     ledger: Option<Ledger>,
+    meters: Meters,
     /// The ledger is gone until it is rebuilt, which is put off so that many edits cost one recount.
     is_stale: bool,
 }
@@ -38,6 +46,10 @@ fn book(id: PodId, ledger: &mut Ledger, cache: &Cache) {
         Some((&**pod, stage, node))
     });
     ledger.book(id, entry);
+}
+
+fn clock(cache: &Cache) -> Clock {
+    Clock { now: cache.now, epoch: cache.epoch.unwrap_or_default() }
 }
 
 impl Queues {
@@ -110,16 +122,38 @@ impl Queues {
         if !std::mem::take(&mut self.is_stale) {
             return false;
         }
-        if !self.specs.is_empty() {
+        if self.specs.is_empty() {
+            self.meters = Meters::default();
+        } else {
             let nodes = cache.nodes().existing().iter().map(|id| (id, &cache.nodes()[id].node));
             let mut ledger = Ledger::new(&self.specs, &self.pool_label(), nodes);
             cache.pod_ids().for_each(|id| book(id, &mut ledger, cache));
+            self.meters.start_over(&mut ledger, &self.statuses, clock(cache));
             self.ledger = Some(ledger);
             self.quote(cache);
         }
         cache.touched = self.ledger.is_some().then(Vec::new);
         cache.changes.push(Change::Queues);
         true
+    }
+
+    /// Counts what has been used since the time was `before`.
+    pub fn meter(&mut self, before: Time, cache: &mut Cache) {
+        if let Some(ledger) = &mut self.ledger
+            && self.meters.advance(ledger, before, clock(cache))
+        {
+            cache.changes.push(Change::Shares);
+        }
+    }
+
+    /// When past use next changes the shares.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.meters.next_update.filter(|_| self.ledger.is_some())
+    }
+
+    /// Since this process first saw each queue.
+    pub fn resource_hours(&self, now: Time) -> Vec<ResourceHours> {
+        self.meters.resource_hours(now)
     }
 
     /// Books again what has changed in the cache.

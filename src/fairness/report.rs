@@ -60,6 +60,9 @@ pub(crate) struct QueueReport {
     pub market: Option<SellerTerms>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<BuyerAccount>,
+    /// By pool and resource, in cores, bytes or units.
+    #[serde(rename = "pastUse", skip_serializing_if = "Option::is_none")]
+    pub past_use: Option<BTreeMap<Sym, BTreeMap<String, f64>>>,
     pub pools: BTreeMap<Sym, Holdings>,
     pub users: Vec<Member>,
     pub applications: Vec<Member>,
@@ -71,7 +74,7 @@ fn only_message<S: serde::Serializer>(fault: &Option<Fault>, serializer: S) -> R
 }
 
 impl Ledger {
-    fn share(&self, account: &Account, pool: PoolId) -> f64 {
+    pub(super) fn share(&self, account: &Account, pool: PoolId) -> f64 {
         (dominant(account.get(pool).used.shares_of(&self.pools[pool].total)) * 1e4).round() / 1e4
     }
 
@@ -144,6 +147,7 @@ impl Ledger {
             warning: self.warning(queue),
             market: node.spec.market.as_ref().map(|_| book.offer.clone()),
             account: node.bought.map(|_| book.position.clone()),
+            past_use: self.past_use_report(queue),
             pools: self.holdings(&book.account, queue, None, is_shown),
             users: self.members(queue, book.users.iter().map(|(user, account)| (user, None, account))),
             applications: self

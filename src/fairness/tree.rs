@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::model::{Pod, QueueSpec, ResourceName, Sym};
+use crate::model::{Pod, PoolQuota, QueueSpec, ResourceName, Sym};
 
 pub(crate) type QueueId = usize;
 
@@ -41,6 +41,7 @@ pub(super) struct QueueNode {
 pub(super) struct Tree {
     pub nodes: Vec<QueueNode>,
     pub sellers: Vec<QueueId>,
+    pub protects_any_pod: bool,
     /// Where a pod that names each queue goes.
     by_name: HashMap<Sym, QueueId>,
     by_namespace: HashMap<Sym, QueueId>,
@@ -76,6 +77,17 @@ fn structural_fault(spec: &QueueSpec, specs: &BTreeMap<Sym, QueueSpec>) -> Optio
     fault("InvalidParent", format!("the queues above it form a cycle, or are more than {} deep", MAX_DEPTH - 1))
 }
 
+/// A queue that is not reclaimable has its guarantee as a limit too.
+fn within_guarantee(spec: &QueueSpec) -> QueueSpec {
+    let mut spec = spec.clone();
+    for PoolQuota { guaranteed, max, .. } in spec.pools.iter_mut().filter(|_| spec.is_unreclaimable) {
+        max.extend(guaranteed.iter().cloned());
+        max.sort_unstable();
+        max.dedup_by(|(later, _), (earlier, _)| later == earlier);
+    }
+    spec
+}
+
 impl QueueNode {
     /// Its own `max`, whatever those of its ancestors are.
     pub fn own_max(&self, pool: &Sym, name: &ResourceName) -> Option<i64> {
@@ -91,7 +103,7 @@ impl Tree {
         let node = |spec: &QueueSpec| {
             let fault = structural_fault(spec, specs);
             let closed = fault.as_ref().map(|fault| format!("the queue {:?} is invalid: {}", spec.name, fault.message));
-            QueueNode { spec: spec.clone(), fault, closed, ..QueueNode::default() }
+            QueueNode { spec: within_guarantee(spec), fault, closed, ..QueueNode::default() }
         };
         let mut tree =
             Self { nodes: [QueueNode::default()].into_iter().chain(all.map(node)).collect(), ..Self::default() };
@@ -116,12 +128,14 @@ impl Tree {
                 tree.by_namespace.entry(namespace.clone()).or_insert(id);
             }
             let limits = |spec: &QueueSpec| {
-                spec.max_driver_percent.or(spec.max_user_percent).is_some()
+                spec.is_unreclaimable
+                    || spec.max_driver_percent.or(spec.max_user_percent).is_some()
                     || spec.pools.iter().any(|pool| !pool.max.is_empty())
             };
             let is_limited = tree.chain(id).any(|id| limits(&tree[id].spec));
             tree.nodes[id].is_limited = is_limited;
         }
+        tree.protects_any_pod = specs.values().any(|spec| spec.is_unreclaimable || spec.min_runtime.is_some());
         tree.default = tree.by_name[&implicit.name];
         tree
     }

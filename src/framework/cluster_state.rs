@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::Assignment;
 use crate::{
-    cache::{Cache, Change, PodId, ReservationKind},
+    cache::{Cache, Change, PodId, ReservationKind, Seniority},
     fairness::{Ledger, QueueId, Queues},
     model::{Key, Kind, Object, Pod, Time},
 };
@@ -32,7 +32,8 @@ impl ClusterState {
     }
 
     pub fn set_time(&mut self, now: Time) {
-        self.cache.now = now;
+        let before = std::mem::replace(&mut self.cache.now, now);
+        self.queues.meter(before, &mut self.cache);
     }
 
     /// What changed since the last call.
@@ -61,6 +62,17 @@ impl ClusterState {
         self.ledger().is_none_or(|ledger| ledger.queue_of(a) == ledger.queue_of(b))
     }
 
+    /// Whether the pod's queue says that nothing is evicted from it.
+    pub fn is_unreclaimable(&self, pod: &Pod) -> bool {
+        self.ledger().is_some_and(|ledger| ledger.is_unreclaimable(pod))
+    }
+
+    /// Until when its queue's `minRuntime` protects a placed pod, in seconds of Unix time. `None` if it does not now.
+    pub fn protected_until(&self, pod: &Pod) -> Option<u32> {
+        let seconds = self.ledger()?.min_runtime(pod)?.as_secs() as u32;
+        Some(self.running_since(pod).saturating_add(seconds)).filter(|until| *until > self.unix_seconds())
+    }
+
     /// The keys of all objects of a kind.
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
         if matches!(kind, Kind::Queue | Kind::Bid) { self.queues.keys(kind) } else { self.cache.keys(kind) }
@@ -78,11 +90,18 @@ impl ClusterState {
     pub fn restore(&mut self, object: Object) {
         let Object::Pod(pod) = object else { return self.upsert(object) };
         let nominated = pod.nominated().cloned();
-        let starving_for = pod.status.as_ref().and_then(|status| status.condition.as_ref()?.reserved_node());
+        let notice = pod.line_notice();
         self.edit(|cache| {
             let id = cache.upsert_pod(pod);
-            match starving_for.filter(|_| nominated.is_none()) {
-                Some(node) => cache.reserve(id, &node, ReservationKind::Starvation { expires: Time::MAX }),
+            match notice.node.as_ref().filter(|_| nominated.is_none()) {
+                Some(node) => {
+                    let seniority = Seniority { since: Time::ZERO, serial: notice.place.unwrap_or(0) as u64 };
+                    cache.reserve(
+                        id,
+                        node,
+                        ReservationKind::Starvation { expires: Time::MAX, start: notice.known_start(), seniority },
+                    );
+                }
                 None => cache.nominate(id, nominated.as_ref()),
             }
         });

@@ -93,7 +93,7 @@ impl Draft<'_> {
         self.suppose_gone(self.pod(id).uid.clone(), false);
     }
 
-    /// Takes a pod's reservation away. Returns its node, if that exists.
+    /// Keeps a pod's own reservation out of its way. Returns its node, if that exists.
     pub fn unreserve(&mut self, id: PodId) -> Option<NodeId> {
         let node = self.reserved_node(id);
         self.undo.extend(self.cluster.edit(|cache| cache.withdraw_reservation(id)).map(Undo::Restore));
@@ -110,9 +110,14 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
-    fn drop(&mut self) {
-        for undo in self.undo.drain(..).rev() {
+impl Draft<'_> {
+    /// Marks the draft as it now is, for `roll_back`.
+    pub fn checkpoint(&self) -> usize {
+        self.undo.len()
+    }
+
+    pub fn roll_back(&mut self, checkpoint: usize) {
+        for undo in self.undo.drain(checkpoint..).rev() {
             match undo {
                 Undo::Unassign(id) => self.cluster.unassign(id),
                 Undo::Place(id, node) => self.cluster.edit(|cache| cache.place(id, &node)),
@@ -121,6 +126,17 @@ impl Drop for Draft<'_> {
                 Undo::Restore(reservation) => self.cluster.edit(|cache| cache.restore_reservation(reservation)),
             }
         }
+    }
+
+    /// Shows `look` the cluster as the draft has it. It must leave that as it found it.
+    pub fn lend<T>(&mut self, look: impl FnOnce(&mut ClusterState) -> T) -> T {
+        look(self.cluster)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        self.roll_back(0);
         self.cluster.edit(|cache| cache.changes.truncate(self.reported));
     }
 }

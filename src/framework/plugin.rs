@@ -31,7 +31,7 @@ pub(crate) struct PluginParts {
     /// How long room is kept for a daemon pod that does not exist.
     pub daemon_hold: Option<Duration>,
     pub preemption: Option<PreemptionRules>,
-    pub gangs: Option<GangRules>,
+    pub gangs: Option<Arc<GangRules>>,
     pub queues: Option<QueueRules>,
     pub packing: Option<PackingRules>,
     pub moves: Option<Arc<MoveRules>>,

@@ -9,12 +9,20 @@ use crate::{
 };
 
 /// Those of Coscheduling.
-#[derive(Clone, Copy)]
 pub(crate) struct GangRules {
-    /// How long a gang or a pod waits before room is reserved for it.
+    /// How long a gang or a pod waits before room is reserved for it, if its start is known.
     pub reserve_after: Duration,
+    /// The same if it is not. No work with a bound can then be backfilled, so the room stays idle.
+    pub reserve_blindly_after: Duration,
+    /// How many of the jobs that wait for a pool get room reserved.
+    pub reservation_depth: usize,
     /// How long a gang may be partly bound, unless its PodGroup says.
     pub repair_within: Duration,
+    /// How long a gang that has lost members keeps the rest. `None` is for ever.
+    pub release_broken_after: Option<Duration>,
+    pub infers_gangs: bool,
+    /// Node labels, from the widest to the narrowest.
+    pub topology_levels: Vec<Sym>,
 }
 
 /// Those of DefaultPreemption.

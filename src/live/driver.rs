@@ -66,7 +66,11 @@ pub(super) enum ShutdownOutcome {
 }
 
 pub(super) fn retained_fields(config: &Config<Profile>) -> RetainedFields {
-    RetainedFields::new(&config.settings.extenders, Profile::extras(&config.profiles))
+    RetainedFields::new(
+        &config.settings.extenders,
+        Profile::extras(&config.profiles),
+        config.profiles.iter().any(Profile::infers_gangs),
+    )
 }
 
 pub(super) fn profile_names(config: &Config<Profile>) -> Vec<Sym> {
@@ -115,7 +119,10 @@ impl EventLoop {
                 wake_at = wake_at.min(sampled + SAMPLE_EVERY);
             }
             if now >= snapshot_at && self.engine.is_synced() {
-                self.metrics.queues.publish(self.engine.cache().ledger().map(Ledger::reports).unwrap_or_default());
+                let cache = self.engine.cache();
+                self.metrics
+                    .queues
+                    .publish(cache.ledger().map(Ledger::reports).unwrap_or_default(), cache.queues.resource_hours(now));
                 let unmeasured = self.keep.extras.load.then(|| self.engine.cache().nodes().unmeasured());
                 self.metrics.unmeasured.set(unmeasured.unwrap_or(0) as i64);
                 self.metrics.packing.sample(&self.engine);

@@ -30,6 +30,13 @@ impl Informers {
         for kind in Kind::ALL {
             let Collection { api: group, plural, field_selector, .. } = Collection::of(kind);
             let (title, sender, health) = (Collection::title(kind), sender.clone(), health.clone());
+            if kind.is_operators_job() && !keep.infers_gangs {
+                health.set_problem(&title, None);
+                let events =
+                    [FeedEvent::Listing, FeedEvent::Listed, FeedEvent::Watching].map(|event| Input::Feed(kind, event));
+                informers.spawn(async move { _ = sender.send(events.into()).await });
+                continue;
+            }
             let informer = Informer {
                 api: api.clone(),
                 path: format!("{group}/{plural}"),
@@ -79,7 +86,13 @@ impl Consumer for Feed {
     fn failed(&mut self, verb: &str, failure: &Failure) {
         if failure.code != Some(410) {
             warn!(kind = self.title, error = %failure, "cannot {verb}");
-            self.health.set_problem(&self.title, Some(format!("cannot {verb} {}: {failure}", self.title)));
+            // Roles that were written for an earlier release lack these two kinds, which few pods need.
+            let is_dispensable =
+                self.kind == Kind::PriorityClass || (self.kind == Kind::Job && !self.keep.infers_gangs);
+            self.health.set_problem(
+                &self.title,
+                (!is_dispensable).then(|| format!("cannot {verb} {}: {failure}", self.title)),
+            );
         }
     }
 

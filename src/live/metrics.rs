@@ -142,11 +142,7 @@ impl Metrics {
                 &["scheduler"],
                 "Pending pods that name a dropped or misspelt profile.",
             )?,
-            evictions: m.counters(
-                "berth_evictions_total",
-                &["cause"],
-                "Pods evicted: for priority, reclaim, release, a move, or as the orphan of one.",
-            )?,
+            evictions: m.counters("berth_evictions_total", &["cause"], "Pods evicted, by cause.")?,
             hook_calls: m.counters("berth_hook_calls_total", by_result, "Questions put to a scoring hook.")?,
             hook_skips: m.counters(
                 "berth_hook_skips_total",
@@ -169,20 +165,32 @@ impl Metrics {
             leader: m.add(IntGauge::new("berth_leader", "1 on the replica that schedules.")?)?,
             registry: m.0,
         };
-        // A series that starts at 0 lets `increase()` count its first increment.
+        metrics.start_series();
+        Ok(metrics)
+    }
+
+    /// A series that starts at 0 lets `increase()` count its first increment.
+    fn start_series(&self) {
         for outcome in ["done", "refused", "unknown"] {
-            metrics.binds.with_label_values(&[outcome]);
+            self.binds.with_label_values(&[outcome]);
         }
-        for cause in [Cause::Priority, Cause::Reclaim, Cause::Release, Cause::Move, Cause::Orphan] {
-            metrics.evictions.with_label_values(&[cause.as_str()]);
+        for cause in [
+            Cause::Priority,
+            Cause::Reclaim,
+            Cause::Override,
+            Cause::Backfill,
+            Cause::Release,
+            Cause::Move,
+            Cause::Orphan,
+        ] {
+            self.evictions.with_label_values(&[cause.as_str()]);
         }
         for result in ["success", "error"] {
-            metrics.config_reloads.with_label_values(&[result]);
+            self.config_reloads.with_label_values(&[result]);
         }
         for result in super::adoption::RESULTS {
-            metrics.adoptions.with_label_values(&[result]);
+            self.adoptions.with_label_values(&[result]);
         }
-        Ok(metrics)
     }
 
     pub fn extension_point(&self, point: &str, status: &str, profile: &str, took: Duration) {

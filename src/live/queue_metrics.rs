@@ -3,18 +3,20 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use prometheus::{
-    GaugeVec, Opts, Result,
+    CounterVec, GaugeVec, Opts, Result,
     core::{Collector, Desc},
     proto::MetricFamily,
 };
 
-use crate::fairness::{Holdings, QueueReport};
+use crate::fairness::{Holdings, QueueReport, ResourceHours};
 
 #[derive(Clone)]
 pub(super) struct QueueMetrics {
     descriptions: Vec<Desc>,
-    latest: Arc<Mutex<Arc<Vec<QueueReport>>>>,
+    latest: Arc<Mutex<Arc<QueueSnapshot>>>,
 }
+
+type QueueSnapshot = (Vec<QueueReport>, Vec<ResourceHours>);
 
 fn gauges() -> Result<[GaugeVec; 10]> {
     let gauge = |name: &str, labels: &[&str], help: &str| GaugeVec::new(Opts::new(name, help), labels);
@@ -38,6 +40,34 @@ fn gauges() -> Result<[GaugeVec; 10]> {
     ])
 }
 
+fn counters() -> Result<[CounterVec; 3]> {
+    let hours = |name: &str, own: &[&str], whose: &str| {
+        let help = format!("What {whose} has used, in cores, bytes or units, times the hours for which it did.");
+        CounterVec::new(Opts::new(name, help), &[own, &["resource"]].concat())
+    };
+    Ok([
+        hours("berth_queue_resource_hours_total", &["queue"], "a queue")?,
+        hours("berth_queue_user_resource_hours_total", &["queue", "user"], "a namespace of a queue")?,
+        hours("berth_queue_application_resource_hours_total", &["queue", "application"], "an application")?,
+    ])
+}
+
+fn count_hours(all: &[ResourceHours]) -> Vec<MetricFamily> {
+    let Ok(counters) = counters() else { return Vec::new() };
+    for ResourceHours { queue, user, application, hours } in all {
+        let (counter, owner) = match (user, application) {
+            (None, _) => (&counters[0], None),
+            (Some(user), None) => (&counters[1], Some(user.to_string())),
+            (Some(user), Some(name)) => (&counters[2], Some(format!("{user}/{name}"))),
+        };
+        for (name, hours) in hours {
+            let labels = Vec::from_iter([&**queue].into_iter().chain(owner.as_deref()).chain([name.as_str()]));
+            counter.with_label_values(&labels).inc_by(*hours);
+        }
+    }
+    counters.iter().flat_map(Collector::collect).collect()
+}
+
 fn set(gauges: &GaugeVec, owner: &[&str], pool: &str, holdings: &Holdings) {
     for (state, amounts) in holdings.columns() {
         for (name, amount) in amounts.iter() {
@@ -49,12 +79,14 @@ fn set(gauges: &GaugeVec, owner: &[&str], pool: &str, holdings: &Holdings) {
 
 impl QueueMetrics {
     pub fn new() -> Result<Self> {
-        let descriptions = gauges()?.iter().flat_map(Collector::desc).cloned().collect();
+        let (gauges, counters) = (gauges()?, counters()?);
+        let descriptions =
+            gauges.iter().flat_map(Collector::desc).chain(counters.iter().flat_map(Collector::desc)).cloned().collect();
         Ok(Self { descriptions, latest: Arc::default() })
     }
 
-    pub fn publish(&self, reports: Vec<QueueReport>) {
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(reports);
+    pub fn publish(&self, reports: Vec<QueueReport>, hours: Vec<ResourceHours>) {
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new((reports, hours));
     }
 }
 
@@ -64,10 +96,11 @@ impl Collector for QueueMetrics {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let reports = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (reports, hours) = &*latest;
         let Ok(all) = gauges() else { return Vec::new() };
         let [queues, users, applications, shares, ready, price, of_buyers @ ..] = &all;
-        for report in reports.iter() {
+        for report in reports {
             let queue = &*report.name;
             ready.with_label_values(&[queue]).set(report.fault.is_none().into());
             report.market.iter().for_each(|offer| price.with_label_values(&[queue]).set(offer.price.as_f64()));
@@ -88,6 +121,6 @@ impl Collector for QueueMetrics {
                 }
             }
         }
-        all.iter().flat_map(Collector::collect).collect()
+        all.iter().flat_map(Collector::collect).chain(count_hours(hours)).collect()
     }
 }

@@ -27,9 +27,11 @@ pub(crate) struct Access<'a> {
 /// What to read in addition to the kinds that the scheduler watches.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted<'a> {
-    /// PriorityClasses, RuntimeClasses and LimitRanges, which admission would apply to manifests.
+    /// RuntimeClasses and LimitRanges, which admission would apply to manifests.
     pub policies: bool,
     pub config: bool,
+    /// For a replay.
+    pub failed_pods: bool,
     /// Where the config is, by namespace and name. Otherwise it is looked for.
     pub config_map: Option<(&'a str, &'a str)>,
 }
@@ -58,7 +60,10 @@ pub(crate) fn read_cluster(
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let cluster = api::cluster(access.kubeconfig, access.context).await?;
         let mut reader = ClusterReader { api: Api::connect(&cluster)?, sink, progress };
-        reader.objects().await.with_context(|| format!("cannot read the cluster at {}", cluster.cluster_url))?;
+        reader
+            .objects(wanted.failed_pods)
+            .await
+            .with_context(|| format!("cannot read the cluster at {}", cluster.cluster_url))?;
         reader.loads().await;
         if wanted.policies {
             reader.policies().await?;
@@ -102,7 +107,7 @@ impl ClusterReader<'_> {
         }
     }
 
-    async fn objects(&mut self) -> Result<()> {
+    async fn objects(&mut self, failed_pods: bool) -> Result<()> {
         let mut unread = Vec::new();
         for kind in Kind::ALL {
             let Collection { api, plural, field_selector, .. } = Collection::of(kind);
@@ -113,7 +118,10 @@ impl ClusterReader<'_> {
                 };
                 api = endpoint.api;
             }
-            let params = ListParams { field_selector: field_selector.map(Into::into), ..ListParams::default() };
+            let params = ListParams {
+                field_selector: field_selector.filter(|_| !failed_pods).map(Into::into),
+                ..ListParams::default()
+            };
             match self.list(&format!("{api}/{plural}"), params, |sink, json| sink.take_listed(kind, json)).await? {
                 Some(refusal) if matches!(kind, Kind::Node | Kind::Pod) => return Err(anyhow!(refusal)),
                 refusal => unread.extend(refusal.map(|_| Collection::title(kind))),
@@ -136,7 +144,6 @@ impl ClusterReader<'_> {
 
     async fn policies(&mut self) -> Result<()> {
         for (path, kind) in [
-            ("/apis/scheduling.k8s.io/v1/priorityclasses", ("scheduling.k8s.io/v1", "PriorityClass")),
             ("/apis/node.k8s.io/v1/runtimeclasses", ("node.k8s.io/v1", "RuntimeClass")),
             ("/api/v1/limitranges", ("v1", "LimitRange")),
         ] {

@@ -12,6 +12,7 @@ use crate::{
 pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply {
     let result = result.and_then(|body| match call {
         Call::Read { .. } => wire::found(&body).map_err(Failure::unanswered),
+        Call::ReadGroupOwner { .. } => wire::schedulers_in(&body).map_err(Failure::unanswered),
         Call::ReadMoveLog => wire::move_log_in(&body).map_err(Failure::unanswered),
         _ => Ok(Reply::Done),
     });
@@ -27,6 +28,16 @@ pub(super) fn reply(call: &Call, result: Result<bytes::Bytes, Failure>) -> Reply
                     name,
                     error = message,
                     "cannot update the status"
+                );
+                return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
+            }
+            Call::ReadGroupOwner { group, .. } => {
+                let (namespace, name) = group.name();
+                warn!(
+                    namespace,
+                    name,
+                    error = message,
+                    "cannot read the owner of the PodGroup, so the group is left alone"
                 );
                 return retry_after.map_or(Reply::Failed { code, message }, Reply::Throttled);
             }

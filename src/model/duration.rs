@@ -28,3 +28,14 @@ pub(crate) fn go_duration(text: &str) -> Option<f64> {
         }
     }
 }
+
+/// As in `1h30m`, to the second.
+pub(crate) fn show_duration(seconds: u64) -> String {
+    let parts = [(seconds / 3600, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s")];
+    let text: String = parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .flat_map(|(count, unit)| [count.to_string(), (*unit).into()])
+        .collect();
+    if text.is_empty() { "0s".into() } else { text }
+}

@@ -8,7 +8,9 @@ mod devices;
 mod duration;
 mod extras;
 mod intern;
+mod jobs;
 mod labels;
+mod line_notice;
 mod market;
 mod membership;
 mod mobility;
@@ -32,12 +34,14 @@ pub(crate) use devices::{
     Attribute, CounterName, Device, DeviceCapacity, DeviceClass, DeviceKey, DeviceObject, DeviceTaintRule,
     QualifiedName, Reach, ResourceSlice, Rounding, Share,
 };
-pub(crate) use duration::go_duration;
+pub(crate) use duration::{go_duration, show_duration};
 pub(crate) use extras::{Extras, Load};
 pub(crate) use intern::{Shared, Sym};
+pub(crate) use jobs::{JobAsks, LevelName, Role, SubGroupPolicy, SucceededPod, TopologyAsk};
 pub(crate) use labels::{HOSTNAME, Labels, Operator, Requirement, Selector, ZONE};
+pub(crate) use line_notice::{LineNotice, show_time};
 pub(crate) use market::{Bid, Billed, Credits, Market};
-pub(crate) use membership::{Membership, PodGroup, PoolQuota, QueueSpec, QueueStatus, Quota};
+pub(crate) use membership::{Membership, PastUse, PodGroup, PoolQuota, QUEUE_LABEL, QueueSpec, QueueStatus, Quota};
 pub(crate) use mobility::{
     DeletionCost, Mobility, Pin, PodEdit, SURGED_FROM, Scale, TEMPLATE_HASH, WorkloadName, workload_name,
 };

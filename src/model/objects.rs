@@ -1,7 +1,8 @@
 //! Every kind of object that the scheduler follows, and how one is named.
 
 use super::{
-    Bid, DeviceObject, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Scale, Selector, Storage, Sym, Uid,
+    Bid, DeviceObject, Labels, Node, Pod, PodGroup, QueueSpec, QueueStatus, Scale, Selector, Storage, SucceededPod,
+    Sym, Uid,
 };
 
 /// A namespace, and a name in it.
@@ -36,10 +37,17 @@ pub(crate) enum Kind {
     DeviceTaintRule,
     ResourceClaim,
     ResourceClaimTemplate,
+    PriorityClass,
+    Job,
+    JobSet,
+    LeaderWorkerSet,
+    PyTorchJob,
+    MpiJob,
+    RayCluster,
 }
 
 impl Kind {
-    pub const ALL: [Self; 26] = [
+    pub const ALL: [Self; 33] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -66,11 +74,35 @@ impl Kind {
         Self::DeviceTaintRule,
         Self::ResourceClaim,
         Self::ResourceClaimTemplate,
+        Self::PriorityClass,
+        Self::Job,
+        Self::JobSet,
+        Self::LeaderWorkerSet,
+        Self::PyTorchJob,
+        Self::MpiJob,
+        Self::RayCluster,
     ];
 
     /// Whether a cluster may lack its API.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Queue | Self::Bid) || self.is_pod_group() || self.is_about_devices()
+        matches!(self, Self::Queue | Self::Bid)
+            || self.is_pod_group()
+            || self.is_about_devices()
+            || self.is_operators_job()
+    }
+
+    /// Whether it is a kind of job that an operator defines. berth watches those only to infer gangs.
+    pub fn is_operators_job(self) -> bool {
+        matches!(self, Self::JobSet | Self::LeaderWorkerSet | Self::PyTorchJob | Self::MpiJob | Self::RayCluster)
+    }
+
+    pub fn is_job(self) -> bool {
+        self == Self::Job || self.is_operators_job()
+    }
+
+    /// Whether an object of this kind gives the size of a gang.
+    pub fn describes_gangs(self) -> bool {
+        self.is_pod_group() || self.is_job()
     }
 
     /// Whether it is in the API group `resource.k8s.io`.
@@ -87,7 +119,7 @@ impl Kind {
 
     /// Whether berth reads it in whichever version is served.
     pub fn has_many_versions(self) -> bool {
-        matches!(self, Self::NativePodGroup | Self::DeviceTaintRule)
+        matches!(self, Self::NativePodGroup | Self::DeviceTaintRule | Self::MpiJob)
     }
 
     pub fn is_pod_group(self) -> bool {
@@ -105,6 +137,7 @@ impl Kind {
                 | CsiDriver
                 | VolumeAttachment
                 | Queue
+                | Self::PriorityClass
                 | Self::DeviceClass
                 | Self::ResourceSlice
                 | Self::DeviceTaintRule
@@ -171,7 +204,9 @@ pub(crate) enum Object {
     Devices(Key, DeviceObject),
     Queue(Box<QueueSpec>, QueueStatus),
     Bid(Name, Bid),
-    PodGroup(Key, PodGroup),
+    PodGroup(Key, Box<PodGroup>),
+    SucceededPod(SucceededPod),
+    PriorityClass(Sym, i32),
 }
 
 /// A PodDisruptionBudget.
@@ -187,7 +222,8 @@ impl Object {
     pub fn key(&self) -> Key {
         match self {
             Self::Node(node) => Key::cluster_scoped(Kind::Node, &node.name),
-            Self::Pod(pod) => Key::Pod(pod.uid.clone()),
+            Self::Pod(Pod { uid, .. }) | Self::SucceededPod(SucceededPod { uid, .. }) => Key::Pod(uid.clone()),
+            Self::PriorityClass(name, _) => Key::cluster_scoped(Kind::PriorityClass, name),
             Self::Namespace { name, .. } => Key::cluster_scoped(Kind::Namespace, name),
             Self::Group { kind, namespace, name, .. } => {
                 Key::Named { kind: *kind, namespace: namespace.clone(), name: name.clone() }

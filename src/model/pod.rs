@@ -3,8 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    AffinityTerm, Demand, ExtendedRequest, Key, Labels, Membership, Mobility, Mount, NodePreference, NodeRule, Owner,
-    OwnerKind, PodClaim, PodClaims, RawObject, Shared, SpreadConstraint, Sym, Tolerations,
+    AffinityKind, AffinityTerm, Demand, ExtendedRequest, HOSTNAME, Key, Labels, LineNotice, Membership, Mobility,
+    Mount, NodePreference, NodeRule, Owner, OwnerKind, PodClaim, PodClaims, RawObject, Shared, SpreadConstraint, Sym,
+    Tolerations,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -32,6 +33,10 @@ pub(crate) struct Pod {
     pub node: Option<Sym>,
     /// When the kubelet took it on, in seconds of Unix time.
     pub started: Option<u32>,
+    /// When it was bound or, if that is not known, created. It is in seconds of Unix time, and 0 if neither is known.
+    pub bound_at: u32,
+    /// It was let onto a reserved node, on the promise that it would be gone in time.
+    pub is_backfilled: bool,
     pub running: bool,
     pub ready: bool,
     pub terminating: bool,
@@ -60,6 +65,29 @@ impl Pod {
     /// When it started, for sorting. One that has not started comes last.
     pub fn start_time(&self) -> u32 {
         self.started.unwrap_or(u32::MAX)
+    }
+
+    /// When it began to use its node, in seconds of Unix time. `None` if it has no node, or that is not known.
+    pub fn running_since(&self) -> Option<u32> {
+        self.node.as_ref().and(self.started.or((self.bound_at > 0).then_some(self.bound_at)))
+    }
+
+    /// The end of the message in its status.
+    pub fn line_notice(&self) -> LineNotice {
+        self.scheduler_condition().map(|shown| LineNotice::split(&shown.message).1).unwrap_or_default()
+    }
+
+    /// Whether two copies of it cannot share a node.
+    pub fn needs_own_node(&self) -> bool {
+        let mut terms = self.shape.affinity.iter().filter(|term| term.kind == AffinityKind::RequiredAnti);
+        !self.shape.ports.is_empty()
+            || terms.any(|term| &*term.topology_key == HOSTNAME && term.pods.matches(self, None))
+    }
+
+    /// Whether another pod's arrival can open a node to it.
+    pub fn may_need_other_pods(&self) -> bool {
+        self.shape.affinity.iter().any(|term| term.kind == AffinityKind::Required)
+            || self.shape.spread.iter().any(|it| it.hard)
     }
 
     pub fn gang(&self) -> Option<&Key> {
@@ -202,19 +230,4 @@ pub(crate) struct PodStatus {
 pub(crate) struct Condition {
     pub reason: Sym,
     pub message: Sym,
-}
-
-impl Condition {
-    const KEPT_ON: &str = " Room that comes free on node ";
-
-    /// The sentence that ends the message of a pod with a starvation reservation. Nothing else in the API records
-    /// that reservation, so `berth explain` reads it back from here.
-    pub fn reservation_notice(node: &Sym, owner: &str) -> String {
-        format!("{}{node} is being kept for the {owner}.", Self::KEPT_ON)
-    }
-
-    /// The node in the message's `reservation_notice`.
-    pub fn reserved_node(&self) -> Option<Sym> {
-        Some(self.message.rsplit_once(Self::KEPT_ON)?.1.split_once(' ')?.0.into())
-    }
 }

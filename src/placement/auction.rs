@@ -76,7 +76,7 @@ impl Profile {
 
     /// The rules, if the profile has both gangs and an auction.
     pub fn gang_auction(&mut self) -> Option<AuctionRules> {
-        self.gangs?;
+        self.gangs.as_ref()?;
         self.auction_formula()?.auction.clone()
     }
 
@@ -117,7 +117,9 @@ impl Placer<'_> {
         for strategy in
             [Strategy::LowestAsk].into_iter().chain((!pods.is_uniform(cluster)).then_some(Strategy::TightestFit))
         {
-            let Ok(assignments) = self.place_members(pods, strategy, Some(rack), cluster) else { continue };
+            let Ok(assignments) = self.place_members(pods, strategy, &|_| Some(rack.clone()), cluster) else {
+                continue;
+            };
             let (mut draft, mut unpriced, mut total) = (cluster.draft(), 0, 0.0);
             for (id, assignment) in &assignments {
                 let (pod, state) = (draft.pod(*id), &draft.nodes()[assignment.node]);
@@ -157,7 +159,7 @@ impl Placer<'_> {
     pub(super) fn auction(&mut self, pods: &PodSet, cluster: &mut ClusterState) -> Option<GangSale> {
         let rules = self.profiles.of(cluster.pod(pods.leader())).gang_auction()?;
         let (bidders, mut offers) = (self.bidders(pods, &rules, cluster), Vec::<RackOffer>::new());
-        let all = PodSet { need: pods.members.len(), ..pods.clone() };
+        let all = PodSet { need: pods.members.len(), tried: pods.members.len(), ..pods.clone() };
         for pods in [&all].into_iter().chain((pods.need < all.need).then_some(pods)) {
             for (lowest, rack) in &bidders {
                 // The bound holds unless asks differ by member, or fall as a node fills.

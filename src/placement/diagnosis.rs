@@ -6,7 +6,7 @@ use super::Work;
 use crate::{
     cache::NodeSet,
     framework::{ClusterState, Findings, Rejection},
-    model::{Pod, Reason, Sym, Time},
+    model::{LineNotice, Pod, Reason, Sym, Time},
 };
 
 /// Extenders can give every node a reason of its own.
@@ -59,6 +59,8 @@ pub(crate) struct Diagnosis {
     pub contested: NodeSet,
     /// When to try again, even if nothing changes.
     pub retry_at: Option<Time>,
+    /// The pods' place in line and their start. It follows the message, with each pod's reserved node.
+    pub notice: Option<Box<LineNotice>>,
     /// What it took to reach.
     pub work: Work,
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cache::{Change, NodeId, NodeSet, NodeState},
     framework::{ClusterState, Filter, FilterContext, Rejection, Wake},
-    model::{Pod, Sym},
+    model::Pod,
 };
 
 pub(super) struct FilterEntry {
@@ -26,8 +26,8 @@ impl Profile {
         }
     }
 
-    fn run_filters(&mut self, pod: &Pod, cluster: &ClusterState, explain: bool) -> FilterContext {
-        let mut context = FilterContext::new(cluster.nodes().existing().clone(), explain);
+    fn run_filters(&mut self, pod: &Pod, nodes: NodeSet, cluster: &ClusterState, explain: bool) -> FilterContext {
+        let mut context = FilterContext::new(nodes, explain);
         self.pre_filter(pod, cluster, &mut context);
         for (index, entry) in self.filters.iter_mut().enumerate().filter(|(_, entry)| entry.filters) {
             if context.remaining().is_empty() {
@@ -41,7 +41,11 @@ impl Profile {
 
     /// The nodes that pass every filter, and still would with the pods that room is reserved for there.
     pub fn feasible(&mut self, pod: &Pod, cluster: &ClusterState) -> NodeSet {
-        let mut feasible = self.run_filters(pod, cluster, false).into_remaining();
+        self.feasible_among(pod, cluster.nodes().existing().clone(), cluster)
+    }
+
+    pub(super) fn feasible_among(&mut self, pod: &Pod, nodes: NodeSet, cluster: &ClusterState) -> NodeSet {
+        let mut feasible = self.run_filters(pod, nodes, cluster, false).into_remaining();
         self.remove_reserved(pod, &mut feasible, cluster);
         feasible
     }
@@ -51,21 +55,16 @@ impl Profile {
         self.filters.iter_mut().for_each(|entry| entry.filter.prefer(pod, feasible, cluster));
     }
 
-    /// The reasons, for a pod whose feasible nodes, if any, the extenders have turned down with `refusals`.
-    pub fn diagnose(&mut self, pod: &Pod, cluster: &ClusterState, refusals: &[(Sym, NodeSet)]) -> Diagnosis {
-        let context = self.run_filters(pod, cluster, true);
+    /// The reasons, for a pod whose feasible nodes, if any, are ruled out by `others`, such as extenders.
+    pub fn diagnose(&mut self, pod: &Pod, cluster: &ClusterState, others: Vec<Rejection>) -> Diagnosis {
+        let context = self.run_filters(pod, cluster.nodes().existing().clone(), cluster, true);
         let passed = context.remaining().clone();
         let mut findings = context.into_findings();
         let (kept_out, filters) = match findings.refusal {
             None => self.explain_reserved(pod, &passed, &mut findings, cluster),
             Some(_) => Default::default(),
         };
-        let of_extenders = |(reason, nodes): &(Sym, NodeSet)| Rejection {
-            filter: FilterSet::EXTENDERS,
-            reason: reason.to_string(),
-            nodes: nodes.clone(),
-        };
-        findings.rejections.extend(refusals.iter().map(of_extenders));
+        findings.rejections.extend(others);
         let mut diagnosis = Diagnosis::new(findings, cluster.nodes().existing().len());
         diagnosis.rejected_by.unite(filters);
         (diagnosis.retry_at, diagnosis.awaits_daemon_room) = (kept_out.lapses_at, kept_out.lapses_at.is_some());
@@ -105,7 +104,7 @@ impl Profile {
         let admitted =
             |id| cluster.nodes().get(id).is_some_and(|node| self.admits(pod, id, Cow::Borrowed(node), cluster));
         match change {
-            Change::Reserved(_) | Change::Shares | Change::PodClaims(_) => false,
+            Change::Reserved(_) | Change::Shares | Change::PodTerms(_) => false,
             Change::Queues => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),

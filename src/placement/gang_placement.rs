@@ -3,13 +3,20 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Diagnosis, FilterSet, MemberOrder, Placement, Placer, PodSet, Work};
+use super::{Diagnosis, FilterSet, Layout, MemberOrder, Placement, Placer, PodSet, Region, Work};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     fairness::Amounts,
-    framework::{Assignment, ClusterState},
+    framework::{Assignment, ClusterState, Rejection},
     model::{Key, Pod, Reason},
 };
+
+/// They hold in this order: a later one may count on an earlier one.
+pub(crate) type Assignments = Vec<(PodId, Assignment)>;
+
+fn nodes_of(assignments: &Assignments) -> Vec<(PodId, NodeId)> {
+    assignments.iter().map(|(id, assignment)| (*id, assignment.node)).collect()
+}
 
 /// How each member chooses among the nodes that would take it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +50,7 @@ fn exceeded_limit(pods: &PodSet, cluster: &mut ClusterState) -> Option<String> {
     let mut cluster = cluster.draft();
     pods.members.iter().for_each(|id| _ = cluster.unreserve(*id));
     let ledger = cluster.ledger()?;
-    let smallest = &pods.members[pods.members.len() - pods.need..];
+    let smallest = &pods.candidates()[pods.spare()..];
     let ask = Vec::from_iter(smallest.iter().map(|id| (Some(*id), &**cluster.pod(*id))));
     let (first, asked @ (pool, is_only_pool)) = (ask[0].1, ledger.pool_asked_by(ask[0].1));
     let is_alike = |pod: &Pod| ledger.pool_asked_by(pod) == asked && cluster.share_a_queue(pod, first);
@@ -55,7 +62,9 @@ fn exceeded_limit(pods: &PodSet, cluster: &mut ClusterState) -> Option<String> {
 pub(crate) fn unmet_min_resources(key: &Key, cache: &Cache) -> Option<String> {
     let mut wanted = cache.gangs().pod_group(key)?.min_resources.iter().peekable();
     wanted.peek()?;
-    let own: Amounts = cache.gang_members(key).placed.iter().map(|id| &*cache.pod(*id).shape.demand).collect();
+    // What is left of a gang that has done a part of its work needs less.
+    let gang = Some(cache.gang_members(key)).filter(|gang| gang.succeeded == 0)?;
+    let own: Amounts = gang.placed.iter().map(|id| &*cache.pod(*id).shape.demand).collect();
     wanted.filter(|(name, amount)| own.get(name) < (*amount).into()).find_map(|(name, amount)| {
         let open = cache.nodes().existing().iter().map(|id| &cache.nodes()[id]).filter(|state| !state.node.cordoned);
         let room = open.map(|state| i128::from(state.room.level(name).free())).sum::<i128>() + own.get(name);
@@ -77,11 +86,16 @@ impl Placer<'_> {
         if let Some(why) = has_queues.then(|| exceeded_limit(pods, cluster)).flatten() {
             return Err(woken_by_anything(Diagnosis::held(Reason::QueueLimit, &cannot_start(&why))));
         }
-        let (assignments, price) = match self.auction(pods, cluster) {
+        let layout = Layout::new(pods, self.profiles.of(cluster.pod(pods.leader())).gangs.as_deref(), cluster)?;
+        self.needs_advice = true;
+        let sold = if layout.has_topology() { None } else { self.auction(pods, cluster) };
+        let (assignments, price) = match sold.filter(|sold| layout.allows(&nodes_of(&sold.assignments))) {
             Some(sold) => (sold.assignments, sold.price),
-            None => (self.place_by_any_strategy(key, pods, cluster)?, None),
+            None => (self.arrange(key, pods, &layout, cluster)?, None),
         };
-        if cluster.gangs().pod_group(key).is_some_and(|group| group.min_resources.iter().next().is_some()) {
+        if !pods.is_surplus
+            && cluster.gangs().pod_group(key).is_some_and(|group| group.min_resources.iter().next().is_some())
+        {
             let mut draft = cluster.draft();
             assignments.iter().for_each(|(id, assignment)| draft.assign(*id, assignment));
             if let Some(why) = unmet_min_resources(key, &draft) {
@@ -89,37 +103,174 @@ impl Placer<'_> {
                 return Err(woken_by_anything(Diagnosis { is_final: true, ..Diagnosis::bare(message) }));
             }
         }
+        // A gang gives way as a whole, so all its members are backfilled if one is.
+        let is_backfilled = self.is_any_backfilled(&assignments, cluster);
         let placement = |(pod, assignment): (PodId, Assignment)| {
             let sale = price.and_then(|price| self.profiles.of(cluster.pod(pod)).sale(assignment.node, price, cluster));
-            Placement { pod, assignment, sale }
+            Placement { pod, assignment, sale, is_backfilled }
         };
         Ok(assignments.into_iter().map(placement).collect())
     }
 
-    fn place_by_any_strategy(
+    /// Nodes for the members that a gang needs, within its layout.
+    pub fn arrange(
         &mut self,
         key: &Key,
         pods: &PodSet,
+        layout: &Layout,
         cluster: &mut ClusterState,
-    ) -> Result<Vec<(PodId, Assignment)>, Diagnosis> {
-        let Shortfall { placed, member, mut diagnosis } =
-            match self.place_members(pods, Strategy::BestScore, None, cluster) {
+    ) -> Result<Assignments, Diagnosis> {
+        self.has_given_up = false;
+        let mut diagnosis = if layout.has_topology() {
+            let nominee = |id: &PodId| Some((*id, cluster.nodes().find(cluster.reservations().nomination(*id)?)?));
+            let nominated = Vec::from_iter(pods.candidates().iter().filter_map(nominee));
+            let mut draft = cluster.draft();
+            pods.members.iter().for_each(|id| _ = draft.unreserve(*id));
+            // Parking the members and telling each why is most of the work for a large gang that does not fit.
+            self.work += Work::moves(2 * pods.members.len());
+            // Room that was freed for a member may be closed to the others.
+            let is_settled = nominated.len() == pods.need && layout.allows(&nominated);
+            let as_nominated = is_settled.then(|| draft.lend(|it| self.try_placements(&nominated, it)).ok()).flatten();
+            match as_nominated.map_or_else(|| draft.lend(|it| self.place_by_topology(pods, layout, it)), Ok) {
+                Ok(assignments) => return Ok(assignments),
+                Err(why) => self.diagnose_topology(pods, layout, &format!("the gang {:?} {why}", key.name().1), &draft),
+            }
+        } else {
+            match self.place_by_score(key, pods, layout, cluster) {
+                Ok(assignments) => return Ok(assignments),
+                Err(diagnosis) => diagnosis,
+            }
+        };
+        if self.has_given_up {
+            diagnosis.message =
+                format!("{} The search for another arrangement reached its limit.", diagnosis.message).into();
+        }
+        Err(diagnosis)
+    }
+
+    /// The pool that the largest member would choose on its own comes first.
+    fn pools_in_order(&mut self, pods: &PodSet, layout: &Layout, cluster: &mut ClusterState) -> Vec<Region> {
+        let mut regions = layout.regions(pods, cluster);
+        if regions.len() > 1 {
+            let (id, mut draft) = (pods.largest(cluster), cluster.draft());
+            let reserved = draft.unreserve(id);
+            let mut feasible = self.feasible(id, None, &draft);
+            let best = self.choose(id, &mut feasible, reserved, &draft).or(reserved);
+            regions
+                .sort_by_key(|region| !region.pool.as_ref().zip(best).is_some_and(|(pool, node)| pool.contains(node)));
+        }
+        regions
+    }
+
+    /// Each member takes its best node. If that leaves some out, ever more thorough ways are tried.
+    fn place_by_score(
+        &mut self,
+        key: &Key,
+        pods: &PodSet,
+        layout: &Layout,
+        cluster: &mut ClusterState,
+    ) -> Result<Assignments, Diagnosis> {
+        let (regions, mut best) = (self.pools_in_order(pods, layout, cluster), None::<Shortfall>);
+        let mut worth_searching = Vec::new();
+        for region in regions {
+            let within = |id| layout.nodes_for(id, &region);
+            let shortfall = match self.place_members(pods, Strategy::BestScore, &within, cluster) {
                 Ok(assignments) => return Ok(assignments),
                 Err(shortfall) => shortfall,
             };
-        // Unlike members that are each put on their best node can leave gaps that none of the rest fits. That is not
-        // what happened if the member that failed is needed and no other pod was in its way.
-        let may_be_a_gap = pods.need < pods.members.len() || !diagnosis.contested.is_empty();
-        if may_be_a_gap
-            && !pods.is_uniform(cluster)
-            && let Ok(assignments) = self.place_members(pods, Strategy::TightestFit, None, cluster)
-        {
-            return Ok(assignments);
+            // Unlike members that are each put on their best node can leave gaps that none of the rest fits. That is not
+            // what happened if no member was placed, or the one that failed is needed and no other pod had a part in that.
+            let depends_on_others =
+                !shortfall.diagnosis.contested.is_empty() || cluster.pod(shortfall.member).may_need_other_pods();
+            if shortfall.placed > 0 && (pods.spare() > 0 || depends_on_others) && self.may_need_search(pods, cluster) {
+                if !pods.is_uniform(cluster)
+                    && let Ok(assignments) = self.place_members(pods, Strategy::TightestFit, &within, cluster)
+                {
+                    return Ok(assignments);
+                }
+                worth_searching.push(region);
+            }
+            if best.as_ref().is_none_or(|best| best.placed < shortfall.placed) {
+                best = Some(shortfall);
+            }
         }
+        if !worth_searching.is_empty() {
+            let mut draft = cluster.draft();
+            pods.members.iter().for_each(|id| _ = draft.unreserve(*id));
+            if let Some(assignments) = draft.lend(|it| self.search_arrangements(pods, layout, &worth_searching, it)) {
+                return Ok(assignments);
+            }
+        }
+        let Shortfall { placed, member, mut diagnosis } = best.expect("a layout with no topology has a region");
         let (name, need, member) = (key.name().1, pods.need, &cluster.pod(member).name);
-        let summary = format!("the gang {name:?} needs {need} more placed together, and only {placed} can be");
+        let together = if layout.pools.is_empty() { "together" } else { "together in one pool" };
+        let summary = format!("the gang {name:?} needs {need} more placed {together}, and only {placed} can be");
         diagnosis.message = format!("{summary}. For {member}: {}", diagnosis.message).into();
         Err(diagnosis)
+    }
+
+    /// Puts these members on these nodes, in an order that the filters accept. An error is a member that they refuse.
+    pub(super) fn try_placements(
+        &mut self,
+        placements: &[(PodId, NodeId)],
+        cluster: &mut ClusterState,
+    ) -> Result<Assignments, PodId> {
+        let (mut draft, mut assignments, mut to_place) = (cluster.draft(), Vec::new(), placements.to_vec());
+        while !to_place.is_empty() {
+            let mut refused = Vec::new();
+            for &(id, node) in &to_place {
+                if self.fits(id, node, &draft) {
+                    let assignment = self.assignment(id, node, &draft);
+                    draft.assign(id, &assignment);
+                    assignments.push((id, assignment));
+                } else if draft.pod(id).may_need_other_pods() {
+                    refused.push((id, node));
+                } else {
+                    return Err(id);
+                }
+            }
+            if refused.len() == to_place.len() {
+                return Err(refused[0].0);
+            }
+            to_place = refused;
+        }
+        Ok(assignments)
+    }
+
+    /// Why a member has no node `within` a set, which is its gang's pool.
+    pub(super) fn diagnose_member(&mut self, id: PodId, within: Option<&NodeSet>, cluster: &ClusterState) -> Diagnosis {
+        let (pod, advice) = (cluster.pod(id), self.advice(id));
+        let profile = self.profiles.of(pod);
+        if within.is_none() && advice.is_none() {
+            return profile.diagnose(pod, cluster, Vec::new());
+        }
+        let feasible = profile.feasible(pod, cluster);
+        let outside = within.map(|nodes| feasible.minus(nodes)).unwrap_or_default();
+        let mut others = advice.map(|advice| advice.rejections(&feasible.minus(&outside), cluster)).unwrap_or_default();
+        let is_confined = !outside.is_empty();
+        others.extend(is_confined.then(|| Rejection {
+            filter: 0,
+            reason: "node(s) were outside the pool or rack of the pod's gang".into(),
+            nodes: outside,
+        }));
+        let mut diagnosis = profile.diagnose(pod, cluster, others);
+        if is_confined {
+            diagnosis.rejected_by.unite(FilterSet::ALL);
+        }
+        diagnosis
+    }
+
+    fn is_any_backfilled(&mut self, assignments: &Assignments, cluster: &mut ClusterState) -> bool {
+        let mut draft = cluster.draft();
+        for (id, assignment) in assignments {
+            if !draft.reservations().on(draft.nodes().name(assignment.node)).is_empty() {
+                if self.profiles.of(draft.pod(*id)).would_be_backfilled(draft.pod(*id), assignment.node, &draft) {
+                    return true;
+                }
+                draft.assign(*id, assignment);
+            }
+        }
+        false
     }
 
     /// Gives each member in turn a node, as the members before it have left the cluster.
@@ -127,9 +278,9 @@ impl Placer<'_> {
         &mut self,
         pods: &PodSet,
         strategy: Strategy,
-        within: Option<&NodeSet>,
+        within: &dyn Fn(PodId) -> Option<NodeSet>,
         cluster: &mut ClusterState,
-    ) -> Result<Vec<(PodId, Assignment)>, Shortfall> {
+    ) -> Result<Assignments, Shortfall> {
         let (mut draft, mut reserved) = (cluster.draft(), HashMap::default());
         for &id in &pods.members {
             reserved.extend(draft.unreserve(id).map(|node| (id, node)));
@@ -137,7 +288,7 @@ impl Placer<'_> {
         self.work += Work::moves(pods.members.len());
         let (mut order, mut assignments) = (MemberOrder::new(pods), Vec::new());
         while let Some(id) = order.current(&draft) {
-            let feasible = self.feasible(id, within, &draft);
+            let feasible = self.feasible(id, within(id).as_ref(), &draft);
             let node = self.choose_by(strategy, id, feasible, reserved.get(&id).copied(), &draft);
             order.record(node.is_some(), &draft);
             if let Some(node) = node {
@@ -150,7 +301,7 @@ impl Placer<'_> {
             }
         }
         let member = order.first_failed().unwrap_or(pods.leader());
-        let diagnosis = self.profiles.of(draft.pod(member)).diagnose(draft.pod(member), &draft, &[]);
+        let diagnosis = self.diagnose_member(member, within(member).as_ref(), &draft);
         Err(Shortfall { placed: assignments.len(), member, diagnosis })
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::FilterSet;
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
-    framework::{POINT, Score},
+    framework::{POINT, Rejection, Score},
     model::Sym,
 };
 
@@ -31,6 +32,10 @@ pub(crate) struct PodHints {
     /// What its profile's hook gave each node that it was asked about.
     pub hook_points: Option<Vec<(Sym, Score)>>,
     pub advice: Advice,
+    /// It is tried with its gang, and the extenders have been asked about it.
+    pub is_advised_member: bool,
+    /// For the leader of a gang, the nodes where extenders have refused its evictions.
+    pub vetoed_nodes: Vec<Sym>,
 }
 
 /// What the extenders said of the nodes that they were asked about.
@@ -48,19 +53,26 @@ impl Advice {
         self.passed.iter().filter_map(|(name, _)| cache.nodes().id(name)).filter(|id| feasible.contains(*id)).collect()
     }
 
-    /// The feasible nodes by the reason for which the extenders refused them. `None` unless they refused them all.
-    pub fn refusals(&self, feasible: &NodeSet, cache: &Cache) -> Option<Vec<(Sym, NodeSet)>> {
-        if self.failed.is_empty() {
-            return feasible.is_empty().then(Vec::new);
-        }
-        let (mut others, mut by_reason) = (feasible.clone(), BTreeMap::<Sym, NodeSet>::new());
+    pub fn refused(&self, cache: &Cache) -> NodeSet {
+        self.failed.iter().filter_map(|(name, _)| cache.nodes().id(name)).collect()
+    }
+
+    /// Whether the extenders were asked about all the feasible nodes.
+    pub fn covers(&self, feasible: &NodeSet, cache: &Cache) -> bool {
+        feasible.minus(&self.passed(feasible, cache)).minus(&self.refused(cache)).is_empty()
+    }
+
+    /// The feasible nodes that the extenders have refused, by their reason.
+    pub(super) fn rejections(&self, feasible: &NodeSet, cache: &Cache) -> Vec<Rejection> {
+        let mut by_reason = BTreeMap::<&Sym, NodeSet>::new();
         for (name, reason) in &self.failed {
             if let Some(node) = cache.nodes().id(name).filter(|id| feasible.contains(*id)) {
-                by_reason.entry(reason.clone()).or_default().set(node, true);
-                others.set(node, false);
+                by_reason.entry(reason).or_default().set(node, true);
             }
         }
-        others.is_empty().then(|| by_reason.into_iter().collect())
+        let rejection =
+            |(reason, nodes): (&Sym, _)| Rejection { filter: FilterSet::EXTENDERS, reason: reason.to_string(), nodes };
+        by_reason.into_iter().map(rejection).collect()
     }
 }
 

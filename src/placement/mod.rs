@@ -1,20 +1,28 @@
 //! Chooses a node for a pod, or for each pod of a gang, or says why there is none. [`decide`] is the way in.
 
+mod arrangement_search;
 mod auction;
 mod decide;
 mod diagnosis;
+mod domain_room;
 mod filtering;
 mod gang_placement;
+mod gang_start;
 mod hints;
+mod layout;
+mod member_room;
 mod misses;
 mod node_simulation;
 mod pod_set;
+mod pools;
 mod profile;
 mod ranking;
 mod reservations;
 mod scoring;
 #[cfg(test)]
 pub(crate) mod tests;
+mod topology_levels;
+mod topology_placement;
 mod work;
 
 pub(crate) use self::{
@@ -22,11 +30,15 @@ pub(crate) use self::{
     decide::{Decision, Placement, Placer, decide},
     diagnosis::{Diagnosis, FilterSet, Histogram},
     gang_placement::unmet_min_resources,
+    gang_start::GangStart,
     hints::{Advice, Hints, PodHints},
+    layout::{Layout, Region},
     misses::Miss,
     node_simulation::NodeSimulation,
     pod_set::{MemberOrder, PodSet},
+    pools::{pools_of, suitable_nodes, usable_pools},
     profile::{Profile, Profiles},
+    reservations::ReservationAhead,
     work::Work,
 };
 use crate::{

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{
     Profile,
-    reservations::{Respected, respected},
+    reservations::{Respected, holding},
 };
 use crate::{
-    cache::{NodeId, NodeSet},
+    cache::{NodeId, NodeSet, ReservationKind},
     framework::ClusterState,
     framework::{FilterContext, Rejection, WhatIf},
     model::Pod,
@@ -74,12 +74,22 @@ impl<'a> NodeSimulation<'a> {
 
     /// The same, with the reservations of starving pods too.
     pub fn visit_with_starving(&mut self, node: NodeId) {
-        self.visit_with(node, |reservation| reservation.lapses_at.is_none());
+        self.visit_with(node, |reservation| reservation.lapses_at.is_none() && !reservation.allows_backfill);
+    }
+
+    /// The same, as if the pod could not be backfilled.
+    pub(super) fn visit_with_all(&mut self, node: NodeId) {
+        self.visit_with(node, |_| true);
+    }
+
+    /// Starts over with only the reservations of daemon pods, for a caller that adds those of waiting pods itself.
+    pub fn visit_with_daemons(&mut self, node: NodeId) {
+        self.visit_with(node, |it| it.kind == ReservationKind::Daemon && it.counts_in_evictions());
     }
 
     /// The same, with those of the reservations that the pod has to respect which `counts` picks.
     pub(super) fn visit_with(&mut self, node: NodeId, counts: impl Fn(&Respected<'a>) -> bool) {
-        let (pod, all) = (self.pod, respected(self.pod, node, self.daemon_hold, self.cluster));
+        let (pod, all) = (self.pod, holding(self.pod, node, self.daemon_hold, self.cluster));
         self.node = node;
         self.expected.clear();
         self.expected.extend(all.filter(|it| it.pod.uid != pod.uid && counts(it)).map(|it| it.pod));

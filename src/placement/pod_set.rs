@@ -5,10 +5,9 @@ use std::{cmp::Reverse, collections::VecDeque};
 use foldhash::HashSet;
 use smallvec::{SmallVec, smallvec};
 
-use super::Diagnosis;
 use crate::{
-    cache::{Cache, GangMembers, PodId},
-    model::{Key, Kind, Mount, Pod, Reason, ResourceName, Shape, Shared, Uid},
+    cache::{Cache, PodId},
+    model::{AffinityKind, HOSTNAME, Key, Mount, Pod, ResourceName, Shape, Shared, Uid},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,70 +16,25 @@ pub(crate) struct PodSet {
     pub members: SmallVec<[PodId; 1]>,
     /// How many of them have to start.
     pub need: usize,
-    /// The gang that they start or complete. A member above its gang's minimum is a lone pod.
+    /// How many of the first are tried. The rest only wait with them, since they could not take a needed role.
+    pub(super) tried: usize,
+    /// The gang that they start, complete or join. A member that can join its gang on any node is a lone pod.
     pub gang: Option<Key>,
+    /// The gang has its minimum without them.
+    pub is_surplus: bool,
 }
 
-fn waiting_for_gang(message: &str) -> Diagnosis {
-    Diagnosis::held(Reason::WaitingForGang, message)
+/// For sorting: the most of any device, then the CPU, then the memory.
+pub(super) fn size(pod: &Pod) -> (Option<i64>, i64, i64) {
+    let requests = &pod.shape.demand.requests;
+    let devices = requests.iter().filter(|(name, _)| name.is_device());
+    let most = devices.map(|(name, amount)| amount.saturating_mul(1000 / name.unit())).max();
+    (most, requests.get(&ResourceName::Cpu), requests.get(&ResourceName::Memory))
 }
 
 impl PodSet {
     pub fn lone(id: PodId) -> Self {
-        Self { members: smallvec![id], need: 1, gang: None }
-    }
-
-    /// Those of a gang's `ready` members that have to start together; `None` if each may start alone.
-    ///
-    /// A gang that has run whole may have lost members by their success. With `accepts_fewer`, the rest start without them.
-    pub fn of_gang(
-        key: &Key,
-        gang: &GangMembers,
-        mut ready: Vec<PodId>,
-        accepts_fewer: bool,
-        cache: &Cache,
-    ) -> Result<Option<Self>, Diagnosis> {
-        let ((_, name), group) = (key.name(), cache.gangs().pod_group(key));
-        if let Some(why) = group.and_then(|group| group.unsupported.as_ref()) {
-            return Err(Diagnosis::held(Reason::Unsupported, why));
-        }
-        let Some(min) = gang.min else {
-            let is_native = key.kind() == Kind::NativePodGroup;
-            let hint = if is_native { "" } else { ", and no member has the annotation berth.dev/min-members" };
-            return Err(waiting_for_gang(&format!("the gang {name:?} has no PodGroup{hint}")));
-        };
-        let mut need = min.max(1).saturating_sub(gang.placed.len());
-        if need == 0 {
-            return Ok(None);
-        }
-        if ready.len() < need && (!accepts_fewer || ready.is_empty()) {
-            return Err(waiting_for_gang(&format!(
-                "the gang {name:?} needs {min} members, and fewer are ready to start"
-            )));
-        }
-        let needs_all = group.is_some_and(|group| group.needs_all);
-        if needs_all && ready.len() < gang.unplaced.len() {
-            let message = format!("the gang {name:?} has minTaskMember, and not all its members are ready to start");
-            return Err(waiting_for_gang(&message));
-        }
-        if ready.len() < need || needs_all {
-            need = ready.len();
-        }
-        // The largest go first, while there are the most gaps to choose from.
-        let size = |pod: &Pod| {
-            let requests = &pod.shape.demand.requests;
-            let scalars = requests
-                .iter()
-                .filter(|(name, _)| name.is_device())
-                .map(|(name, amount)| amount.saturating_mul(1000 / name.unit()))
-                .max();
-            (scalars, requests.get(&ResourceName::Cpu), requests.get(&ResourceName::Memory))
-        };
-        ready.sort_by_cached_key(|id| {
-            let pod = cache.pod(*id);
-            (!pod.shape.membership.is_driver, Reverse(pod.priority()), Reverse(size(pod)), &pod.name)
-        });
-        Ok(Some(Self { members: ready.into(), need, gang: Some(key.clone()) }))
+        Self { members: smallvec![id], need: 1, tried: 1, gang: None, is_surplus: false }
     }
 
     /// The member whose profile's rules count for the whole set.
@@ -88,9 +42,43 @@ impl PodSet {
         self.members[0]
     }
 
-    pub(super) fn is_uniform(&self, cache: &Cache) -> bool {
+    /// The members among which the `need` are found.
+    pub fn candidates(&self) -> &[PodId] {
+        &self.members[..self.tried]
+    }
+
+    /// How many of the candidates the set can do without.
+    pub fn spare(&self) -> usize {
+        self.tried - self.need
+    }
+
+    /// The first of the largest candidates. Pools and domains are chosen to suit it.
+    pub fn largest(&self, cache: &Cache) -> PodId {
+        self.candidates().iter().copied().min_by_key(|id| Reverse(size(cache.pod(*id)))).unwrap_or(self.leader())
+    }
+
+    /// The gang that cannot run without them.
+    pub fn starting_gang(&self) -> Option<&Key> {
+        self.gang.as_ref().filter(|_| !self.is_surplus)
+    }
+
+    pub fn is_uniform(&self, cache: &Cache) -> bool {
         let demand = |id: &PodId| &cache.pod(*id).shape.demand;
-        self.members.iter().all(|id| demand(id) == demand(&self.members[0]))
+        self.candidates().iter().all(|id| demand(id) == demand(&self.members[0]))
+    }
+
+    /// Whether trying the members one by one, each on its best node, may miss a placement that exists.
+    pub fn may_need_search(&self, cache: &Cache) -> bool {
+        let (first, mut pods) = (cache.pod(self.leader()), self.candidates().iter().map(|id| cache.pod(*id)));
+        let repels_widely = first
+            .shape
+            .affinity
+            .iter()
+            .any(|term| term.kind == AffinityKind::RequiredAnti && *term.topology_key != *HOSTNAME);
+        self.tried > 1
+            && (first.may_need_other_pods()
+                || repels_widely
+                || pods.any(|pod| pod.shape != first.shape || pod.mounts != first.mounts))
     }
 }
 
@@ -105,15 +93,15 @@ pub(crate) struct MemberOrder {
     has_placed_in_pass: bool,
 }
 
-type MemberKind = (Shared<Shape>, Shared<Vec<Mount>>, Option<Uid>);
+pub(super) type MemberKind = (Shared<Shape>, Shared<Vec<Mount>>, Option<Uid>);
 
-fn kind_of(pod: &Pod) -> MemberKind {
+pub(super) fn kind_of(pod: &Pod) -> MemberKind {
     (pod.shape.clone(), pod.mounts.clone(), pod.has_unique_claims().then(|| pod.uid.clone()))
 }
 
 impl MemberOrder {
     pub fn new(pods: &PodSet) -> Self {
-        let to_try = pods.members.iter().copied().collect();
+        let to_try = pods.candidates().iter().copied().collect();
         Self { to_try, failed: Vec::new(), failed_kinds: HashSet::default(), has_placed_in_pass: false }
     }
 

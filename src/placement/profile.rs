@@ -31,7 +31,7 @@ pub(crate) struct Profile {
     allocators: Vec<Arc<dyn Allocator>>,
     /// Set if the profile keeps room for daemon pods.
     pub(super) daemon_hold: Option<Duration>,
-    pub gangs: Option<GangRules>,
+    pub gangs: Option<Arc<GangRules>>,
     pub queues: Option<QueueRules>,
     /// Set if it has TightPack or Consolidation.
     pub packing: Option<PackingRules>,
@@ -72,7 +72,7 @@ impl Profile {
             for &entry in config.at(point) {
                 let info = entry.plugin;
                 let plugin = plugins.entry(info.name).or_default();
-                profile.gangs = plugin.gangs.filter(|_| point == Point::Permit).or(profile.gangs);
+                profile.gangs = plugin.gangs.take_if(|_| point == Point::Permit).or(profile.gangs);
                 profile.queues = plugin.queues.take_if(|_| point == Point::PreFilter).or(profile.queues);
                 profile.daemon_hold = plugin.daemon_hold.or(profile.daemon_hold);
                 match point {
@@ -157,6 +157,17 @@ impl Profile {
     /// The `poolLabel` that any of these profiles sets.
     pub fn pool_label<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Option<Sym> {
         profiles.into_iter().find_map(|profile| profile.queues.as_ref()?.pool_label.clone())
+    }
+
+    /// Tells a cluster what these profiles say of pools and gangs.
+    pub fn configure(profiles: &[Self], cluster: &mut ClusterState) {
+        cluster.queues.set_pool_label(Self::pool_label(profiles));
+        let with_gangs = profiles.iter().filter_map(|it| Some((it.name.clone(), it.gangs.as_ref()?.infers_gangs)));
+        cluster.edit(|cache| cache.set_gang_schedulers(with_gangs.collect()));
+    }
+
+    pub fn infers_gangs(&self) -> bool {
+        self.gangs.as_ref().is_some_and(|rules| rules.infers_gangs)
     }
 
     /// Whether its pods are in queues, which takes both the plugin and a Queue object.

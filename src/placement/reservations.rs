@@ -10,7 +10,7 @@ use std::{
 
 use super::{FilterSet, Profile};
 use crate::{
-    cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner},
+    cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner, Seniority},
     fairness::Claimant,
     framework::{ClusterState, Findings, Rejection},
     model::{Key, Pod, Time},
@@ -26,6 +26,16 @@ pub(super) struct Respected<'a> {
     pub pod: &'a Pod,
     /// Set for a short hold, which a pod waits out rather than evict for.
     pub lapses_at: Option<Time>,
+    /// The pod may use the room all the same if it starts now, since it will be gone in time or will give way.
+    pub allows_backfill: bool,
+}
+
+/// Room that is reserved for a waiting pod, which another can have once that pod has run.
+pub(crate) struct ReservationAhead<'a> {
+    pub pod: &'a Pod,
+    pub seniority: Option<Seniority>,
+    /// In seconds of Unix time, if it is known.
+    pub end: Option<u32>,
 }
 
 impl Respected<'_> {
@@ -76,17 +86,61 @@ fn would_come_back(nominee: &Pod, pod: &Pod, node: NodeId, cluster: &ClusterStat
         && is_within_entitlement(nominee, node, cluster)
 }
 
-/// The reservations on a node that hold against `pod`. Its own is among them.
+/// When a reservation's pod should have run and ended.
+fn end_of(kind: ReservationKind, owner: &Pod, cluster: &ClusterState) -> Option<u32> {
+    let start = if kind == ReservationKind::Nomination { 0 } else { kind.start()? };
+    cluster.end_if_started(owner, start.max(cluster.unix_seconds())).filter(|_| !owner.shape.is_service())
+}
+
+/// Whether a pod that started now would be out of the way of a job that starts at `start`.
+fn may_backfill(pod: &Pod, start: Option<u32>, cluster: &ClusterState) -> bool {
+    let now = cluster.unix_seconds();
+    let is_in_time = |end: Option<u32>| end.zip(start).is_some_and(|(end, start)| end <= start);
+    // A pod that may not be evicted cannot be held to its word, so only a deadline counts for it.
+    let can_be_evicted = || !cluster.is_unreclaimable(pod) && cluster.disruptions().budgets_of(pod).next().is_none();
+    is_in_time(cluster.deadline(pod, now))
+        || ((cluster.is_preemptible(pod) || is_in_time(cluster.end_if_started(pod, now))) && can_be_evicted())
+}
+
+/// Whether `pod` has a starvation reservation too, and does not have to leave the room to this one.
+///
+/// A junior job keeps the start that it has been given on other nodes. On the nodes that both have, it goes first
+/// only if it would end in time.
+fn goes_before(pod: &Pod, reservation: &Reservation, owner: &Pod, cluster: &ClusterState) -> bool {
+    let Some(own) = cluster.pod_id(&pod.uid).and_then(|id| cluster.reservations().of(id)) else { return false };
+    let Some(seniority) = own.kind.seniority() else { return false };
+    if owner.uid == pod.uid || reservation.kind.seniority() == Some(seniority) {
+        return true;
+    }
+    let has_this_node =
+        || cluster.reservations().on(&reservation.node).iter().any(|it| it.kind.seniority() == Some(seniority));
+    let ends_in_time =
+        || end_of(reservation.kind, owner, cluster).zip(own.kind.start()).is_some_and(|(end, start)| end <= start);
+    Some(seniority) < reservation.kind.seniority()
+        && (reservation.kind.start().is_none() || (has_this_node() && !ends_in_time()))
+}
+
+/// Those of `holding` that the pod may not be backfilled onto.
+pub(super) fn respected<'a>(
+    pod: &'a Pod,
+    node: NodeId,
+    daemon_hold: Option<Duration>,
+    cluster: &'a ClusterState,
+) -> impl Iterator<Item = Respected<'a>> {
+    holding(pod, node, daemon_hold, cluster).filter(|it| !it.allows_backfill)
+}
+
+/// The reservations on a node that hold against `pod`. Its own nomination is among them.
 ///
 /// - Within a queue, a reservation holds against pods of no higher priority.
 /// - Against another queue, a nomination always holds, and a starvation reservation only if that queue would be
-///   above its entitlement.
+///   above its entitlement, and has not had less than the owner's queue in the past.
 /// - Once a pod's victims have been evicted, a nomination whose victims go later holds against it only with a higher
 ///   priority. Otherwise that pod could take the room, and spare its own victims.
 /// - A move's holds against pods of no higher priority. The engine calls the move off if such a pod fits nowhere else.
 /// - A daemon's holds for as long as the daemon pod exists and is not outranked, and else for `daemon_hold`.
 /// - Room that was freed for `pod` is kept from it by nothing but another nomination or such a daemon pod.
-pub(super) fn respected<'a>(
+pub(super) fn holding<'a>(
     pod: &'a Pod,
     node: NodeId,
     daemon_hold: Option<Duration>,
@@ -111,9 +165,17 @@ pub(super) fn respected<'a>(
             ReservationKind::Nomination => {
                 !is_outranked || !goes_by_priority() || would_come_back(owner, pod, node, cluster)
             }
-            ReservationKind::Starvation { .. } if is_nominated_here() => false,
+            ReservationKind::Starvation { .. } if owner.gang().is_some() && owner.gang() == pod.gang() => false,
+            ReservationKind::Starvation { .. }
+                if is_nominated_here() || goes_before(pod, reservation, owner, cluster) =>
+            {
+                false
+            }
             ReservationKind::Starvation { .. } if goes_by_priority() => !is_outranked,
-            ReservationKind::Starvation { .. } => !is_within_entitlement(pod, node, cluster),
+            ReservationKind::Starvation { .. } => {
+                !(is_within_entitlement(pod, node, cluster)
+                    || cluster.ledger().is_some_and(|it| it.has_had_less(pod, owner, node)))
+            }
             ReservationKind::Move => !is_outranked && !is_nominated_here(),
             ReservationKind::Daemon => {
                 let hold = daemon_hold.filter(|_| !pod.shape.is_daemon())?;
@@ -124,7 +186,9 @@ pub(super) fn respected<'a>(
                 lapses_at.is_none_or(|at| at > cluster.now && !is_nominated_here())
             }
         };
-        holds.then_some(Respected { kind: reservation.kind, pod: owner, lapses_at })
+        let kind = reservation.kind;
+        let allows_backfill = holds && kind.seniority().is_some() && may_backfill(pod, kind.start(), cluster);
+        holds.then_some(Respected { kind, pod: owner, lapses_at, allows_backfill })
     };
     cluster.active_reservations(node).filter_map(respect)
 }
@@ -158,7 +222,35 @@ impl Profile {
         respected(pod, node, self.daemon_hold, cluster).filter(|it| it.pod.uid != pod.uid)
     }
 
+    /// The reservations of waiting pods on a node that `pod` would have to start after, if it does not start now.
+    pub fn reservations_ahead<'a>(
+        pod: &'a Pod,
+        node: NodeId,
+        cluster: &'a ClusterState,
+    ) -> impl Iterator<Item = ReservationAhead<'a>> {
+        let of_others =
+            holding(pod, node, None, cluster).filter(|it| it.pod.uid != pod.uid && it.kind != ReservationKind::Move);
+        of_others.map(|it| ReservationAhead {
+            pod: it.pod,
+            seniority: it.kind.seniority(),
+            end: end_of(it.kind, it.pod, cluster),
+        })
+    }
+
+    /// Whether the pod fits on a feasible node only because it may use reserved room.
+    pub(super) fn would_be_backfilled(&mut self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
+        if cluster.reservations().is_empty() || !holding(pod, node, None, cluster).any(|it| it.allows_backfill) {
+            return false;
+        }
+        let mut simulation = self.simulation(pod, &NodeSet::from_iter([node]), cluster);
+        simulation.visit_with_all(node);
+        !simulation.passes()
+    }
+
     fn reserved_among(&self, pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> NodeSet {
+        if nodes.len() < cluster.reservations().nodes().len() {
+            return nodes.iter().filter(|id| self.respected(pod, *id, cluster).next().is_some()).collect();
+        }
         let reserved = cluster.reservations().nodes().filter_map(|name| cluster.nodes().id(name));
         reserved.filter(|id| nodes.contains(*id) && self.respected(pod, *id, cluster).next().is_some()).collect()
     }
@@ -172,7 +264,7 @@ impl Profile {
         if !reserved.is_empty() {
             let mut simulation = self.simulation(pod, &reserved, cluster);
             for node in reserved.iter() {
-                simulation.visit_with(node, |_| true);
+                simulation.visit_with(node, |it| !it.allows_backfill);
                 // The pod fits without them, so devices that are about to be freed are there for the reservations.
                 simulation.free_abandoned();
                 feasible.set(node, simulation.passes());
@@ -203,7 +295,7 @@ impl Profile {
             // The kinds are added one by one, and the first that the pod does not fit beside is blamed.
             for of_kind in respected.chunk_by(|a, b| a.reason() == b.reason()) {
                 let (own_reason, last_kind) = (of_kind[0].reason(), of_kind[of_kind.len() - 1].kind);
-                simulation.visit_with(node, |it| it.kind <= last_kind);
+                simulation.visit_with(node, |it| !it.allows_backfill && it.kind <= last_kind);
                 simulation.free_abandoned();
                 let fails = simulation.report_failure(&mut |filter, reason| {
                     filters.insert(filter);

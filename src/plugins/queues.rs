@@ -5,7 +5,7 @@ use crate::{
     config::Point,
     fairness::{Ledger, PoolId},
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, QueueRules, Wake},
-    model::{Pod, Reason, Requirement, Sym},
+    model::{Pod, QUEUE_LABEL, Reason, Requirement, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("Queues", &[Point::PreFilter, Point::Filter], |args, _| {
@@ -25,7 +25,9 @@ fn refusal(pod: &Pod, cluster: &ClusterState) -> Option<String> {
     match (cluster.ledger(), &pod.shape.membership.queue) {
         (Some(ledger), _) => ledger.refusal(pod),
         (None, name) => {
-            name.as_ref().filter(|name| &***name != "default").map(|name| format!("the queue {name:?} does not exist"))
+            // With no Queue object at all, the queue in a PodGroup is Volcano's and not berth's.
+            let is_named = |name: &&Sym| &***name != "default" && pod.labels.get(&QUEUE_LABEL.into()) == Some(name);
+            name.as_ref().filter(is_named).map(|name| format!("the queue {name:?} does not exist"))
         }
     }
 }

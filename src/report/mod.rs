@@ -2,8 +2,11 @@
 //!
 //! The names of the serialized fields are a public format.
 
+mod jobs;
 mod page;
 mod picture;
+mod queues;
+mod resource_hours;
 mod savings;
 mod summary;
 mod table;
@@ -13,8 +16,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub(crate) use self::{
+    jobs::JobList,
     page::{Panel, page},
     picture::Picture,
+    queues::QueueList,
+    resource_hours::ResourceHours,
     savings::{Cost, Moved, Pinned, rounded},
     table::{Table, printable},
 };
@@ -68,6 +74,7 @@ pub(crate) struct Replay {
     /// Each buyer's account at the end of the replay.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub accounts: BTreeMap<Sym, BuyerAccount>,
+    pub resource_hours: ResourceHours,
 }
 
 #[derive(Default, Serialize)]

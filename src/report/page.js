@@ -111,15 +111,16 @@ function tenants({ queues, gangs }) {
     const members = [...it.users, ...it.applications].flatMap((member) => rows(member.name, member));
     return folded(`queue\n${it.name}`, "queue", title, table(heading, [...rows("all", it), ...members]));
   };
-  const waiting = gangs.filter((gang) => gang.pending > 0).slice(0, MAX_REASONS);
-  const gang = ({ name, minMembers, placed, pending }) => [name, String(minMembers ?? "?"), number(placed), number(pending)];
+  const waiting = gangs.filter((gang) => gang.pending > 0).sort((a, b) => (a.placeInLine ?? 1e9) - (b.placeInLine ?? 1e9)).slice(0, MAX_REASONS);
+  const start = (it) => it.expectedStart ?? (it.startUnknownBecause ? `not known: ${it.startUnknownBecause}` : "-");
+  const gang = (it) => [it.name, String(it.minMembers ?? "?"), number(it.placed), number(it.pending), String(it.placeInLine ?? "-"), start(it)];
   const buyers = queues.filter((it) => it.account);
   const buyer = ({ name, parent, account: has }) => [name, parent, has.state, has.rate, has.price, percent(has.share), has.charge, has.balance, has.spent];
   const terms = ["Buyer", "market", "state", "rate", "price", "bought", "charge", "balance", "spent"];
   return [
     ...(buyers.length ? [make("h3", "", "Markets"), table(terms, buyers.map(buyer))] : []),
     ...(queues.length ? [make("h3", "", "Queues"), ...queues.map(queue)] : []),
-    ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "pending"], waiting.map(gang))] : []),
+    ...(waiting.length ? [make("h3", "", "Gangs that wait"), table(["Gang", "needs", "placed", "pending", "place in line", "expected start"], waiting.map(gang))] : []),
   ];
 }
 

@@ -10,7 +10,7 @@ use crate::{
     cache::{Cache, NodeId},
     fairness::{Ledger, QueueReport},
     framework::ClusterState,
-    model::{Key, Pod, Sym, ZONE},
+    model::{Key, Pod, Sym, ZONE, show_time},
 };
 
 /// A node without the queues' pool label is shown in the pool named by the first of these labels that it has.
@@ -60,14 +60,25 @@ pub(super) struct GangRow {
     pub min_members: Option<usize>,
     pub placed: usize,
     pub pending: usize,
+    /// These three are set for a gang that waits in line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place_in_line: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_start: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_unknown_because: Option<String>,
 }
 
 fn gangs(cache: &Cache) -> Vec<GangRow> {
     let row = |key: &Key| {
         let ((namespace, name), roll) = (key.name(), cache.gang_members(key));
+        let notice = roll.unplaced.first().map(|id| cache.pod(*id).line_notice()).unwrap_or_default();
         GangRow {
             name: format!("{namespace}/{name}"),
-            min_members: roll.min,
+            min_members: cache.gangs().size(key, cache),
+            place_in_line: notice.place,
+            expected_start: notice.known_start().map(show_time),
+            start_unknown_because: notice.start.and_then(Result::err),
             placed: roll.placed.len(),
             pending: roll.unplaced.len(),
         }

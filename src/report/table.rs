@@ -194,6 +194,7 @@ impl Display for SimulationReport {
         write!(f, "{}", self.overview())?;
         if let [run] = &self.runs[..] {
             run.tenants(f)?;
+            run.replay.iter().try_for_each(|replay| replay.resource_hours.print(f))?;
             run.savings(f)?;
             let exposed = run.picture.summary.spread.exposed.iter();
             listing(f, &["EXPOSED WORKLOAD", "ALL IN"], exposed.map(|it| vec![it.workload.clone(), it.place()]))?;

@@ -26,7 +26,7 @@ impl Simulation {
     pub fn finish_moves(&mut self) {
         while self.engine.has_moves_to_do() {
             self.settle(self.now);
-            match self.engine.next_deadline(self.now).filter(|next| *next > self.now && self.engine.has_moves_to_do()) {
+            match self.next_timer().filter(|_| self.engine.has_moves_to_do()) {
                 Some(next) => self.now = next,
                 None => return,
             }
@@ -38,8 +38,7 @@ impl Simulation {
     pub fn run_until(&mut self, end: crate::model::Time) {
         while self.now < end {
             self.settle(self.now);
-            self.now =
-                self.engine.next_deadline(self.now).filter(|next| *next > self.now).map_or(end, |next| next.min(end));
+            self.now = self.next_timer().map_or(end, |next| next.min(end));
         }
     }
 
@@ -53,7 +52,8 @@ impl Simulation {
     }
 
     pub(super) fn start_pod(&mut self, pod: &Pod, node: &Sym) {
-        self.apply(Object::Pod(Pod { node: Some(node.clone()), ready: true, status: None, ..pod.clone() }));
+        let started = self.starts_pods.then(|| self.cache().unix_seconds()).or(pod.started);
+        self.apply(Object::Pod(Pod { node: Some(node.clone()), started, ready: true, status: None, ..pod.clone() }));
     }
 
     /// A workload has one pod moving at a time, so its budget can allow as much as before at once.

@@ -33,6 +33,7 @@ pub(super) struct RecordedEviction {
     pub node: Sym,
     pub by: Arc<Pod>,
     pub cause: Cause,
+    pub at: Time,
 }
 
 pub(super) struct Simulation {
@@ -48,6 +49,8 @@ pub(super) struct Simulation {
     /// If a caller sets this, it collects the claims and volumes as they are written.
     pub written: Option<Vec<Object>>,
     pub sales: HashMap<Uid, Sale>,
+    /// Whether a pod that is bound is shown to the engine as started, so that its run time counts from then.
+    pub starts_pods: bool,
     call_hook: Option<HookCaller>,
     bills: bool,
     version: u64,
@@ -75,6 +78,7 @@ impl Simulation {
             evictions: Vec::new(),
             written: None,
             sales: HashMap::default(),
+            starts_pods: false,
             call_hook,
             bills: false,
             version: 0,
@@ -144,15 +148,24 @@ impl Simulation {
         let start = self.now;
         loop {
             self.run();
-            let until = match self.cache().ledger().and_then(Ledger::longest_grace) {
-                Some(_) if self.bills => until,
-                grace => until.min(start + SETTLE_WITHIN + grace.unwrap_or_default()),
-            };
-            match self.engine.next_deadline(self.now).filter(|next| *next > self.now && *next <= until) {
+            let until = until.min(self.settled_by(start));
+            match self.next_timer().filter(|next| *next <= until) {
                 Some(next) => self.now = next,
                 None => return,
             }
         }
+    }
+
+    /// By when the engine should have done all that follows from a change at `start`.
+    pub fn settled_by(&self, start: Time) -> Time {
+        match self.cache().ledger().and_then(Ledger::longest_grace) {
+            Some(_) if self.bills => Time::MAX,
+            grace => start + SETTLE_WITHIN + grace.unwrap_or_default(),
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.engine.next_deadline(self.now).filter(|next| *next > self.now)
     }
 
     /// Retries the pending pods once, so that their reasons are up to date.
@@ -213,6 +226,10 @@ impl Simulation {
             if is_replacement {
                 return;
             }
+        } else if let Outcome::Scheduled { node, .. } = &outcome
+            && self.starts_pods
+        {
+            self.start_pod(&pod, node);
         }
         let is_first = match outcome {
             Outcome::Scheduled { node, .. } => {
@@ -247,7 +264,7 @@ impl Simulation {
                 let node = cache.pod_id(&victim.uid).and_then(|id| cache.node_of(id));
                 let node = node.map(|id| cache.nodes().name(id).clone()).unwrap_or_default();
                 self.delete(Key::Pod(victim.uid.clone()));
-                self.evictions.push(RecordedEviction { victim, node, by: preemptor, cause });
+                self.evictions.push(RecordedEviction { victim, node, by: preemptor, cause, at: self.now });
             }
             Call::Publish { key: Key::Named { name, .. }, update: StatusUpdate::Bill { billed, .. } } => {
                 let Some((spec, status)) = self.cache().queues.object(&name) else { return };

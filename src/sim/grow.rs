@@ -67,12 +67,6 @@ pub(super) fn why_never_fits(pod: &Pod, node: &Node) -> Option<String> {
     }
 }
 
-/// Whether two copies of the pod cannot share a node.
-fn needs_own_node(pod: &Pod) -> bool {
-    let mut terms = pod.shape.affinity.iter().filter(|term| term.kind == AffinityKind::RequiredAnti);
-    !pod.shape.ports.is_empty() || terms.any(|term| &*term.topology_key == HOSTNAME && term.pods.matches(pod, None))
-}
-
 /// A lower bound on the copies of `node` that `pods` need. It counts only pods limited by resources or by one copy for
 /// each node.
 fn lower_bound<'a>(pods: impl Iterator<Item = &'a Pod>, node: &Node) -> usize {
@@ -90,7 +84,10 @@ fn lower_bound<'a>(pods: impl Iterator<Item = &'a Pod>, node: &Node) -> usize {
     };
     let plain: Vec<_> = pods.filter(is_plain).collect();
     let mut own_node_counts = HashMap::<_, usize>::default();
-    plain.iter().filter(|pod| needs_own_node(pod)).for_each(|pod| *own_node_counts.entry(&pod.shape).or_default() += 1);
+    plain
+        .iter()
+        .filter(|pod| pod.needs_own_node())
+        .for_each(|pod| *own_node_counts.entry(&pod.shape).or_default() += 1);
     let nodes_for =
         |(name, each)| plain.iter().map(|pod| pod.shape.demand.takes(name) as f64).sum::<f64>() / each as f64;
     let for_room = node.allocatable.iter().map(nodes_for).fold(0.0, f64::max) as usize;
@@ -197,42 +194,83 @@ impl NodeShape {
         Ok(model)
     }
 
-    /// Returns how many nodes it added.
-    pub(super) fn grow(
-        &self,
-        loaded: &LoadedCluster,
-        scenario_run: &mut ScenarioRun,
-        notes: &mut BTreeSet<String>,
-    ) -> Result<usize> {
-        let model = self.model(loaded, notes)?;
-        let (mut added, mut names) = (0, (1..).map(|number| Sym::from(&*format!("added-{number}"))));
+    pub(super) fn growth<'w>(&self, loaded: &'w LoadedCluster, notes: &mut BTreeSet<String>) -> Result<Growth<'w>> {
+        Ok(Growth { model: self.model(loaded, notes)?, added: 0, named: 0 })
+    }
+}
+
+/// The nodes that have been added so far.
+pub(super) struct Growth<'w> {
+    model: NodeTemplate<'w>,
+    added: usize,
+    /// How many names have been given out.
+    named: usize,
+}
+
+/// The pods that have been tried, and still wait.
+fn refused(scenario_run: &ScenarioRun) -> Vec<&Pod> {
+    let cache = scenario_run.sim.cache();
+    scenario_run.sim.reasons.keys().filter_map(|uid| Some(&**cache.pod(cache.pod_id(uid)?))).collect()
+}
+
+/// Pods that berth has not tried, such as gated ones, count too, so that a note says why a node does not help them.
+fn has_waiting_pods(scenario_run: &ScenarioRun) -> bool {
+    let cache = scenario_run.sim.cache();
+    cache.pod_ids().any(|id| cache.node_of(id).is_none())
+}
+
+/// How many members the largest gang is waiting with.
+fn largest_waiting_gang(scenario_run: &ScenarioRun) -> usize {
+    let mut sizes = HashMap::<&Key, usize>::default();
+    refused(scenario_run).into_iter().filter_map(Pod::gang).for_each(|key| *sizes.entry(key).or_default() += 1);
+    sizes.into_values().max().unwrap_or(0)
+}
+
+impl Growth<'_> {
+    /// Adds nodes until no pod waits that they would help. The clock does not pass `until`.
+    pub fn grow(&mut self, scenario_run: &mut ScenarioRun, until: Time, notes: &mut BTreeSet<String>) {
         let mut batch = 1;
-        while added < MAX_ADDED && !scenario_run.pending().is_empty() {
-            let unused = names.by_ref().filter(|name| scenario_run.sim.cache().nodes().id(name).is_none());
-            let new: Vec<_> = unused.take(batch).map(|name| (model.copy(&name), name)).collect();
+        while self.added < MAX_ADDED && has_waiting_pods(scenario_run) {
+            let (first_name, mut new) = (self.named, Vec::new());
+            while new.len() < batch {
+                self.named += 1;
+                let name = Sym::from(format!("added-{}", self.named));
+                new.extend(
+                    scenario_run.sim.cache().nodes().id(&name).is_none().then(|| (self.model.copy(&name), name)),
+                );
+            }
             new.iter().flat_map(|(objects, _)| objects).for_each(|object| scenario_run.sim.apply(object.clone()));
-            scenario_run.settle(Time::MAX);
+            scenario_run.settle(until);
             let nodes = scenario_run.sim.cache().nodes();
             let (used, spare): (Vec<_>, Vec<_>) =
                 new.into_iter().partition(|(_, name)| nodes.id(name).is_some_and(|id| nodes[id].workloads > 0));
-            added += used.len();
-            if let ([], [(_, name), ..]) = (&used[..], &spare[..]) {
-                notes.extend(unhelped_notes(&model.node, name, scenario_run));
+            self.added += used.len();
+            // A gang takes no new node until there are enough for all of it.
+            let is_stuck = used.is_empty() && batch >= largest_waiting_gang(scenario_run);
+            if is_stuck {
+                notes.extend(unhelped_notes(&self.model.node, &spare[0].1, scenario_run));
             }
             spare.iter().flat_map(|(objects, _)| objects).for_each(|object| scenario_run.sim.delete(object.key()));
             if used.is_empty() {
-                break;
+                self.named = first_name;
+                if is_stuck {
+                    return;
+                }
+                batch += batch.div_ceil(4);
+            } else {
+                // Adding only half of the lower bound makes even a spreading profile fill each node.
+                batch = (lower_bound(refused(scenario_run).into_iter(), &self.model.node) / 2).clamp(1, self.added);
             }
-            // Adding only half of the lower bound makes even a spreading profile fill each node.
-            let refused =
-                scenario_run.pending().into_iter().filter(|(pod, _)| scenario_run.sim.reasons.contains_key(&pod.uid));
-            batch = (lower_bound(refused.map(|(pod, _)| pod), &model.node) / 2).clamp(1, added);
         }
-        if added >= MAX_ADDED {
+    }
+
+    /// Returns how many nodes were added.
+    pub fn finish(self, scenario_run: &ScenarioRun, notes: &mut BTreeSet<String>) -> usize {
+        if self.added >= MAX_ADDED {
             notes.insert(format!("no more nodes are added, since the limit is {MAX_ADDED}"));
-        } else if added == 0 && scenario_run.pending().is_empty() {
+        } else if self.added == 0 && scenario_run.pending().is_empty() {
             notes.insert("no node is added, since no pod is left pending".into());
         }
-        Ok(added)
+        self.added
     }
 }

@@ -74,6 +74,29 @@ impl Harness {
         self.show_binds();
     }
 
+    /// From now on a pod's run time counts from its bind.
+    pub fn start_bound_pods(&mut self) {
+        self.0.starts_pods = true;
+    }
+
+    /// Lets time pass until pods are bound, or until the engine's time is `until`. Returns that time, and their names.
+    pub fn run_until_binds(&mut self, until: Duration) -> (Duration, Vec<String>) {
+        loop {
+            self.0.settle(self.0.now);
+            if !self.0.binds.is_empty() || self.0.now >= until {
+                return (self.0.now, self.show_binds().iter().map(|(pod, ..)| pod.name.to_string()).collect());
+            }
+            self.0.now = self.0.next_timer().map_or(until, |next| next.min(until));
+        }
+    }
+
+    /// The pods that have a reservation with a known start, each with that start in seconds.
+    pub fn reserved_starts(&self) -> Vec<(String, u64)> {
+        let (cache, reservations) = (self.0.cache(), self.0.cache().reservations());
+        let all = reservations.nodes().flat_map(|node| reservations.on(node));
+        all.filter_map(|it| Some((cache.pod(it.pod_id()?).name.to_string(), it.kind.start()?.into()))).collect()
+    }
+
     pub fn has_moves_to_do(&self) -> bool {
         self.0.engine.has_moves_to_do()
     }
@@ -98,7 +121,7 @@ impl Harness {
     }
 
     fn show_binds(&mut self) -> Vec<(Arc<Pod>, Sym, Time)> {
-        let (binds, is_shown) = (std::mem::take(&mut self.0.binds), self.0.controllers.is_some());
+        let (binds, is_shown) = (std::mem::take(&mut self.0.binds), self.0.controllers.is_some() || self.0.starts_pods);
         for (pod, node, _) in binds.iter().filter(|_| !is_shown) {
             self.0.apply(Object::Pod(Pod { node: Some(node.clone()), status: None, ..(**pod).clone() }));
         }

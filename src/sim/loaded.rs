@@ -1,6 +1,6 @@
 //! The objects that were read, from which each simulation starts.
 
-use std::cell::LazyCell;
+use std::{cell::LazyCell, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::api::{core::v1::ConfigMap, policy::v1::PodDisruptionBudgetSpec};
@@ -24,8 +24,19 @@ pub(crate) struct InputPod {
     pub is_real: bool,
     /// A workload in the input would make it.
     pub is_made: bool,
-    /// When it is created and deleted, in seconds, if that is known.
-    pub lifetime: [Option<u64>; 2],
+    pub lifetime: Lifetime,
+}
+
+/// What is known of a pod's course, in seconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lifetime {
+    pub created: Option<u64>,
+    /// It is deleted then, whether or not it has run.
+    pub deleted: Option<u64>,
+    /// How long it runs once it has a node.
+    pub duration: Option<u64>,
+    /// How many more pods its Job runs in its place, one after another.
+    pub successors: u64,
 }
 
 impl InputPod {
@@ -47,6 +58,8 @@ pub(crate) struct LoadedCluster {
     pub call_hook: Option<HookCaller>,
     /// The ConfigMaps that may hold an installed berth's config.
     pub config_maps: Vec<ConfigMap>,
+    /// The time since 1970 at which the input is judged.
+    pub wall_clock: Option<Duration>,
     /// Notes for the user about how the input was read.
     pub notes: Vec<String>,
 }
@@ -69,7 +82,8 @@ impl LoadedCluster {
     /// The cluster as it stands.
     pub fn cache(&self, profiles: &[Profile]) -> ClusterState {
         let mut cache = ClusterState::default();
-        cache.queues.set_pool_label(Profile::pool_label(profiles));
+        Profile::configure(profiles, &mut cache);
+        cache.edit(|cache| cache.epoch = self.wall_clock);
         self.objects.iter().for_each(|object| cache.restore(object.clone()));
         for InputPod { pod, is_real, .. } in &self.pods {
             let mut pod = pod.clone();

@@ -10,6 +10,7 @@ mod load;
 mod loaded;
 mod moves;
 mod replay;
+mod replay_report;
 pub(crate) mod resource_claims;
 mod scenario;
 mod scenario_run;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use self::{
     grow::NodeShape,
     load::Loader,
-    loaded::{InputPod, LoadedCluster},
+    loaded::{InputPod, Lifetime, LoadedCluster},
     scenario::Scenario,
 };
 use crate::model::{Node, NodeRule, NodeTerm, Pod, Requirement, Shape, Shared, Uid};

@@ -1,9 +1,6 @@
 //! The what-if options of `berth simulate`, and the run of one simulation with them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
@@ -13,7 +10,7 @@ use super::{InputPod, LoadedCluster, NodeShape, replay, scenario_run::ScenarioRu
 use crate::{
     config::Config,
     framework::PriceTable,
-    model::{Node, Object, Pod, Sym, Taint, TaintEffect, Time, counted},
+    model::{Node, Object, Pod, Shape, Shared, Sym, Taint, TaintEffect, Time, Uid, counted},
     placement::Profile,
     report::{Cost, Evicted, Pending, Picture, PlacedPod, Run, fallback_note},
 };
@@ -33,8 +30,7 @@ pub(crate) struct Scenario {
     pub only_namespace: Option<String>,
     /// They take the place of the config's.
     pub prices: Option<PriceTable>,
-    /// The time since 1970.
-    pub wall_clock: Duration,
+
     /// Each is a comma-separated list of node names, or of `KEY=VALUE` labels that must all match.
     pub drain: Vec<String>,
     pub add_nodes: Option<NodeShape>,
@@ -43,6 +39,33 @@ pub(crate) struct Scenario {
 }
 
 impl LoadedCluster {
+    /// Gives the waiting pods that no scheduler has reported on the condition that berth would give them now. Returns
+    /// those that it would place.
+    pub fn fill_in_conditions(&mut self, mut config: Config<Profile>) -> Result<HashSet<Uid>> {
+        let is_unreported =
+            |pod: &Pod| pod.node.is_none() && pod.scheduler_condition().is_none() && !pod.gated && !pod.terminating;
+        if !self.pods.iter().any(|it| is_unreported(&it.pod)) {
+            return Ok(HashSet::default());
+        }
+        Scenario::default().set_up_moves(&mut config.profiles, None, &[]);
+        let mut scenario_run = ScenarioRun::new(config, None, 0, None, &ProgressBar::hidden())?;
+        scenario_run.sim.engine.set_wall_clock(self.wall_clock.unwrap_or_default());
+        for wave in Scenario::default().set_up_cluster(self, &mut scenario_run, &mut BTreeSet::new())? {
+            wave.into_iter().for_each(|(pod, _)| scenario_run.submit(pod));
+            scenario_run.settle(Time::MAX);
+        }
+        let (cache, mut placed) = (scenario_run.sim.cache(), HashSet::default());
+        for InputPod { pod, .. } in self.pods.iter_mut().filter(|it| is_unreported(&it.pod)) {
+            let Some(id) = cache.pod_id(&pod.uid) else { continue };
+            pod.shape = Shared::new(Shape { scheduler: cache.pod(id).shape.scheduler.clone(), ..(*pod.shape).clone() });
+            if cache.node_of(id).is_some() {
+                placed.insert(pod.uid.clone());
+            } else {
+                pod.status.clone_from(&cache.pod(id).status);
+            }
+        }
+        Ok(placed)
+    }
     /// Prepares to explain a pod that does not come from a cluster. This places the pods ahead of it (all pods, if it
     /// comes from a template), binds their claims and removes their victims.
     pub fn place_earlier_pods(
@@ -66,6 +89,7 @@ impl LoadedCluster {
         Scenario::default().set_up_moves(&mut config.profiles, forced, &[]);
         let mut scenario_run = ScenarioRun::new(config, forced, 0, self.call_hook.clone(), &ProgressBar::hidden())?;
         scenario_run.sim.written = Some(Vec::new());
+        scenario_run.sim.engine.set_wall_clock(self.wall_clock.unwrap_or_default());
         let [daemons, others] = Scenario::default().set_up_cluster(self, &mut scenario_run, &mut BTreeSet::new())?;
         daemons.into_iter().chain(others).filter(|(pod, _)| chosen(pod)).for_each(|(pod, _)| scenario_run.submit(pod));
         scenario_run.settle(Time::MAX);
@@ -178,7 +202,7 @@ impl Scenario {
                 .filter(|(_, count)| **count > 0)
                 .map(|(text, count)| text.replace("PODS", &counted(*count, "pod"))),
         );
-        moving.sort_by_key(|(_, input_pod)| input_pod.lifetime[0]);
+        moving.sort_by_key(|(_, input_pod)| input_pod.lifetime.created);
         let (mut first, second): (Vec<_>, _) = arriving.into_iter().partition(|(pod, _)| pod.shape.is_daemon());
         first.extend(moving);
         Ok([first, second])
@@ -202,7 +226,8 @@ impl Scenario {
         let mut prices = Profile::prices(&config.profiles);
         prices.table = self.prices.clone().or(prices.table);
         let mut scenario_run = ScenarioRun::new(config, forced, self.seed, loaded.call_hook.clone(), progress)?;
-        scenario_run.sim.engine.set_wall_clock(self.wall_clock);
+        let clock = if self.replay { replay::start(loaded) } else { loaded.wall_clock };
+        scenario_run.sim.engine.set_wall_clock(clock.unwrap_or_default());
         scenario_run.takeover = takeover;
         notes.extend((self.repack && before.summary.nodes_used > 0).then(|| BEST_CASE.into()));
         let waves = self.set_up_cluster(loaded, &mut scenario_run, notes)?;
@@ -212,13 +237,19 @@ impl Scenario {
 
         let (mut added, mut replayed) = (None, None);
         if self.replay {
-            replayed = Some(replay::run(waves.concat(), &mut scenario_run)?);
+            let mut growth = self.add_nodes.as_ref().map(|shape| shape.growth(loaded, notes)).transpose()?;
+            replayed = Some(replay::run(waves.concat(), &mut scenario_run, growth.as_mut(), notes)?);
+            added = growth.map(|growth| growth.finish(&scenario_run, notes));
         } else {
             for wave in waves {
                 wave.into_iter().for_each(|(pod, _)| scenario_run.submit(pod));
                 scenario_run.settle(Time::MAX);
             }
-            added = self.add_nodes.as_ref().map(|shape| shape.grow(loaded, &mut scenario_run, notes)).transpose()?;
+            if let Some(shape) = &self.add_nodes {
+                let mut growth = shape.growth(loaded, notes)?;
+                growth.grow(&mut scenario_run, Time::MAX, notes);
+                added = Some(growth.finish(&scenario_run, notes));
+            }
             scenario_run.sim.finish_moves();
             scenario_run.sim.retry_waiting();
             scenario_run.settle(Time::MAX);

@@ -33,7 +33,14 @@ impl Router {
             self.forced.as_ref().unwrap_or(if is_served { &pod.shape.scheduler } else { &self.profiles[0] });
         let renamed = || Shared::new(Shape { scheduler: scheduler.clone(), ..(*pod.shape).clone() });
         let shape = self.shapes.entry(pod.shape.clone()).or_insert_with(renamed).clone();
-        Pod { shape, node: None, started: None, status: Some(pod.status.clone().unwrap_or_default()), ..pod.clone() }
+        Pod {
+            shape,
+            node: None,
+            started: None,
+            is_backfilled: false,
+            status: Some(pod.status.clone().unwrap_or_default()),
+            ..pod.clone()
+        }
     }
 
     /// A pod that waits in a real cluster for another scheduler is left to it, as `berth run` would leave it.

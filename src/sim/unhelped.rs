@@ -12,7 +12,9 @@ const MAX_NOTES: usize = 10;
 /// A note for each cause, the commonest first. `spare` is a copy of `model` in the simulation, which no pod has taken.
 pub(super) fn unhelped_notes(model: &Node, spare: &Sym, scenario_run: &mut ScenarioRun) -> Vec<String> {
     let Some(spare) = scenario_run.sim.cache().nodes().find(spare) else { return Vec::new() };
-    let pending: Vec<_> = scenario_run.pending().into_iter().map(|(pod, reason)| (pod.clone(), reason)).collect();
+    let pending =
+        scenario_run.pending().into_iter().filter(|(pod, _)| scenario_run.sim.cache().pod_id(&pod.uid).is_some());
+    let pending: Vec<_> = pending.map(|(pod, reason)| (pod.clone(), reason)).collect();
     let (mut known, mut by_cause) = (HashMap::default(), BTreeMap::<String, Vec<&Pod>>::new());
     for (pod, reason) in &pending {
         let cause = known.entry(pod.equivalence_key()).or_insert_with(|| {

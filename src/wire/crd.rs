@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     bid::BidResource,
-    queue::{MAX_DURATION, QueueResource},
+    queue::{MAX_DURATION, MAX_LONG_DURATION, QueueResource},
 };
 use crate::model::{Credits, Quantity, Sym};
 
@@ -76,15 +76,23 @@ impl<const DIGITS: u32> JsonSchema for CreditsInput<DIGITS> {
     }
 }
 
+fn limit_duration(schema: &mut Schema, min: &str, max: &str) {
+    let rule = format!("duration(self) >= duration('{min}') && duration(self) <= duration('{max}')");
+    let message = format!("must be a duration from {min} to {max}");
+    // The API server refuses a rule whose cost it cannot bound.
+    schema.insert("maxLength".into(), 20.into());
+    schema.insert("x-kubernetes-validations".into(), json!([{"rule": rule, "message": message}]));
+}
+
 pub(super) fn duration(min: &'static str, default: &'static str) -> impl FnMut(&mut Schema) {
     move |schema| {
-        let rule = format!("duration(self) >= duration('{min}') && duration(self) <= duration('{MAX_DURATION}')");
-        let message = format!("must be a duration from {min} to {MAX_DURATION}");
         schema.insert("default".into(), default.into());
-        // The API server refuses a rule whose cost it cannot bound.
-        schema.insert("maxLength".into(), 20.into());
-        schema.insert("x-kubernetes-validations".into(), json!([{"rule": rule, "message": message}]));
+        limit_duration(schema, min, MAX_DURATION);
     }
+}
+
+pub(super) fn long_duration(min: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| limit_duration(schema, min, MAX_LONG_DURATION)
 }
 
 /// Calls `edit` on a schema and on every schema inside it.

@@ -91,6 +91,21 @@ impl Requests {
                 action: "Preempting",
                 note: why,
             },
+            EventKind::GaveWay { by } => {
+                let owner = by
+                    .gang()
+                    .map_or_else(|| format!("pod {by}"), |key| format!("gang {}/{}", key.name().0, key.name().1));
+                text = format!(
+                    "Evicted because it was backfilled onto room that is reserved for the {owner}, which can now start"
+                );
+                EventContent {
+                    controller: &by.shape.scheduler,
+                    warning: false,
+                    reason: "BackfillEnded",
+                    action: "Preempting",
+                    note: &text,
+                }
+            }
             EventKind::Moved { why } => {
                 EventContent { controller: "berth", warning: false, reason: "Moved", action: "Moving", note: why }
             }
@@ -99,11 +114,13 @@ impl Requests {
                 EventContent { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
             }
         };
-        let related = if let EventKind::Preempted { by, .. } | EventKind::Reclaimed { by, .. } = what {
-            Some(reference(by))
-        } else {
-            None
-        };
+        let related =
+            if let EventKind::Preempted { by, .. } | EventKind::Reclaimed { by, .. } | EventKind::GaveWay { by } = what
+            {
+                Some(reference(by))
+            } else {
+                None
+            };
         self.event(&reference(pod), related.as_ref(), &notice, at)
     }
 

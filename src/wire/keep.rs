@@ -15,12 +15,15 @@ use crate::{
 const MAX_ANNOTATION_BYTES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate switch")]
 pub(crate) struct RetainedFields {
     // These are sent whole to extenders.
     waiting_pods: bool,
     placed_pods: bool,
     nodes: bool,
     pub extras: Extras,
+    /// Whether the job objects of operators are watched.
+    pub infers_gangs: bool,
 }
 
 pub(super) fn annotations(json: &str, is_wanted: impl Fn(&str) -> bool) -> Labels {
@@ -49,8 +52,8 @@ pub(crate) fn with_annotations(mut input: Input, json: &str) -> Input {
 }
 
 impl RetainedFields {
-    pub fn new(extenders: &[Arc<Extender>], extras: Extras) -> Self {
-        let mut keep = Self { extras, ..Self::default() };
+    pub fn new(extenders: &[Arc<Extender>], extras: Extras, infers_gangs: bool) -> Self {
+        let mut keep = Self { extras, infers_gangs, ..Self::default() };
         for extender in extenders {
             let (sees_nodes, sees_victims) =
                 (extender.filter.is_some() || extender.prioritize.is_some(), extender.preempt.is_some());

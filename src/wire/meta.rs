@@ -65,6 +65,44 @@ pub(super) struct Annotations {
     pub desired_replicas: Option<String>,
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
     pub do_not_disrupt: Option<Sym>,
+    #[serde(rename = "berth.dev/backfilled")]
+    pub backfilled: Option<Sym>,
+    #[serde(rename = "berth.dev/preemptible")]
+    pub preemptible: Option<Sym>,
+    #[serde(rename = "berth.dev/runtime")]
+    pub runtime: Option<Sym>,
+    #[serde(rename = "berth.dev/topology-preferred")]
+    pub topology_preferred: Option<Sym>,
+    #[serde(rename = "berth.dev/topology-required")]
+    pub topology_required: Option<Sym>,
+    #[serde(rename = "berth.dev/topology-segment")]
+    pub topology_segment: Option<Sym>,
+    #[serde(rename = "berth.dev/topology-segment-size")]
+    pub topology_segment_size: Option<Sym>,
+    #[serde(rename = "kai.scheduler/segment-size")]
+    pub kai_segment_size: Option<Sym>,
+    #[serde(rename = "kai.scheduler/segment-topology-required-placement")]
+    pub kai_segment: Option<Sym>,
+    #[serde(rename = "kai.scheduler/topology-preferred-placement")]
+    pub kai_preferred: Option<Sym>,
+    #[serde(rename = "kai.scheduler/topology-required-placement")]
+    pub kai_required: Option<Sym>,
+    #[serde(rename = "kueue.x-k8s.io/podset-preferred-topology")]
+    pub kueue_preferred: Option<Sym>,
+    #[serde(rename = "kueue.x-k8s.io/podset-required-topology")]
+    pub kueue_required: Option<Sym>,
+    #[serde(rename = "kueue.x-k8s.io/podset-slice-required-topology")]
+    pub kueue_slice: Option<Sym>,
+    #[serde(rename = "kueue.x-k8s.io/podset-slice-size")]
+    pub kueue_slice_size: Option<Sym>,
+    #[serde(rename = "kueue.x-k8s.io/workload")]
+    pub kueue_workload: Option<IgnoredAny>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/exclusive-topology")]
+    pub exclusive_topology: Option<IgnoredAny>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    pub group_size: Option<String>,
+    #[serde(rename = "volcano.sh/task-spec")]
+    pub task_spec: Option<Sym>,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,6 +113,10 @@ struct OwnerReference {
     name: Sym,
     uid: String,
     controller: bool,
+}
+
+pub(super) fn unix_seconds(time: &Time) -> Option<u32> {
+    time.0.as_second().try_into().ok()
 }
 
 impl Metadata {
@@ -88,12 +130,27 @@ impl Metadata {
 
     /// In seconds of Unix time.
     pub fn created(&self) -> u32 {
-        self.creation_timestamp.as_ref().and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0)
+        self.creation_timestamp.as_ref().and_then(unix_seconds).unwrap_or(0)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&Sym> {
+        self.labels.iter().find(|(own, _)| **own == *key).map(|(_, value)| value)
+    }
+
+    /// berth's own settings count as labels too, since some charts offer only those.
+    pub fn setting<'a>(&'a self, key: &str, annotation: Option<&'a Sym>) -> Option<&'a str> {
+        annotation.or_else(|| self.label(key)).map(|value| value.trim())
+    }
+
+    /// The API version, kind and name of the object's controller.
+    pub fn controller_reference(&self) -> Option<[&str; 3]> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some([&owner.api_version, &owner.kind, &owner.name])
     }
 
     /// The kind and name of the object's controller.
     pub fn any_controller(&self) -> Option<(&str, &str)> {
-        self.owner_references.iter().find(|owner| owner.controller).map(|owner| (&*owner.kind, &*owner.name))
+        self.controller_reference().map(|[_, kind, name]| (kind, name))
     }
 
     pub fn controller_uid(&self) -> Option<Uid> {

@@ -2,15 +2,9 @@
 
 use super::meta::Metadata;
 use crate::model::{
-    CRITICAL_PRIORITY, DeletionCost, Membership, Mobility, OwnerKind, Pin, Sym, TEMPLATE_HASH, go_duration,
+    CRITICAL_PRIORITY, DeletionCost, Kind, Membership, Mobility, OwnerKind, Pin, TEMPLATE_HASH, go_duration,
     workload_name,
 };
-
-/// berth's own settings count as labels too, since some charts offer only those.
-fn setting<'a>(metadata: &'a Metadata, key: &str, annotation: Option<&'a Sym>) -> Option<&'a str> {
-    let label = || metadata.labels.iter().find(|(own, _)| **own == *key).map(|(_, value)| value);
-    annotation.or_else(label).map(|value| value.trim())
-}
 
 fn is(value: Option<&str>, word: &str) -> bool {
     value.is_some_and(|value| value.eq_ignore_ascii_case(word))
@@ -38,19 +32,21 @@ pub(super) fn read<'a>(
         return Mobility::default();
     }
     let (controller, movable) =
-        (metadata.any_controller(), setting(metadata, "berth.dev/movable", annotations.movable.as_ref()));
+        (metadata.any_controller(), metadata.setting("berth.dev/movable", annotations.movable.as_ref()));
     let safe_to_evict = annotations.safe_to_evict.as_deref();
     let is_safe_volume =
         |name: &str| annotations.safe_volumes.iter().flat_map(|list| list.split(',')).any(|safe| safe.trim() == name);
     let has_hash = || metadata.labels.iter().any(|(key, _)| &**key == TEMPLATE_HASH);
     let surged_from = annotations.surged_from.clone().filter(|_| !has_hash());
+    let is_in_gang =
+        membership.gang.is_some() || membership.job.as_ref().is_some_and(|job| job.kind() == Kind::LeaderWorkerSet);
     // The pin that lapses comes last, so that it hides no other.
     let pin = match () {
         () if controller.is_none() && surged_from.is_none() => Some(Pin::NoController),
         () if movable.is_some() && !is(movable, "true") => Some(Pin::NotMovable),
         () if is(safe_to_evict, "false") => Some(Pin::NotSafeToEvict),
         () if priority >= CRITICAL_PRIORITY => Some(Pin::Critical),
-        () if membership.gang.is_some() && movable.is_none() => Some(Pin::Gang),
+        () if is_in_gang && movable.is_none() => Some(Pin::Gang),
         () if controller.is_some() && owner.is_none() && movable.is_none() => Some(Pin::NotReplicated),
         () if !is(safe_to_evict, "true") && local_volumes.any(|name| !is_safe_volume(name)) => Some(Pin::LocalStorage),
         () if names_a_claim => Some(Pin::NamedClaim),
@@ -60,7 +56,7 @@ pub(super) fn read<'a>(
     Mobility {
         workload: workload.map(|(kind, name)| workload_name(&metadata.namespace, kind, name)),
         pin,
-        surges: is(setting(metadata, "berth.dev/move", annotations.move_method.as_ref()), "surge"),
+        surges: is(metadata.setting("berth.dev/move", annotations.move_method.as_ref()), "surge"),
         surged_from,
         is_adopted: annotations.adopted.is_some(),
         deletion_cost: match &annotations.deletion_cost {

@@ -10,8 +10,11 @@ mod defaults;
 mod devices;
 mod events;
 pub(crate) mod extender;
+mod group_owner;
 pub(crate) mod hook;
 mod in_tree;
+mod job_asks;
+mod jobs;
 mod keep;
 mod load;
 mod membership;
@@ -36,18 +39,22 @@ mod workloads;
 
 use serde::Deserialize;
 
-#[cfg(test)]
-pub(crate) use self::claim_requests::{claim_patch, extended_status_patch};
 use self::meta::{LabelSelector, Metadata};
 pub(crate) use self::{
     bid::BidSpecJson,
     defaults::{add_daemon_tolerations, default_pod_spec},
     events::EventContent,
+    group_owner::schedulers_in,
     keep::{RetainedFields, with_annotations},
     load::{NODE_METRICS, NODE_METRICS_PATH, decode_load},
     move_requests::{MOVE_LOG_KEY, move_log_in},
     queue::QueueSpecJson,
     requests::{Endpoint, ObjectReference, Requests, found},
+};
+#[cfg(test)]
+pub(crate) use self::{
+    claim_requests::{claim_patch, extended_status_patch},
+    queue_status::status as status_of_queue,
 };
 use crate::{
     engine::Input,
@@ -94,12 +101,19 @@ impl Collection {
             Kind::ResourceSlice => (RESOURCE, "ResourceSlice", "resourceslices"),
             Kind::ResourceClaim => (RESOURCE, "ResourceClaim", "resourceclaims"),
             Kind::ResourceClaimTemplate => (RESOURCE, "ResourceClaimTemplate", "resourceclaimtemplates"),
-            // For these two, any version that is served will do.
+            Kind::PriorityClass => ("/apis/scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
+            Kind::Job => ("/apis/batch/v1", "Job", "jobs"),
+            Kind::JobSet => ("/apis/jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
+            Kind::LeaderWorkerSet => ("/apis/leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
+            Kind::PyTorchJob => ("/apis/kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
+            Kind::RayCluster => ("/apis/ray.io/v1", "RayCluster", "rayclusters"),
+            // For these three, any version that is served will do.
+            Kind::MpiJob => ("/apis/kubeflow.org/v2beta1", "MPIJob", "mpijobs"),
             Kind::DeviceTaintRule => (RESOURCE, "DeviceTaintRule", "devicetaintrules"),
             Kind::NativePodGroup => ("/apis/scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"),
         };
-        // With this selector, a pod that finishes arrives as a deletion.
-        let field_selector = (kind == Kind::Pod).then_some("status.phase!=Succeeded,status.phase!=Failed");
+        // With this selector, a pod that fails arrives as a deletion. One that succeeds may still count in its gang.
+        let field_selector = (kind == Kind::Pod).then_some("status.phase!=Failed");
         Self { api, kind: name, plural, field_selector }
     }
 
@@ -136,6 +150,13 @@ struct SpecOnly<Spec> {
 
 #[derive(Default, Deserialize)]
 struct EmptySpec {}
+
+#[derive(Deserialize)]
+struct PriorityClassJson {
+    metadata: Metadata,
+    #[serde(default)]
+    value: i32,
+}
 
 #[derive(Deserialize)]
 struct SelectorSpec<S> {
@@ -217,6 +238,11 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
             (Some(object), metadata) => (Input::Apply(Object::Devices(metadata.key(kind), object)), metadata),
             (None, metadata) => (Input::Delete(metadata.key(kind)), metadata),
         },
+        Kind::PriorityClass => {
+            let PriorityClassJson { metadata, value } = parse(json)?;
+            applied((Object::PriorityClass(metadata.name.as_str().into(), value), metadata))
+        }
+        _ if kind.is_job() => applied(jobs::decode(kind, json)?),
         _ if kind.is_pod_group() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
         _ => match parse::<storage::StorageJson>(json)?.compile(kind) {
             (Some(object), metadata) => (Input::Apply(Object::Storage(metadata.key(kind), object)), metadata),
@@ -259,7 +285,7 @@ pub(crate) fn decode(kind: Kind, json: &str) -> serde_json::Result<Decoded> {
         Kind::Node => Input::Apply(Object::Node(node::unreadable(&metadata))),
         Kind::Queue => Input::Apply(queue::unreadable(&metadata, &error, json)),
         Kind::Bid => Input::Apply(bid::unreadable(&metadata, &error)),
-        _ if kind.is_pod_group() => Input::Apply(pod_group::unreadable(kind, &metadata, &error)),
+        _ if kind.describes_gangs() => Input::Apply(pod_group::unreadable(kind, &metadata, &error)),
         _ => Input::Delete(metadata.key(kind)),
     };
     let name = [&*metadata.namespace, &metadata.name].join("/");

@@ -5,7 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Defect, membership,
-    meta::{Metadata, ResourceList},
+    meta::{Metadata, ResourceList, unix_seconds},
     mobility, pod_demand, pod_limits,
     pod_rules::{Affinity, SpreadJson, TolerationJson},
     resource_claims::{ExtendedClaimStatusJson, PodClaimJson, PodClaimStatusJson, extended_requests, pod_claims},
@@ -15,7 +15,7 @@ use crate::{
     engine::Input,
     model::{
         Condition, HostPort, Key, Labels, Membership, Object, Pin, Pod, PodStatus, RawObject, Selector, Shape, Shared,
-        Sym, Tolerations,
+        SucceededPod, Sym, Tolerations, workload_name,
     },
 };
 
@@ -46,6 +46,7 @@ pub(super) struct PodSpecJson {
     preemption_policy: String,
     pub resource_claims: Vec<PodClaimJson>,
     scheduling_group: Option<SchedulingGroup>,
+    active_deadline_seconds: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +113,8 @@ pub(super) struct ConditionJson {
     status: String,
     pub reason: String,
     message: String,
+    #[serde(rename = "lastTransitionTime")]
+    since: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -170,11 +173,11 @@ impl PodJson {
 
     pub fn into_input(self) -> (Input, Metadata) {
         let Self { metadata, mut spec, status } = self;
+        let group = spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref());
+        let (membership, defect) = membership::read(&metadata, group, spec.active_deadline_seconds);
         if matches!(&*status.phase, "Succeeded" | "Failed") {
-            return (Input::Delete(Key::Pod(metadata.uid())), metadata);
+            return (finished(&metadata, membership, status.phase == "Succeeded"), metadata);
         }
-        let (membership, defect) =
-            membership::read(&metadata, spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref()));
         let mut shape = Shape {
             mobility: mobility::read(
                 &metadata,
@@ -212,7 +215,7 @@ impl PodJson {
             ),
             running: status.phase == "Running",
             ready: status.is_ready(),
-            started: status.start_time.and_then(|time| time.0.as_second().try_into().ok()),
+            started: status.start_time.as_ref().and_then(unix_seconds),
             ..record(&metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &status.conditions)
         };
         if let Some(known) = &mut pod.status {
@@ -220,6 +223,19 @@ impl PodJson {
         }
         (Input::Apply(Object::Pod(pod)), metadata)
     }
+}
+
+/// Of the pods that have finished, only those that may count toward a gang's minimum are kept.
+fn finished(metadata: &Metadata, membership: Membership, has_succeeded: bool) -> Input {
+    if !has_succeeded || (membership.gang.is_none() && membership.job.is_none()) {
+        return Input::Delete(Key::Pod(metadata.uid()));
+    }
+    Input::Apply(Object::SucceededPod(SucceededPod {
+        uid: metadata.uid(),
+        membership: Shared::new(membership),
+        controller: metadata.any_controller().map(|(kind, name)| workload_name(&metadata.namespace, kind, name)),
+        created: metadata.created(),
+    }))
 }
 
 fn base_shape(metadata: &Metadata, scheduler: &Sym, priority: i32, membership: Membership) -> Shape {
@@ -245,8 +261,11 @@ fn record(metadata: &Metadata, shape: Shape, node: Sym, gated: bool, conditions:
             nominated: None,
         })
     });
+    let bound = conditions.iter().find(|c| c.r#type == "PodScheduled" && c.status == "True");
     Pod {
         uid: metadata.uid(),
+        bound_at: bound.and_then(|c| unix_seconds(c.since.as_ref()?)).unwrap_or(metadata.created()),
+        is_backfilled: metadata.annotations.backfilled.is_some() && !node.is_empty(),
         name: metadata.name.as_str().into(),
         labels: metadata.labels.clone(),
         annotations: Labels::default(),
@@ -279,7 +298,7 @@ pub(super) fn unreadable(metadata: &Metadata, spec: Routing, path: &str, json: &
     let shape = Shape {
         unreadable: true,
         unsupported: Some(format!("berth does not understand the pod's {path}").into()),
-        ..base_shape(metadata, &spec.scheduler_name, 0, membership::read(metadata, None).0)
+        ..base_shape(metadata, &spec.scheduler_name, 0, membership::read(metadata, None, None).0)
     };
     let conditions = serde_json::from_str::<Conditions>(json).unwrap_or_default().status.conditions;
     record(metadata, shape, spec.node_name, !spec.scheduling_gates.is_empty(), &conditions)

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::meta::Metadata;
+use super::{
+    Collection, group_owner, job_asks,
+    meta::{LabelSelector, Metadata},
+};
 use crate::{
     engine::{GroupPhase, GroupStatus},
-    model::{Kind, Object, PodGroup, Quantity, ResourceName},
+    model::{Kind, LevelName, Object, PodGroup, Quantity, ResourceName, Role, SubGroupPolicy, Sym, TopologyAsk},
 };
 
 #[derive(Deserialize)]
@@ -27,14 +30,40 @@ struct PodGroupSpecJson {
     min_member: u32,
     min_resources: BTreeMap<String, Quantity>,
     schedule_timeout_seconds: Option<u32>,
-    min_task_member: Map<String, Value>,
+    min_task_member: BTreeMap<Sym, u32>,
     scheduling_policy: SchedulingPolicyJson,
-    // berth implements none of the rest.
+    queue: Option<Sym>,
+    priority_class_name: Option<Sym>,
     network_topology: Option<NetworkTopologyJson>,
-    sub_group_policy: Vec<IgnoredAny>,
-    scheduling_constraints: Map<String, Value>,
+    sub_group_policy: Vec<SubGroupPolicyJson>,
+    scheduling_constraints: ConstraintsJson,
+    // berth implements none of the rest.
     resource_claims: Vec<IgnoredAny>,
     parent_composite_pod_group_name: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConstraintsJson {
+    topology: Vec<TopologyConstraintJson>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct TopologyConstraintJson {
+    key: Sym,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SubGroupPolicyJson {
+    name: Sym,
+    label_selector: LabelSelector,
+    match_label_keys: Vec<Sym>,
+    sub_group_size: Option<u32>,
+    min_sub_groups: u32,
+    network_topology: Option<NetworkTopologyJson>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,8 +78,52 @@ struct GangPolicy {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct NetworkTopologyJson {
     mode: Option<String>,
+    highest_tier_allowed: Option<u32>,
+    highest_tier_name: Option<Sym>,
+}
+
+impl NetworkTopologyJson {
+    fn ask(&self) -> TopologyAsk {
+        let named = self.highest_tier_name.clone().filter(|name| !name.is_empty()).map(LevelName::Label);
+        let level = Some(named.unwrap_or(LevelName::Tier(self.highest_tier_allowed.unwrap_or(1))));
+        match self.mode.as_deref() {
+            Some("soft") => TopologyAsk { preferred: level, ..TopologyAsk::default() },
+            _ => TopologyAsk { required: level, ..TopologyAsk::default() },
+        }
+    }
+}
+
+impl PodGroupSpecJson {
+    fn topology(&self) -> TopologyAsk {
+        let required = self.scheduling_constraints.topology.first().map(|it| LevelName::Label(it.key.clone()));
+        // A gang in as few domains as can be has its subgroups in few domains too.
+        let preferred = self.sub_group_policy.iter().find_map(|it| it.network_topology.as_ref()?.ask().preferred);
+        let own = self.network_topology.as_ref().map(NetworkTopologyJson::ask).unwrap_or_default();
+        own.or(&TopologyAsk { required, preferred, segment: None })
+    }
+
+    /// As in Volcano, the roles' minimums do not count if they come to more than `minMember`.
+    fn roles(&self) -> Vec<Role> {
+        let sum: u64 = self.min_task_member.values().copied().map(u64::from).sum();
+        let counted = self.min_task_member.iter().filter(|_| sum <= self.min_member.into());
+        counted.map(|(name, min)| Role { name: name.clone(), min_members: *min, ..Role::default() }).collect()
+    }
+}
+
+impl From<SubGroupPolicyJson> for SubGroupPolicy {
+    fn from(json: SubGroupPolicyJson) -> Self {
+        Self {
+            name: json.name,
+            selector: json.label_selector.into(),
+            label_keys: json.match_label_keys,
+            size: json.sub_group_size.unwrap_or(1).max(1),
+            min_sub_groups: json.min_sub_groups,
+            required: json.network_topology.and_then(|it| it.ask().required),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -63,10 +136,14 @@ struct PodGroupStatusJson {
 impl PodGroupJson {
     pub fn into_object(self, kind: Kind) -> (Object, Metadata) {
         let Self { metadata, spec, status } = self;
+        let (constraints, roles) = (&spec.scheduling_constraints, spec.roles());
+        let (mut asks, defect) = job_asks::read(&metadata, None);
+        asks.topology = asks.topology.or(&spec.topology());
         let lacking = [
-            ("networkTopology", spec.network_topology.is_some_and(|topology| topology.mode.as_deref() != Some("soft"))),
-            ("subGroupPolicy", !spec.sub_group_policy.is_empty()),
-            ("schedulingConstraints", !spec.scheduling_constraints.is_empty()),
+            (
+                "schedulingConstraints beyond one topology key",
+                constraints.topology.len() > 1 || !constraints.others.is_empty(),
+            ),
             ("resourceClaims", !spec.resource_claims.is_empty()),
             ("parentCompositePodGroupName", spec.parent_composite_pod_group_name.is_some()),
         ];
@@ -79,27 +156,39 @@ impl PodGroupJson {
         let group = PodGroup {
             uid: metadata.uid(),
             min_members: spec.scheduling_policy.gang.map_or(spec.min_member, |gang| gang.min_count),
-            needs_all: !spec.min_task_member.is_empty(),
+            created: metadata.created(),
+            roles,
+            sub_group_policies: spec.sub_group_policy.into_iter().map(Into::into).collect(),
+            succeeded: 0,
+            asks,
+            started: None,
+            // Volcano fills in "default", which would take the pods out of their namespace's queue.
+            queue: spec.queue.filter(|name| !matches!(&**name, "" | "default")),
+            // Kubernetes gives the pods of its own groups their priority itself.
+            priority_class: spec.priority_class_name.filter(|name| kind == Kind::VolcanoPodGroup && !name.is_empty()),
+            owner: group_owner::reference(&metadata),
             min_resources: resources
                 .filter_map(|(name, quantity)| Some((ResourceName::parse(&name)?, quantity)))
                 .collect(),
             timeout_seconds: spec.schedule_timeout_seconds.filter(|seconds| *seconds > 0),
-            unsupported: lacking.map(|(field, _)| {
-                format!("berth does not implement spec.{field} of the PodGroup {:?}", metadata.name).into()
-            }),
+            unsupported: lacking
+                .map(|(field, _)| format!("berth does not implement spec.{field} of the PodGroup {:?}", metadata.name))
+                .or(defect.map(|why| format!("on the PodGroup {:?}, {why}", metadata.name)))
+                .map(Sym::from),
             has_started: status.phase == "Running",
             is_untouched: matches!(&*status.phase, "" | "Pending") && status.conditions.is_empty(),
         };
-        (Object::PodGroup(metadata.key(kind), group), metadata)
+        (Object::PodGroup(metadata.key(kind), Box::new(group)), metadata)
     }
 }
 
-/// Stands in for a PodGroup that can't be decoded: its pods wait with the reason.
+/// Stands in for a PodGroup or a job that can't be decoded: its pods wait with the reason.
 pub(super) fn unreadable(kind: Kind, metadata: &Metadata, defect: &super::Defect) -> Object {
-    let unsupported = Some(format!("berth cannot read the PodGroup {:?}: {defect}", metadata.name).into());
+    let unsupported =
+        Some(format!("berth cannot read the {} {:?}: {defect}", Collection::of(kind).kind, metadata.name).into());
     Object::PodGroup(
         metadata.key(kind),
-        PodGroup { uid: metadata.uid(), min_members: u32::MAX, unsupported, ..PodGroup::default() },
+        Box::new(PodGroup { uid: metadata.uid(), min_members: u32::MAX, unsupported, ..PodGroup::default() }),
     )
 }
 

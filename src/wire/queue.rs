@@ -22,6 +22,9 @@ const MIN_INTERVAL: &str = "100ms";
 const DEFAULT_GRACE: &str = "10s";
 const MIN_GRACE: &str = "0s";
 pub(super) const MAX_DURATION: &str = "24h";
+const MIN_HALF_LIFE: &str = "1s";
+/// A year.
+pub(super) const MAX_LONG_DURATION: &str = "8760h";
 const DEFAULT_SLOT: [(&str, &str); 2] = [("cpu", "1"), ("memory", "4Gi")];
 
 #[derive(Deserialize)]
@@ -95,6 +98,25 @@ pub(crate) struct QueueSpecJson {
     /// All the credit that it has ever been granted, to spend in its parent's market. Quote a decimal.
     #[cfg_attr(test, schemars(with = "Option<crd::CreditsInput<12>>"))]
     budget: Option<Credits>,
+    /// Makes its children's past use count in their order and their entitlements.
+    fair_share: Option<FairShareJson>,
+    /// How long its pods, and those of the queues below it, run before they can be reclaimed or preempted.
+    #[cfg_attr(test, schemars(transform = crd::long_duration("0s")))]
+    min_runtime: Option<String>,
+    /// If false, it and the queues below it stay within its guarantee, and none of their pods is evicted.
+    reclaimable: Option<bool>,
+    /// How long work within its guarantee waits before it reclaims borrowed pods in spite of their disruption budgets.
+    #[cfg_attr(test, schemars(transform = crd::long_duration("0s")))]
+    override_budgets_after: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
+struct FairShareJson {
+    /// The time after which use counts half as much.
+    #[cfg_attr(test, schemars(transform = crd::long_duration(MIN_HALF_LIFE)))]
+    half_life: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -139,25 +161,30 @@ fn quota(amounts: BTreeMap<String, Quantity>, path: &str) -> Result<Quota, Defec
     Ok(quota)
 }
 
+fn duration(field: &str, text: &str, [least, most]: [&str; 2]) -> Result<Duration, Defect> {
+    let seconds =
+        go_duration(text).filter(|seconds| (go_duration(least)..=go_duration(most)).contains(&Some(*seconds)));
+    let cause = format!("must be a duration from {least} to {most}, not {text:?}");
+    let seconds = seconds.ok_or_else(|| Defect { path: format!("spec.{field}"), cause })?;
+    Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
+}
+
 impl MarketJson {
     fn compile(self) -> Result<Market, Defect> {
-        let defect = |field, cause| Defect { path: format!("spec.market.{field}"), cause };
-        let duration = |field, text: Option<String>, default, least: &str| {
-            let text = text.unwrap_or_else(|| String::from(default));
-            let allowed = go_duration(least)..=go_duration(MAX_DURATION);
-            let seconds = Some(go_duration(&text)).filter(|seconds| allowed.contains(seconds)).flatten();
-            let cause = || defect(field, format!("must be a duration from {least} to {MAX_DURATION}, not {text:?}"));
-            seconds.map(|seconds| Duration::from_millis((seconds * 1000.0).round() as u64)).ok_or_else(cause)
-        };
         let default_slot =
             DEFAULT_SLOT.iter().filter_map(|(name, amount)| Some(((*name).into(), amount.parse().ok()?)));
         let slot = quota(self.slot.unwrap_or_else(|| default_slot.collect()), "spec.market.slot")?;
         if slot.is_empty() || slot.iter().any(|(_, amount)| *amount == 0) {
-            return Err(defect("slot", "needs at least one resource, and more than 0 of each".into()));
+            let cause = "needs at least one resource, and more than 0 of each".into();
+            return Err(Defect { path: "spec.market.slot".into(), cause });
         }
         Ok(Market {
-            interval: duration("interval", self.interval, DEFAULT_INTERVAL, MIN_INTERVAL)?,
-            grace: duration("grace", self.grace, DEFAULT_GRACE, MIN_GRACE)?,
+            interval: duration(
+                "market.interval",
+                self.interval.as_deref().unwrap_or(DEFAULT_INTERVAL),
+                [MIN_INTERVAL, MAX_DURATION],
+            )?,
+            grace: duration("market.grace", self.grace.as_deref().unwrap_or(DEFAULT_GRACE), [MIN_GRACE, MAX_DURATION])?,
             slot,
         })
     }
@@ -169,7 +196,13 @@ fn identity(metadata: &Metadata, namespaces: Vec<Sym>, status: &StoredStatus) ->
     let (generation, resource_version) = (metadata.generation, metadata.resource_version.as_str().into());
     (
         QueueSpec { name, uid, created, weight: DEFAULT_WEIGHT, namespaces, ..QueueSpec::default() },
-        QueueStatus { generation, ready: status.ready(), resource_version, billed: status.billed() },
+        QueueStatus {
+            generation,
+            ready: status.ready(),
+            resource_version,
+            billed: status.billed(),
+            past_use: status.past_use(),
+        },
     )
 }
 
@@ -192,7 +225,18 @@ impl QueueJson {
             Ok(PoolQuota { pool, guaranteed, max })
         };
         let (identity, status) = identity(&metadata, spec.namespaces.unwrap_or_default(), &status);
+        if spec.market.is_some() && spec.fair_share.is_some() {
+            let cause = "cannot be set beside spec.market, where bids decide the shares".into();
+            return Err(Defect { path: "spec.fairShare".into(), cause });
+        }
+        let long_duration = |field, text: Option<String>, least| {
+            text.map(|text| duration(field, &text, [least, MAX_LONG_DURATION])).transpose()
+        };
         let queue = QueueSpec {
+            half_life: long_duration("fairShare.halfLife", spec.fair_share.map(|it| it.half_life), MIN_HALF_LIFE)?,
+            min_runtime: long_duration("minRuntime", spec.min_runtime, "0s")?,
+            is_unreclaimable: spec.reclaimable == Some(false),
+            override_budgets_after: long_duration("overrideBudgetsAfter", spec.override_budgets_after, "0s")?,
             parent: spec.parent.filter(|name| !name.is_empty()),
             weight: spec.weight.unwrap_or(DEFAULT_WEIGHT),
             pools: spec.pools.into_iter().flatten().map(pool).collect::<Result<_, _>>()?,

@@ -1,6 +1,6 @@
 //! The status of a Queue as JSON. The doc comments of the fields become the descriptions in the CRD.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 #[cfg(test)]
 use super::crd;
 use crate::{
-    fairness::{Amounts, BuyerAccount, Holdings, QueueReport},
-    model::{Billed, Credits, ResourceName, Sym},
+    fairness::{Amounts, BuyerAccount, Holdings, PoolAccount, QueueReport},
+    model::{Billed, Credits, PastUse, ResourceName, Sym},
 };
 
 // A field that is `None` is sent as null, which makes the API server remove its old value.
@@ -27,6 +27,8 @@ pub(crate) struct QueueStatusJson {
     market: Option<MarketStatus>,
     /// For a buyer.
     account: Option<AccountJson>,
+    /// For a child of a queue with fairShare. Nothing else holds it, so back it up with the object.
+    past_use: Option<PastUseJson>,
     observed_generation: i64,
     conditions: Vec<QueueCondition>,
     /// Over all pools, for people to read.
@@ -45,6 +47,19 @@ pub(crate) struct QueueStatusJson {
 pub(super) struct StoredStatus {
     conditions: Vec<QueueCondition>,
     billing: BillingJson,
+    #[serde(rename = "pastUse")]
+    past_use: Option<PastUseJson>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct PastUseJson {
+    #[serde(serialize_with = "with_fraction")]
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
+    as_of: Option<Time>,
+    /// By pool and resource, the average use in cores, bytes or units. Use counts half as much after each half-life.
+    pools: BTreeMap<Sym, BTreeMap<String, f64>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -81,6 +96,8 @@ struct QueueCondition {
 struct MarketStatus {
     price: Credits,
     slots: f64,
+    /// The slots on sale, by the name of a node pool.
+    pools: BTreeMap<Sym, f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -96,6 +113,17 @@ pub(super) struct AccountJson {
     charge: Credits,
     balance: Credits,
     spent: Credits,
+    /// By the name of a node pool. The charge is worked out for each, and the fields above are the sums.
+    pools: BTreeMap<Sym, PoolAccountJson>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(Deserialize, schemars::JsonSchema))]
+struct PoolAccountJson {
+    slots_used: f64,
+    slots_bought: f64,
+    charge: Credits,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -135,6 +163,15 @@ impl StoredStatus {
         Some((ready.status == "True", ready.last_transition_time.clone()))
     }
 
+    pub fn past_use(&self) -> Option<(PastUse, Duration)> {
+        let PastUseJson { as_of, pools } = self.past_use.as_ref()?;
+        let amounts = |amounts: &BTreeMap<String, f64>| {
+            amounts.iter().filter_map(|(name, amount)| Some((ResourceName::parse(name)?, amount.max(0.0)))).collect()
+        };
+        let pools = pools.iter().map(|(pool, own)| (pool.clone(), amounts(own))).collect();
+        Some((PastUse(pools), as_of.as_ref()?.0.as_duration().try_into().ok()?))
+    }
+
     pub fn billed(&self) -> Billed {
         let until = self.billing.billed_until.as_ref().and_then(|time| time.0.as_duration().try_into().ok());
         Billed { spent: self.billing.spent, until: until.unwrap_or_default() }
@@ -144,8 +181,24 @@ impl StoredStatus {
 impl From<&BuyerAccount> for AccountJson {
     fn from(account: &BuyerAccount) -> Self {
         // There is no `..`, so that a new field of the account cannot be left out of the status by accident.
-        let BuyerAccount { state, rate, price, share, slots_used, slots_bought, charge, balance, spent } = *account;
-        Self { state: format!("{state:?}"), rate, price, share, slots_used, slots_bought, charge, balance, spent }
+        let BuyerAccount { state, rate, price, share, slots_used, slots_bought, charge, balance, spent, ref pools } =
+            *account;
+        let pool = |(name, &PoolAccount { slots_used, slots_bought, charge }): (&Sym, _)| {
+            (name.clone(), PoolAccountJson { slots_used, slots_bought, charge })
+        };
+        let pools = pools.iter().map(pool).collect();
+        Self {
+            state: format!("{state:?}"),
+            rate,
+            price,
+            share,
+            slots_used,
+            slots_bought,
+            charge,
+            balance,
+            spent,
+            pools,
+        }
     }
 }
 
@@ -192,7 +245,7 @@ pub(super) fn bill(version: &str, Billed { spent, until }: Billed) -> Value {
 }
 
 /// Every field but `billing`.
-pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<&Sym>, now: Timestamp) -> Value {
+pub(crate) fn status(report: &QueueReport, generation: i64, ready_since: Option<&Sym>, now: Timestamp) -> Value {
     let (is_ready, reason, message) = match &report.fault {
         Some(fault) => ("False", fault.reason, &*fault.message),
         None => ("True", "Valid", report.warning.as_deref().unwrap_or_default()),
@@ -210,8 +263,13 @@ pub(super) fn status(report: &QueueReport, generation: i64, ready_since: Option<
     });
     json!(QueueStatusJson {
         billing: None,
-        market: report.market.as_ref().map(|market| MarketStatus { price: market.price, slots: market.slots }),
+        market: report.market.as_ref().map(|market| MarketStatus {
+            price: market.price,
+            slots: market.slots,
+            pools: market.pools.clone()
+        }),
         account: report.account.as_ref().map(AccountJson::from),
+        past_use: report.past_use.clone().map(|pools| PastUseJson { as_of: Some(Time(now)), pools }),
         observed_generation: generation,
         conditions: vec![ready],
         summary: summary(report),

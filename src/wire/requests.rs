@@ -17,6 +17,8 @@ use serde_json::{Value, json};
 use super::{
     Collection, SpecOnly, bid,
     claim_requests::{claim_write, extended_status_write},
+    group_owner,
+    job_asks::BACKFILLED,
     move_requests,
     pod::Routing,
     pod_group, queue,
@@ -93,9 +95,11 @@ impl Requests {
     /// `wall` is the time of day at the engine's `now`.
     pub fn build(&self, call: &Call, now: Time, wall: Timestamp) -> RequestResult {
         match call {
-            Call::Bind { pod, node, sale, .. } => {
+            Call::Bind { pod, node, sale, is_backfilled, .. } => {
                 // The API server copies a binding's annotations onto the pod.
-                let annotations = sale.as_ref().map(|sale| sale.record(node).into());
+                let backfilled = is_backfilled.then(|| (BACKFILLED.into(), "true".into()));
+                let annotations = BTreeMap::from_iter(sale.iter().flat_map(|sale| sale.record(node)).chain(backfilled));
+                let annotations = Some(annotations).filter(|all| !all.is_empty());
                 let body = encode(&Binding {
                     api_version: "v1",
                     kind: "Binding",
@@ -107,11 +111,12 @@ impl Requests {
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
             Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
             Call::Write { pod, write } => plugin_write(pod, write, wall),
-            Call::Evict { victim, preemptor, step, cause: Cause::Priority | Cause::Orphan } => {
+            Call::Evict { victim, preemptor, step, cause: Cause::Priority | Cause::Override | Cause::Orphan } => {
                 preempt(victim, preemptor, *step, wall)
             }
             Call::Evict { victim, step, .. } => evict(victim, *step),
             Call::EditPod { pod, edit } => move_requests::edit_pod(pod, edit),
+            Call::ReadGroupOwner { group, owner } => group_owner::request(group, owner),
             Call::ReadMoveLog => self.move_log(None),
             Call::WriteMoveLog(counts) => self.move_log(Some(counts)),
             Call::NodeEvent(event) => self.node_event(event, wall),

@@ -48,12 +48,12 @@ fn fields<'de, T: Deserialize<'de>>() -> BTreeSet<&'static str> {
 
 #[test]
 fn every_field_of_a_pod_spec_is_handled_or_irrelevant() {
-    let handled = "affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority \
+    let handled = "activeDeadlineSeconds affinity containers initContainers nodeName nodeSelector overhead preemptionPolicy priority \
         resourceClaims resources schedulerName schedulingGates schedulingGroup tolerations topologySpreadConstraints \
         volumes";
     // Admission turns these into fields that are handled.
     let translated = "hostNetwork priorityClassName runtimeClassName";
-    let irrelevant = "activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
+    let irrelevant = "automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks \
         ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostUsers hostname hostnameOverride \
         imagePullSecrets os readinessGates restartPolicy securityContext serviceAccount \
         serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds";

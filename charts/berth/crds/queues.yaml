@@ -81,6 +81,19 @@ spec:
                 minimum: 0
                 pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?$
                 x-kubernetes-int-or-string: true
+              fairShare:
+                description: Makes its children's past use count in their order and their entitlements.
+                properties:
+                  halfLife:
+                    description: The time after which use counts half as much.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 8760h
+                      rule: duration(self) >= duration('1s') && duration(self) <= duration('8760h')
+                required:
+                - halfLife
+                type: object
               market:
                 description: >-
                   Sells its capacity to its children, whose Bids then take the place of their
@@ -128,6 +141,15 @@ spec:
                 maximum: 100
                 minimum: 1
                 type: integer
+              minRuntime:
+                description: >-
+                  How long its pods, and those of the queues below it, run before they can be
+                  reclaimed or preempted.
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 0s to 8760h
+                  rule: duration(self) >= duration('0s') && duration(self) <= duration('8760h')
               namespaces:
                 description: The namespaces whose pods may join it. Only a queue with no children takes pods.
                 items:
@@ -136,6 +158,15 @@ spec:
                   type: string
                 maxItems: 10000
                 type: array
+              overrideBudgetsAfter:
+                description: >-
+                  How long work within its guarantee waits before it reclaims borrowed pods in
+                  spite of their disruption budgets.
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 0s to 8760h
+                  rule: duration(self) >= duration('0s') && duration(self) <= duration('8760h')
               parent:
                 description: >-
                   The queue that this one shares with its siblings. With none, it shares the
@@ -167,6 +198,11 @@ spec:
                   pool "default".
                 maxProperties: 1000
                 type: object
+              reclaimable:
+                description: >-
+                  If false, it and the queues below it stay within its guarantee, and none of
+                  their pods is evicted.
+                type: boolean
               weight:
                 default: 1
                 description: Its fair share, in proportion to its siblings' weights.
@@ -184,6 +220,20 @@ spec:
                     type: string
                   charge:
                     type: string
+                  pools:
+                    additionalProperties:
+                      properties:
+                        charge:
+                          type: string
+                        slotsBought:
+                          type: number
+                        slotsUsed:
+                          type: number
+                      type: object
+                    description: >-
+                      By the name of a node pool. The charge is worked out for each, and the fields
+                      above are the sums.
+                    type: object
                   price:
                     type: string
                   rate:
@@ -266,6 +316,11 @@ spec:
               market:
                 description: For a seller.
                 properties:
+                  pools:
+                    additionalProperties:
+                      type: number
+                    description: The slots on sale, by the name of a node pool.
+                    type: object
                   price:
                     type: string
                   slots:
@@ -274,6 +329,24 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              pastUse:
+                description: >-
+                  For a child of a queue with fairShare. Nothing else holds it, so back it up
+                  with the object.
+                properties:
+                  asOf:
+                    format: date-time
+                    type: string
+                  pools:
+                    additionalProperties:
+                      additionalProperties:
+                        type: number
+                      type: object
+                    description: >-
+                      By pool and resource, the average use in cores, bytes or units. Use counts half
+                      as much after each half-life.
+                    type: object
+                type: object
               pools:
                 additionalProperties:
                   properties:

@@ -77,6 +77,21 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
+  # A PodGroup of Volcano's can name one.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  # Jobs give the deadlines of their pods and, with inferGangs, the sizes of gangs.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [jobset.x-k8s.io, leaderworkerset.x-k8s.io, kubeflow.org, ray.io]
+    resources: [jobsets, leaderworkersets, pytorchjobs, mpijobs, rayclusters]
+    verbs: [get, list, watch]
+  # The owner of an empty PodGroup of Volcano's says whether its pods will be berth's.
+  - apiGroups: [batch.volcano.sh, kubeflow.org, trainer.kubeflow.org, ray.io, sparkoperator.k8s.io]
+    resources: [jobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, trainjobs, rayjobs, sparkapplications]
+    verbs: [get]
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups/status]
     verbs: [patch]

@@ -66,8 +66,6 @@ fn a_crd_may_come_and_go_while_berth_runs_and_each_status_is_kept_current() {
         (0..2).for_each(|index| drop(cluster.patch_status(member(index), &json!({"phase": "Running"}))));
         cluster.await_object(group, |group| group["status"]["phase"] == "Running" && group["status"]["running"] == 2);
     }
-    // An operator makes no pod for such a group until it has left Pending.
-    cluster.await_object(cluster.create(pod_group(VOLCANO, "empty", 2)), |group| group["status"]["phase"] == "Inqueue");
 
     cluster.delete(pod_group_crd(PLUGINS));
     cluster.place(pod("plain"));

@@ -34,6 +34,7 @@ mod runbook;
 mod simulate;
 mod status;
 mod teams;
+mod training;
 mod ui;
 mod unserved;
 mod volumes;

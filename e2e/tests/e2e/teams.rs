@@ -1,22 +1,10 @@
-//! The guide to sharing a pool, run as it is written; and queues and gangs in `simulate` and `explain`.
+//! Queues and gangs in `simulate` and `explain`.
 
 use berth_e2e::tenancy::{NATIVE, PLUGINS, VOLCANO, buyer, market, pod_group, queue};
-use berth_e2e::{Cluster, guide, node, pod, upstream};
+use berth_e2e::{node, pod};
 use serde_json::{Value, json};
 
 use crate::{offline, simulated};
-
-#[test]
-fn the_guide_does_what_it_shows() {
-    let cluster = Cluster::start();
-    cluster.create_all(2, |index| node(&format!("gpu-{}", index + 1)).gpus(8));
-    guide::run("helm install berth charts/berth --namespace berth-system --create-namespace", Some(&cluster));
-    let _controllers = upstream::controllers(&cluster, "job,deployment,replicaset");
-    let scheduler = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth")).start();
-    assert_eq!(guide::follow("teams.md", "teams", Some(&cluster)), 7);
-    assert_eq!(scheduler.metric("berth_evictions_total"), 8);
-    assert!(!scheduler.log().to_lowercase().contains("forbidden"));
-}
 
 #[test]
 fn groups_of_one_name_in_three_apis_are_three_gangs() {

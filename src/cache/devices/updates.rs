@@ -76,7 +76,7 @@ impl Cache {
         self.report_freed(&affected);
         for id in pods {
             if self.recount_devices_of(id) && self.pod(id).node.is_none() {
-                self.changes.push(Change::PodClaims(id));
+                self.changes.push(Change::PodTerms(id));
             }
         }
     }
@@ -140,7 +140,7 @@ impl Cache {
         let users = self.devices.claims.get(name).map(|state| state.users.clone()).unwrap_or_default();
         for id in users.into_iter().chain(other) {
             self.recount_devices_of(id);
-            self.changes.extend(self.get(id).is_some_and(|pod| pod.node.is_none()).then_some(Change::PodClaims(id)));
+            self.changes.extend(self.get(id).is_some_and(|pod| pod.node.is_none()).then_some(Change::PodTerms(id)));
         }
     }
 

@@ -162,7 +162,8 @@ impl Binder {
         gang_deadline: Option<Time>,
         ctx: &mut Context,
     ) {
-        let Placement { pod: id, assignment, sale } = placement;
+        let Placement { pod: id, assignment, sale, is_backfilled } = placement;
+        ctx.cluster.edit(|cache| cache.set_backfilled(id, is_backfilled));
         if ctx.cluster.node_of(id).is_none() {
             ctx.cluster.assign(id, &assignment);
         }
@@ -335,7 +336,13 @@ impl Binder {
         }
         self.recent.record(ctx.cluster.node_of(id)?, now);
         let AssumedPod { node, sale, via, .. } = &self.assumed[&id];
-        Some(Call::Bind { pod, node: node.clone(), via: via.clone(), sale: sale.clone() })
+        Some(Call::Bind {
+            pod,
+            node: node.clone(),
+            via: via.clone(),
+            sale: sale.clone(),
+            is_backfilled: ctx.cluster.is_backfilled(id),
+        })
     }
 
     /// Whether an assumed pod still fits on its node.
@@ -410,6 +417,7 @@ impl Binder {
     fn forget(&mut self, id: PodId, cause: UnreserveCause, ctx: &mut Context) -> Duration {
         self.unreserve(id, cause, ctx);
         ctx.cluster.unassign(id);
+        ctx.cluster.edit(|cache| cache.set_backfilled(id, false));
         ctx.news.touch_gang(ctx.cluster.get(id).and_then(|pod| pod.gang()), true);
         // A pod placed since may have been placed because of this one.
         ctx.revisions.unforeseen += 1;

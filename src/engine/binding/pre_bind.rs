@@ -130,7 +130,7 @@ impl PreBinder {
             }
         }
         affected.extend(
-            changes.iter().filter_map(|change| if let Change::PodClaims(id) = change { Some(id) } else { None }),
+            changes.iter().filter_map(|change| if let Change::PodTerms(id) = change { Some(id) } else { None }),
         );
         affected
     }

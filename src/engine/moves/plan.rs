@@ -21,6 +21,7 @@ use crate::{
         evictions::{Evictor, PlanId},
     },
     eviction::Cause,
+    framework::ClusterState,
     model::{AffinityKind, PodEdit, Sym, Time, Uid, WorkloadName},
     placement::Work,
 };
@@ -212,7 +213,7 @@ impl MovePlan {
     }
 
     /// Whether the waiting move at `index` may start now. An error is a cause that waiting would not lift.
-    fn may_start(&self, index: usize, moving: &HashSet<WorkloadName>, cache: &Cache) -> Result<bool, String> {
+    fn may_start(&self, index: usize, moving: &HashSet<WorkloadName>, cache: &ClusterState) -> Result<bool, String> {
         let (Move { id, pod, .. }, earlier) = (&self.waiting[index].0, &self.waiting[..index]);
         let is_in_line = pod.workload().is_some_and(|workload| moving.contains(workload))
             || earlier.iter().any(|(it, _)| it.pod.workload() == pod.workload());

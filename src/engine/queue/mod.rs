@@ -182,15 +182,18 @@ impl SchedulingQueue {
         self.entries.get(&id).is_some_and(|entry| matches!(entry.place, Place::BackingOff) && entry.errors_in_a_row > 0)
     }
 
-    /// Says which subqueue a pod is in whenever it is ready, adding it if need be.
+    /// Says which subqueue a pod is in whenever it is ready, and with what priority, adding it if need be.
     pub fn assign(&mut self, id: PodId, priority: i32, subqueue: Subqueue) {
         let entry = self.enter(id, priority);
-        let old = std::mem::replace(&mut entry.subqueue, subqueue);
+        let (old, old_priority) =
+            (std::mem::replace(&mut entry.subqueue, subqueue), std::mem::replace(&mut entry.priority, priority));
         if let Place::Ready(position) = entry.place
-            && old != subqueue
+            && (old, old_priority) != (subqueue, priority)
         {
+            let new = QueuePosition { priority: Reverse(priority), ..position };
+            entry.place = Place::Ready(new);
             self.ready.remove(&(old, position));
-            self.ready.insert((subqueue, position), id);
+            self.ready.insert((subqueue, new), id);
             self.dirty.extend([old, subqueue].into_iter().filter(|subqueue| matches!(subqueue, Subqueue::Fair(..))));
         }
     }

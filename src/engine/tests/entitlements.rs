@@ -172,7 +172,11 @@ fn check_rest(rig: &Rig) {
     for id in cluster.pod_ids().filter(|id| cluster.node_of(*id).is_none()) {
         let gang = cluster.pod(id).gang().map(|key| cluster.gang_members(key)).filter(|gang| gang.placed.is_empty());
         let pods = gang.map_or(vec![id], |gang| gang.unplaced[..gang.min.unwrap()].to_vec());
-        for pool in cluster.ledger().unwrap().pools.ids().filter(|pool| is_covered(&pods, *pool, rig)) {
+        // A member above its gang's minimum has to join the others in their pool.
+        let pools = &cluster.ledger().unwrap().pools;
+        let mate = cluster.pod(id).gang().and_then(|key| cluster.gang_members(key).placed.pop());
+        let is_open = |pool: &PoolId| mate.is_none_or(|mate| pools.of(cluster.node_of(mate).unwrap()) == Some(*pool));
+        for pool in pools.ids().filter(is_open).filter(|pool| is_covered(&pods, *pool, rig)) {
             COVERED_JOBS.fetch_add(1, Relaxed);
             let name = &cluster.pod(id).name;
             assert!(!would_fit(&pods, pool, cluster), "{name} waits in pool {pool}: {:?}", rig.outcome(name));

@@ -168,12 +168,47 @@ fn a_nominee_whose_extender_keeps_failing_gives_up_the_room() {
     }
 }
 
+fn pair() -> [Pod; 2] {
+    ["g0", "g1"].map(|name| managed(name).gang("g", 2))
+}
+
 #[test]
-fn a_gang_evicts_nobody_behind_its_back() {
-    let mut rig = extended(json!({"preemptVerb": "preempt"}));
-    rig.delete(node("b"));
-    rig.create(pod("low").cpu(4).on("a"));
-    rig.create_all(["g0", "g1"].map(|name| managed(name).cpu(1).priority(9).gang("g", 2)));
-    rig.assert_waits("g0", "Unschedulable", "an extender vets it");
-    assert!(rig.victims().is_empty());
+fn a_gang_goes_only_where_it_lets_each_member_go() {
+    let mut rig = filtered();
+    rig.create(node("c").cpu(4).gpus(9));
+    rig.create_all(pair());
+    rig.answer(advice(&[("a", 0), ("b", 0)], &["c"]));
+    assert!(rig.binds().is_empty());
+    rig.answer(advice(&[("a", 0)], &["b", "c"]));
+    assert_eq!([rig.node_of("g0"), rig.node_of("g1")], ["b", "a"]);
+}
+
+#[test]
+fn a_gang_with_a_member_that_it_turns_down_holds_nothing() {
+    let mut rig = filtered();
+    rig.create_all(pair());
+    rig.answer(advice(&[("a", 0), ("b", 0)], &[]));
+    rig.answer(advice(&[], &["a", "b"]));
+    rig.assert_waits("g0", "Unschedulable", "too warm");
+    rig.create_all(["x", "y"].map(|name| pod(name).cpu(4)));
+    assert_eq!(rig.binds().len(), 2);
+    rig.delete(pod("x"));
+    rig.delete(pod("y"));
+    rig.release();
+    rig.wait(11.0);
+    assert_eq!(rig.bound("g"), 2);
+}
+
+#[test]
+fn a_gang_evicts_only_what_it_has_accepted() {
+    for is_accepted in [true, false] {
+        let mut rig = extended(json!({"preemptVerb": "preempt"}));
+        rig.create_all(["a", "b"].map(|node| pod(&format!("low-{node}")).cpu(4).on(node)));
+        rig.create_all(pair().map(|pod| pod.priority(9)));
+        let [(_, Call::Vet { plans, .. })] = &rig.held[..] else { panic!("{} calls are held", rig.held.len()) };
+        assert!(plans.len() == 2 && rig.victims().is_empty());
+        rig.answer(Reply::Vetted(plans[..=usize::from(is_accepted)].to_vec()));
+        rig.wait(2.0);
+        assert_eq!([rig.victims().len(), rig.bound("g")], [2 * usize::from(is_accepted); 2]);
+    }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use berth_e2e::{
     Pod,
     config::{SPREAD, spreading, with_profiles},
-    node, pod,
+    node,
+    operators::{controlled_by, pytorch_job},
+    pod,
     storage::with,
     tenancy::{NATIVE, PLUGINS, VOLCANO, pod_group, queue},
 };
@@ -277,7 +279,8 @@ fn no_bind_goes_out_until_every_member_has_its_permit() {
 #[test]
 fn a_groups_status_follows_its_pods_and_a_strangers_is_left_alone() {
     let mut rig = nodes(1, 1);
-    rig.create_all([pod_group(VOLCANO, "g", 2), pod_group(PLUGINS, "unused", 2)]);
+    let owner = pytorch_job("g", 1).object;
+    rig.create_all([controlled_by(pod_group(VOLCANO, "g", 2), &owner), owner, pod_group(PLUGINS, "unused", 2)]);
     rig.create(with(
         pod_group(VOLCANO, "volcanos", 2),
         json!({"status": {"phase": "Pending", "conditions": [{"type": "Unschedulable"}]}}),
@@ -325,10 +328,11 @@ fn nobody_is_evicted_for_a_gang_whose_min_resources_would_still_not_be_met() {
 fn with_min_task_member_a_gated_member_holds_the_rest() {
     let mut rig = nodes(1, 4);
     rig.create(with(pod_group(VOLCANO, "g", 2), json!({"spec": {"minTaskMember": {"master": 1, "worker": 1}}})));
-    let master = pod("g-master").group(VOLCANO, "g").spec(json!({"schedulingGates": [{"name": "a.example/b"}]}));
-    rig.create_all([copies(2, "g", |pod| pod.group(VOLCANO, "g")), vec![master]].concat());
+    let in_role = |pod: Pod, role| pod.group(VOLCANO, "g").annotation("volcano.sh/task-spec", role);
+    let master = in_role(pod("g-master"), "master").spec(json!({"schedulingGates": [{"name": "a.example/b"}]}));
+    rig.create_all([copies(2, "g", |pod| in_role(pod, "worker")), vec![master]].concat());
     rig.wait(2.0);
-    rig.assert_waits("g0", "WaitingForGang", "not all its members are ready");
+    rig.assert_waits("g0", "WaitingForGang", r#"needs 1 member in the role "master""#);
     rig.patch(pod("g-master"), json!({"spec": {"schedulingGates": null}}));
     assert_eq!(rig.bound("g"), 3);
 }

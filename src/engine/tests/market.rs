@@ -55,11 +55,28 @@ fn shares_follow_the_rates_and_a_buyer_pays_for_what_it_uses() {
 }
 
 #[test]
+fn with_two_pools_the_status_is_by_pool_and_agrees_with_the_charge() {
+    let mut rig = Rig::unthrottled();
+    rig.create_all(["x", "y"].map(|pool| node(pool).gpus(16).label("berth.dev/pool", pool)));
+    rig.create(market("market", "20s", "10s").spec(json!({"market": {"slot": {"cpu": null, "nvidia.com/gpu": "1"}}})));
+    for (name, pool) in [("a", "x"), ("b", "y")] {
+        rig.create_all([buyer(name, "100").into(), bid("default", name, "1")]);
+        rig.create_all(copies(16, name, |pod| pod.queue(name).gpus(1).node_selector("berth.dev/pool", pool)));
+    }
+    rig.wait(21.0);
+    let account = &rig.report("a")["account"];
+
+    let in_pool = |used: f64, charge: &str| json!({"slotsUsed": used, "slotsBought": 8.0, "charge": charge});
+    assert_eq!(account["pools"], json!({"x": in_pool(16.0, "8"), "y": in_pool(0.0, "0")}));
+    assert_eq!([&account["charge"], &json!(rig.spent("a"))], ["8", "8"]);
+}
+
+#[test]
 fn a_busy_market_is_shared_in_proportion() {
     let mut rig = selling(15, &[("a", "100", "4"), ("b", "100", "1.5"), ("c", "100", "2")]);
     rig.create_all([units(20, "a"), units(20, "b"), units(20, "c")].concat());
     rig.wait(21.0);
-    assert_eq!(rig.report("market")["market"], json!({"price": "7.5", "slots": 15.0}));
+    assert_eq!(rig.report("market")["market"], json!({"price": "7.5", "slots": 15.0, "pools": {"default": 15.0}}));
     assert_eq!(["a", "b", "c"].map(|name| rig.bound(name)), [8, 3, 4]);
     assert_eq!(["a", "b", "c"].map(|name| rig.spent(name)), ["32", "4.5", "8"]);
     assert!(rig.victims().is_empty());

@@ -1,6 +1,8 @@
 //! Scenarios for the engine, on a virtual clock.
 
+mod arrangements;
 mod auctions;
+mod backfill;
 mod binds;
 mod churn;
 mod controllers;
@@ -9,6 +11,7 @@ mod device_writes;
 mod devices;
 mod entitlements;
 mod extenders;
+mod fair_share;
 mod faults;
 mod formulas;
 mod gangs;
@@ -18,6 +21,7 @@ mod large_gangs;
 mod market;
 mod moves;
 mod neighbours;
+mod operators;
 mod packing;
 mod permits;
 mod placing;
@@ -28,7 +32,9 @@ mod reclaim;
 mod reports;
 mod reservations;
 mod rig;
+mod running_gangs;
 mod server;
 mod tenants;
+mod topology;
 mod unserved;
 mod volumes;

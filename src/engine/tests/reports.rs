@@ -52,7 +52,7 @@ fn a_late_status_write_cannot_land_on_a_bound_pod() {
     rig.create(node("a"));
     rig.release();
     assert_eq!(rig.node_of("web"), "a");
-    assert!(rig.store.get(pod("web")).unwrap()["status"]["conditions"].is_null());
+    assert_eq!(rig.store.get(pod("web")).unwrap()["status"]["conditions"][0]["status"], "True");
 }
 
 #[test]

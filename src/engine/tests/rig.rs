@@ -237,7 +237,7 @@ impl Rig {
 
     /// Does what the API server would, and returns its answer.
     pub fn carry_out(&mut self, call: &Call) -> Reply {
-        let (reply, edit) = server::serve(call, &self.store);
+        let (reply, edit) = server::serve(call, &self.store, self.now);
         let replacement = match &edit {
             Some(Edit::Delete(victim)) if self.replaces_victims => self.store.get(victim.clone()).cloned(),
             _ => None,

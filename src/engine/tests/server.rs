@@ -11,9 +11,9 @@ use crate::{
     engine::{Call, EvictStep, Reply, StatusUpdate},
     eviction::Cause,
     fixtures::Store,
-    model::{ClaimChange, Kind, ObjectChange, Pod, Time, Uid, Write},
+    model::{ClaimChange, Kind, ObjectChange, Pod, Sym, Time, Uid, Write},
     placement::Advice,
-    wire::{Requests, claim_patch, extended_status_patch},
+    wire::{Requests, claim_patch, extended_status_patch, schedulers_in, status_of_queue},
 };
 
 fn identity(pod: &Pod) -> Value {
@@ -25,12 +25,40 @@ fn is_held_by_budget(pod: &Value, store: &Store) -> bool {
     store.of(Kind::PodDisruptionBudget).filter(covers).any(|budget| disruptions_allowed(budget, store) == 0)
 }
 
-pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
+fn body_of(call: &Call) -> Value {
+    let request = Requests::default().build(call, Time::ZERO, jiff::Timestamp::UNIX_EPOCH).unwrap();
+    serde_json::from_slice(request.body()).unwrap()
+}
+
+fn read_owner(owner: &[Sym; 3], namespace: &str, store: &Store) -> Reply {
+    let [api_version, kind, name] = owner;
+    let found = store.get(object(api_version, kind, namespace, name));
+    found.map_or_else(|| failure(404), |owner| schedulers_in(owner.to_string().as_bytes()).unwrap())
+}
+
+fn bound_pod(call: &Call, node: &Sym, now: Time) -> Value {
+    let at = format!("{:.0}", jiff::Timestamp::UNIX_EPOCH + EPOCH + now);
+    let condition = json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": at});
+    let mut patch = json!({"spec": {"nodeName": node}, "status": {"conditions": [condition]}});
+    if matches!(call, Call::Bind { is_backfilled: true, .. }) {
+        patch["metadata"] = json!({"annotations": body_of(call)["metadata"]["annotations"]});
+    }
+    patch
+}
+
+pub fn serve(call: &Call, store: &Store, now: Time) -> (Reply, Option<Edit>) {
     let target = match call {
         Call::Publish { key, update: StatusUpdate::Bill { .. } } => {
             object("berth.dev/v1alpha1", "Queue", "", key.name().1)
         }
+        Call::Publish { key, update: StatusUpdate::Queue { report, .. } } if report.past_use.is_some() => {
+            let past_use =
+                status_of_queue(report, 0, None, jiff::Timestamp::UNIX_EPOCH + EPOCH + now)["pastUse"].take();
+            let queue = object("berth.dev/v1alpha1", "Queue", "", key.name().1);
+            return (Reply::Done, Some(Edit::Patch(queue, json!({"status": {"pastUse": past_use}}))));
+        }
         Call::Event(_) | Call::NodeEvent(_) | Call::Publish { .. } => return (Reply::Done, None),
+        Call::ReadGroupOwner { group, owner } => return (read_owner(owner, group.name().0, store), None),
         Call::ReadMoveLog => return (Reply::MoveLog(store.move_log.borrow().clone()), None),
         Call::WriteMoveLog(counts) => {
             store.move_log.replace(counts.clone());
@@ -63,6 +91,11 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             ObjectChange::MergePatch { .. } => return (Reply::Done, None),
         },
     };
+    serve_on(target, call, store, now)
+}
+
+/// For a call that is about one object.
+fn serve_on(target: Value, call: &Call, store: &Store, now: Time) -> (Reply, Option<Edit>) {
     let Some(stored) = store.get(target.clone()) else { return (failure(404), None) };
     let (metadata, bound) = (&stored["metadata"], stored["spec"]["nodeName"].as_str());
     let (uid, current) = (Uid(text(&metadata["uid"]).into()), text(&metadata["resourceVersion"]));
@@ -71,7 +104,7 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
         Call::Bind { pod, node, .. }
             if uid == pod.uid && bound.is_none() && metadata["deletionTimestamp"].is_null() =>
         {
-            json!({"spec": {"nodeName": node}, "status": {"conditions": null}})
+            bound_pod(call, node, now)
         }
         Call::Status { pod, condition, nominated }
             if pod.status.as_ref().is_some_and(|s| *s.resource_version == *current) =>
@@ -109,10 +142,7 @@ pub fn serve(call: &Call, store: &Store) -> (Reply, Option<Edit>) {
             let until = jiff::Timestamp::UNIX_EPOCH + billed.until;
             json!({"status": {"billing": {"spent": billed.spent, "billedUntil": until.to_string()}}})
         }
-        Call::EditPod { pod, .. } if uid == pod.uid => {
-            let request = Requests::default().build(call, Time::ZERO, jiff::Timestamp::UNIX_EPOCH).unwrap();
-            serde_json::from_slice(request.body()).unwrap()
-        }
+        Call::EditPod { pod, .. } if uid == pod.uid => body_of(call),
         Call::Evict { cause: Cause::Move, .. } if is_held_by_budget(stored, store) => return (failure(429), None),
         Call::Evict { victim, step, .. } if uid == victim.uid => {
             match (step, stored["spec"]["terminationGracePeriodSeconds"].as_u64()) {

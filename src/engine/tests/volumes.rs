@@ -2,7 +2,7 @@
 
 use berth_e2e::{
     node, pod,
-    storage::{NO_PROVISIONER, SELECTED_NODE, binding, claim, class, volume},
+    storage::{NO_PROVISIONER, SELECTED_NODE, binding, claim, class, volume, with},
     text,
 };
 use serde_json::{Value, json};
@@ -182,4 +182,20 @@ fn a_pod_may_be_deleted_while_its_write_waits_out_a_429() {
     rig.wait(2.0);
     rig.create(pod("web"));
     assert_eq!((rig.binds(), rig.held.len()), (vec!["web a".into()], 0));
+}
+
+#[test]
+fn a_gang_on_three_nodes_shares_a_claim_that_is_still_to_be_provisioned() {
+    let mut rig = Rig::new();
+    rig.create_all(["a", "b", "c"].map(|name| node(name).cpu(4)));
+    rig.create_all([
+        class("dynamic", "csi.example"),
+        with(data(), json!({"spec": {"accessModes": ["ReadWriteMany"]}})),
+    ]);
+    rig.create_all(["g0", "g1", "g2"].map(|name| pod(name).cpu(4).claim("data").gang("g", 3)));
+    rig.wait(10.0);
+    assert!(!selected(&rig).is_empty() && rig.binds().is_empty());
+    rig.create(with(volume("made", "dynamic", 1, "a"), json!({"spec": {"nodeAffinity": null}})));
+    rig.patch(data(), binding("made"));
+    assert_eq!(rig.bound("g"), 3);
 }

@@ -54,7 +54,7 @@ impl TestCluster {
         let profile = self.profiles.iter_mut().find(|profile| profile.name == pod.shape.scheduler).unwrap();
         let feasible = profile.feasible(pod, &self.cache);
         if feasible.is_empty() {
-            return NodeChoice::Refuse(profile.diagnose(pod, &self.cache, &[]).message.to_string());
+            return NodeChoice::Refuse(profile.diagnose(pod, &self.cache, Vec::new()).message.to_string());
         }
         let [top, feasible] = [profile.top_scoring(pod, &feasible, &self.cache, &[]), feasible]
             .map(|set| set.iter().map(|id| self.cache.nodes().name(id).to_string()).collect());

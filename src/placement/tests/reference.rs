@@ -75,6 +75,7 @@ impl Reference {
                 Object::Group { kind, namespace, name, selector, .. } => {
                     cluster.groups.push((kind, namespace, name, selector));
                 }
+                Object::SucceededPod(_) => {}
                 _ => unreachable!("the reference has no volumes, budgets or DaemonSets"),
             }
         }

@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use super::{claims, node_may_use, supply::Supply};
+use super::{
+    claims, node_may_use,
+    supply::{Supply, shared_provisioning},
+};
 use crate::{
     cache::{Change, NodeId, NodeSet},
     framework::{Allocator, ClusterState, PreBind, UnreserveCause},
@@ -67,10 +70,12 @@ impl Allocator for VolumeAllocator {
         if delayed.is_empty() {
             return Vec::new();
         }
-        let supply = Supply::find(&delayed, &NodeSet::from_iter([node]), cluster);
+        let supply = Supply::find(pod, &delayed, &NodeSet::from_iter([node]), cluster);
         let source = |claim: &Claim| match supply.volume_for(claim, node) {
             Some(volume) => VolumeReservation::Volume(volume.name.clone()),
-            None => VolumeReservation::Node(cluster.nodes().name(node).clone()),
+            None => VolumeReservation::Node(
+                shared_provisioning(pod, claim, cluster).unwrap_or(cluster.nodes().name(node)).clone(),
+            ),
         };
         delayed.iter().map(|claim| Allocation::Volume { claim: claim.name.clone(), source: source(claim) }).collect()
     }

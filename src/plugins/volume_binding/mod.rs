@@ -110,7 +110,7 @@ impl Filter for VolumeBinding {
             context.note(&passing.minus(&reaching), "node(s) didn't match PersistentVolume's node affinity");
             passing = reaching;
         }
-        let Supply { unserved, short, .. } = Supply::find(&delayed, context.remaining(), cluster);
+        let Supply { unserved, short, .. } = Supply::find(pod, &delayed, context.remaining(), cluster);
         context.note(&unserved, "node(s) didn't find available persistent volumes to bind");
         context.note(&short, "node(s) did not have enough free storage");
         context.keep_noted(&passing.minus(&unserved).minus(&short));

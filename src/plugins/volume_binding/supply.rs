@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::{
     cache::{Cache, NodeId, NodeSet},
-    model::{Claim, Name, NodeRule, Shared, Volume},
+    model::{Claim, Name, NodeRule, Pod, Shared, Sym, Volume},
 };
 
 #[derive(Default)]
@@ -17,11 +17,23 @@ pub(super) struct Supply<'a> {
     pub short: NodeSet,
 }
 
+/// The node that a claim is being provisioned for, if the pod can wait for that volume on any node.
+///
+/// A lone pod is tried again once the volume is there. A gang cannot be, since no claim is provisioned until every
+/// member has a node. Each member's node is checked against the volume before any bind.
+pub(super) fn shared_provisioning<'a>(pod: &Pod, claim: &'a Claim, cache: &'a Cache) -> Option<&'a Sym> {
+    let is_for_many_nodes =
+        claim.terms.access_modes.iter().any(|mode| matches!(&**mode, "ReadWriteMany" | "ReadOnlyMany"));
+    let node = cache.storage().selected_node(claim).filter(|node| cache.nodes().find(node).is_some());
+    node.filter(|_| is_for_many_nodes && pod.gang().is_some())
+}
+
 impl<'a> Supply<'a> {
-    pub fn find(claims: &[&'a Claim], nodes: &NodeSet, cache: &'a Cache) -> Self {
+    pub fn find(pod: &Pod, claims: &[&'a Claim], nodes: &NodeSet, cache: &'a Cache) -> Self {
         let (storage, mut supply) = (cache.storage(), Self::default());
+        let own = claims.iter().filter(|claim| shared_provisioning(pod, claim, cache).is_none());
         let (selected, mut others): (Vec<&Claim>, Vec<&Claim>) =
-            claims.iter().partition(|claim| storage.selected_node(claim).is_some());
+            own.partition(|claim| storage.selected_node(claim).is_some());
         for name in selected.iter().filter_map(|claim| storage.selected_node(claim)) {
             supply.unserved.unite(&nodes.minus(&cache.nodes().id(name).into_iter().collect()));
         }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_ignored::Path;
 use serde_json::{Value, json};
 
-use super::{DeferredObject, InputPod, LoadedCluster};
+use super::{DeferredObject, InputPod, Lifetime, LoadedCluster, WORKLOADS};
 use crate::{
     model::{Kind, Labels, Object, Sym},
     wire::{self, Defect},
@@ -156,7 +156,12 @@ impl Policies {
         let (controller, lifetime) = if prefix.is_empty() {
             (deferred.controller.clone(), deferred.lifetime)
         } else {
-            (Some((deferred.kind.clone(), deferred.name.clone())), [None; 2])
+            // The pods of a service were not all created with it.
+            let is_job = !WORKLOADS.iter().any(|(_, kind)| **kind == *deferred.kind && *kind != "Job");
+            (
+                Some((deferred.kind.clone(), deferred.name.clone())),
+                if is_job { deferred.lifetime } else { Lifetime::default() },
+            )
         };
         Ok(record.map(|pod| InputPod { pod, controller, is_real: false, is_made: !prefix.is_empty(), lifetime }))
     }

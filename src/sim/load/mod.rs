@@ -4,6 +4,7 @@ mod admission;
 mod budgets;
 mod claims;
 mod documents;
+mod history;
 mod locate;
 mod source;
 mod trace;
@@ -29,7 +30,7 @@ use self::{
     source::{Format, Origin, Source},
     trace::GpuShares,
 };
-use super::{InputPod, LoadedCluster};
+use super::{InputPod, Lifetime, LoadedCluster};
 use crate::{
     engine::Input,
     model::{Billed, Kind, Object, Sym, counted},
@@ -78,7 +79,7 @@ struct DeferredObject {
     json: String,
     controller: Option<(Sym, Sym)>,
     is_real: bool,
-    lifetime: [Option<u64>; 2],
+    lifetime: Lifetime,
 }
 
 impl DeferredObject {
@@ -120,6 +121,10 @@ pub(crate) struct Loader {
     /// The time against which load measurements are judged stale, unless the newest measurement is later.
     measured_by: i64,
     gpu_shares: GpuShares,
+    /// Whether finished pods and jobs are to run again.
+    replays: bool,
+    /// How many finished pods are left out.
+    left_out: usize,
     loaded: LoadedCluster,
 }
 
@@ -135,6 +140,13 @@ const WORKLOADS: [(&str, &str); 6] = [
 const POLICIES: [(&str, &str); 3] =
     [("scheduling.k8s.io/v1", "PriorityClass"), ("node.k8s.io/v1", "RuntimeClass"), ("v1", "LimitRange")];
 
+/// Returns the JSON of a finished pod or job as it was before its `run`, which goes into its lifetime.
+fn rewind(run: Option<(u64, u64)>, object: Value, lifetime: &mut Lifetime) -> String {
+    lifetime.created = lifetime.created.or(run.map(|(start, _)| start));
+    lifetime.duration = run.map(|(start, end)| end.saturating_sub(start));
+    history::before_start(object)
+}
+
 impl Loader {
     pub fn note(&mut self, note: String) {
         self.loaded.notes.push(note);
@@ -142,6 +154,10 @@ impl Loader {
 
     pub fn keep_gpu_shares(&mut self) {
         self.gpu_shares = GpuShares::Kept;
+    }
+
+    pub fn keep_history(&mut self) {
+        self.replays = true;
     }
 
     pub fn measured_by(&mut self, time: i64) {
@@ -166,7 +182,7 @@ impl Loader {
         let parser = parser.spawn(move || documents::split(text, format == Format::Json, sink))?;
         let mut count = 0;
         for Document { json, line, list } in documents {
-            self.take(json, list, Origin(source.clone(), line), [None; 2])?;
+            self.take(json, list, Origin(source.clone(), line), Lifetime::default())?;
             count += 1;
         }
         let result = parser.join().map_err(|_| anyhow!("the parser failed"))?;
@@ -179,15 +195,26 @@ impl Loader {
         let mut text = String::new();
         reader.take(MAX_CSV_BYTES + 1).read_to_string(&mut text)?;
         ensure!(text.len() as u64 <= MAX_CSV_BYTES, "the file is larger than the limit of 256 MiB for CSV");
-        trace::read(&text, self.gpu_shares, |entry, line| {
-            self.take(entry.object.to_string(), None, Origin(source.clone(), line), entry.lifetime)
-        })
+        let unknown = trace::read(&text, self.gpu_shares, |entry, line| {
+            let ([created, deleted], duration) = (entry.lifetime, entry.duration);
+            self.take(
+                entry.object.to_string(),
+                None,
+                Origin(source.clone(), line),
+                Lifetime { created, deleted, duration, successors: 0 },
+            )
+        })?;
+        self.loaded.notes.extend(
+            (!unknown.is_empty())
+                .then(|| format!("{} has columns that berth does not read: {:.200}", source.name, unknown.join(", "))),
+        );
+        Ok(())
     }
 
     /// Takes an item of one of the API server's lists. The cluster's controllers are left to make their own pods.
     pub fn take_listed(&mut self, kind: Kind, json: &str) -> Result<()> {
         let collection = Collection::of(kind);
-        if matches!(kind, Kind::Pod | Kind::StorageClass) {
+        if matches!(kind, Kind::Pod | Kind::StorageClass | Kind::PriorityClass) || (kind == Kind::Job && self.replays) {
             return self.take_other((collection.api_version(), collection.kind), json);
         }
         let Header { metadata: HeaderMetadata { namespace, name, .. }, .. } = serde_json::from_str(json)?;
@@ -208,15 +235,15 @@ impl Loader {
     /// Takes an object from the cluster, and reads it as if it came from a file.
     pub fn take_other(&mut self, (api_version, kind): (&str, &str), json: &str) -> Result<()> {
         let list = Some((api_version.into(), format!("{kind}List")));
-        self.take(json.into(), list, Origin(Source::named("the cluster"), 0), [None; 2])
+        self.take(json.into(), list, Origin(Source::named("the cluster"), 0), Lifetime::default())
     }
 
     fn take(
         &mut self,
-        json: String,
+        mut json: String,
         list: Option<(String, String)>,
         origin: Origin,
-        lifetime: [Option<u64>; 2],
+        mut lifetime: Lifetime,
     ) -> Result<()> {
         let header = wire::parse(&json).map_err(|defect| origin.error_at("object", &defect));
         let Header { mut api_version, mut kind, metadata } = header?;
@@ -224,7 +251,8 @@ impl Loader {
             (api_version, kind) = (version.as_str().into(), list_kind.trim_end_matches("List").into());
         }
         let (followed, what) = (wire::kind_of(&api_version, &kind), (&*api_version, &*kind));
-        let is_deferred = WORKLOADS.contains(&what) || POLICIES.contains(&what);
+        let is_job = what == ("batch/v1", "Job") || workloads::is_operators(what);
+        let is_deferred = is_job || WORKLOADS.contains(&what) || POLICIES.contains(&what);
         if what == ("v1", "ConfigMap") && json.contains("KubeSchedulerConfiguration") {
             return self.take_config_map(&json).with_context(|| origin.to_string());
         }
@@ -252,19 +280,21 @@ impl Loader {
         );
         let controller =
             metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| (owner.kind, owner.name));
-        let created = lifetime[0].or_else(|| metadata.creation_timestamp?.0.as_second().try_into().ok());
-        let is_real = metadata.uid.is_some() && namespace == metadata.namespace;
-        let deferred = DeferredObject {
-            origin,
-            kind,
-            followed,
-            namespace,
-            name,
-            json,
-            controller,
-            is_real,
-            lifetime: [created, lifetime[1]],
-        };
+        lifetime.created = lifetime.created.or_else(|| metadata.creation_timestamp?.0.as_second().try_into().ok());
+        let mut is_real = metadata.uid.is_some() && namespace == metadata.namespace;
+        let finished_pod = (followed == Some(Kind::Pod)).then(|| history::finished_pod(&json)).flatten();
+        match finished_pod {
+            Some(pod) if !self.replays || history::pod_run(&pod).is_none() => return self.leave_out(key, pod, &origin),
+            Some(pod) => (json, is_real) = (rewind(history::pod_run(&pod), pod, &mut lifetime), false),
+            None if is_job && self.replays => {
+                let job = serde_json::from_str(&json)?;
+                if let Some(run) = history::job_run(&job) {
+                    json = rewind(Some(run), job, &mut lifetime);
+                }
+            }
+            None => {}
+        }
+        let deferred = DeferredObject { origin, kind, followed, namespace, name, json, controller, is_real, lifetime };
         let source = deferred.origin.0.clone();
         // An object from a cluster already has its defaults. It is decoded now, because a dump may be too large to keep
         // as text.
@@ -285,6 +315,20 @@ impl Loader {
             None => LoadedObject::Deferred(Box::new(deferred)),
         };
         self.insert(key, entry, &source.name)
+    }
+
+    /// A finished pod uses no room, but one that has succeeded still counts in its gang.
+    fn leave_out(&mut self, key: (Sym, Sym, Sym), mut pod: Value, origin: &Origin) -> Result<()> {
+        self.left_out += 1;
+        (pod["metadata"]["namespace"], pod["metadata"]["uid"]) =
+            (json!(key.1), format!("{}/{} finished", key.1, key.2).into());
+        let input = wire::decode_strictly(Kind::Pod, &pod.to_string())
+            .map_err(|defect| origin.error_at(&format!("Pod {:?}", key.2), &defect))?;
+        self.insert(
+            key,
+            LoadedObject::Object(if let Input::Apply(object) = input { Some(object) } else { None }),
+            &origin.0.name,
+        )
     }
 
     /// As with `kubectl apply`, a later object replaces an earlier one with the same name.
@@ -336,6 +380,11 @@ impl Loader {
             let counts = Vec::from_iter(self.skipped.iter().map(|(kind, count)| format!("{count} {kind}")));
             self.note(format!("skipped, as berth does not read their kinds: {}", counts.join(", ")));
         }
+        if self.left_out > 0 {
+            let why =
+                if self.replays { "for lack of a start and an end time" } else { "since only --replay runs them" };
+            self.note(format!("this leaves out {}, {why}", counted(self.left_out, "finished pod")));
+        }
         for (source, count) in &self.replaced {
             self.loaded.notes.push(format!("{source} replaces {} of the same name", counted(*count, "earlier object")));
         }
@@ -377,6 +426,12 @@ impl Loader {
             }
         }
         loaded.pods = pods.into_iter().map(|(_, pod)| pod).collect();
+        if let count @ 1.. = history::unbind_later_pods(if self.replays { &mut loaded.pods } else { &mut [] }) {
+            loaded.notes.push(format!(
+                "{} that the input shows running arrive when they were created, as the finished ones do",
+                counted(count, "pod")
+            ));
+        }
         loaded.drop_stale_loads(self.measured_by);
         admission::add_namespaces(&mut loaded);
         claims::bind_at_once(&mut loaded);

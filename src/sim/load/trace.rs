@@ -1,4 +1,4 @@
-//! The CSV files of Alibaba's "openb" trace, as API objects.
+//! Lists of nodes and pods in CSV, as API objects. The format is that of Alibaba's "openb" trace, with more columns.
 //!
 //! `hack/openb` compiles this file too, so it uses nothing else of berth's.
 
@@ -13,6 +13,10 @@ const MODEL_LABEL: &str = "alibabacloud.com/gpu-card-model";
 
 /// The driver and the class of the GPUs, where shares are kept.
 const GPU_DRIVER: &str = "gpu.openb.example.com";
+const NODE_COLUMNS: &str = "sn cpu_milli memory_mib gpu model";
+/// The last three are openb's record of what happened, which a simulation works out for itself.
+const POD_COLUMNS: &str = "name cpu_milli memory_mib num_gpu gpu_milli gpu_spec creation_time deletion_time duration runtime \
+    namespace queue gang min_members priority qos pod_phase scheduled_time";
 const RESOURCE_API: &str = "resource.k8s.io/v1";
 
 /// What becomes of a pod that asks for a part of a GPU.
@@ -31,6 +35,8 @@ pub struct TraceObject {
     pub object: Value,
     /// When a pod is created and deleted, in seconds, if the list says.
     pub lifetime: [Option<u64>; 2],
+    /// How many seconds a pod runs once it has a node, if the list says.
+    pub duration: Option<u64>,
 }
 
 fn node(row: &mut Row) -> Result<TraceObject> {
@@ -43,7 +49,7 @@ fn node(row: &mut Row) -> Result<TraceObject> {
     }
     let (metadata, status) = (json!({"name": name, "labels": labels}), json!({"capacity": size, "allocatable": size}));
     let object = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status});
-    Ok(TraceObject { object, lifetime: [None; 2] })
+    Ok(TraceObject { object, lifetime: [None; 2], duration: None })
 }
 
 fn pod(row: &mut Row) -> Result<TraceObject> {
@@ -58,17 +64,46 @@ fn pod(row: &mut Row) -> Result<TraceObject> {
         spec["affinity"] =
             json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
     }
-    let time = |column| row.get(column).ok().filter(|text| !text.is_empty()).map(|_| row.number(column)).transpose();
+    let time = |column| row.given(column).map(|_| row.number(column)).transpose();
     let lifetime = [time("creation_time")?, time("deletion_time")?];
     ensure!(lifetime[1].is_none() || lifetime[1] >= lifetime[0], "deletion_time is before creation_time");
-    let object =
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name}, "spec": spec});
-    Ok(TraceObject { object, lifetime })
+    let duration = time("duration")?;
+    if let Some(text) = row.given("priority") {
+        spec["priority"] = text.parse::<i32>().map_err(|_| anyhow!("priority {text:?} is not a whole number"))?.into();
+    }
+    let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": pod_metadata(row, &name)?, "spec": spec});
+    Ok(TraceObject { object, lifetime, duration })
+}
+
+fn pod_metadata(row: &Row, name: &str) -> Result<Value> {
+    let label = |column: &str| row.given(column).map(|text| label_value(column, text)).transpose();
+    let mut metadata = json!({"namespace": label("namespace")?.unwrap_or("default"), "name": name});
+    if let Some(queue) = label("queue")? {
+        metadata["labels"]["berth.dev/queue"] = queue.into();
+    }
+    if let Some(gang) = label("gang")? {
+        let size = if row.given("min_members").is_some() {
+            row.number("min_members")?
+        } else {
+            row.gang_sizes[&row.gang_key()]
+        };
+        metadata["labels"]["scheduling.x-k8s.io/pod-group"] = gang.into();
+        metadata["annotations"]["berth.dev/min-members"] = size.to_string().into();
+    }
+    if row.given("runtime").is_some() {
+        metadata["annotations"]["berth.dev/runtime"] = format!("{}s", row.number("runtime")?.max(1)).into();
+    }
+    Ok(metadata)
+}
+
+fn label_value<'a>(column: &str, text: &'a str) -> Result<&'a str> {
+    ensure!(is_label_value(text), "{column} {text:?} cannot be the value of a label");
+    Ok(text)
 }
 
 fn device_object(kind: &str, name: &str, spec: &Value) -> TraceObject {
     let object = json!({"apiVersion": RESOURCE_API, "kind": kind, "metadata": {"name": name}, "spec": spec});
-    TraceObject { object, lifetime: [None; 2] }
+    TraceObject { object, lifetime: [None; 2], duration: None }
 }
 
 /// Takes the GPUs out of a node, and returns them as a slice.
@@ -105,13 +140,12 @@ fn claim_gpus(pod: &mut Value, row: &Row) -> Result<Option<TraceObject>> {
         &name,
         &json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}}),
     );
-    template.object["metadata"]["namespace"] = "default".into();
+    template.object["metadata"]["namespace"] = pod["metadata"]["namespace"].clone();
     Ok(Some(template))
 }
 
 fn model(text: &str) -> Result<String> {
-    ensure!(text.is_empty() || is_label_value(text), "GPU model {text:?} cannot be the value of a label");
-    Ok(text.into())
+    Ok(if text.is_empty() { text } else { label_value("GPU model", text)? }.into())
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -128,6 +162,8 @@ struct Row<'a> {
     line: u64,
     /// The line of each name so far.
     names: &'a mut HashMap<String, u64>,
+    /// How many rows each gang has.
+    gang_sizes: &'a HashMap<String, u64>,
 }
 
 impl Row<'_> {
@@ -138,6 +174,20 @@ impl Row<'_> {
         Ok(&self.fields[index])
     }
 
+    /// `None` if the column is missing, or the cell is empty.
+    fn given(&self, column: &str) -> Option<&str> {
+        let index = self.header.iter().position(|name| name.eq_ignore_ascii_case(column))?;
+        self.fields.get(index).filter(|text| !text.is_empty())
+    }
+
+    fn in_namespace(&self, name: &str) -> String {
+        format!("{}/{name}", self.given("namespace").unwrap_or("default"))
+    }
+
+    fn gang_key(&self) -> String {
+        self.in_namespace(self.given("gang").unwrap_or_default())
+    }
+
     fn name(&mut self, column: &str) -> Result<String> {
         let name = self.get(column)?.to_owned();
         let valid = name.split('.').all(is_label_value) && !name.contains(|c: char| c.is_uppercase() || c == '_');
@@ -145,7 +195,7 @@ impl Row<'_> {
             valid && name.len() <= 63,
             "{column} {name:?} is not up to 63 lower-case letters, digits, dashes and dots"
         );
-        if let Some(first) = self.names.insert(name.clone(), self.line) {
+        if let Some(first) = self.names.insert(self.in_namespace(&name), self.line) {
             bail!("{column} {name:?} is also on line {first}");
         }
         Ok(name)
@@ -169,14 +219,18 @@ impl Row<'_> {
     }
 }
 
-/// Reads a list of nodes or of pods, and gives `take` each row with its line.
-pub fn read(text: &str, shares: GpuShares, mut take: impl FnMut(TraceObject, u64) -> Result<()>) -> Result<()> {
+/// Reads a list of nodes or of pods, and gives `take` each row with its line. Returns the columns that it does not know.
+pub fn read(
+    text: &str,
+    shares: GpuShares,
+    mut take: impl FnMut(TraceObject, u64) -> Result<()>,
+) -> Result<Vec<String>> {
     // A spreadsheet saves with the list separator of its locale.
     let first_line = text.trim_start().lines().next().unwrap_or_default();
     let delimiter =
         [b';', b'\t', b','].into_iter().max_by_key(|&c| first_line.matches(c as char).count()).unwrap_or(b',');
-    let mut reader =
-        ReaderBuilder::new().delimiter(delimiter).trim(Trim::All).flexible(true).from_reader(text.as_bytes());
+    let open = || ReaderBuilder::new().delimiter(delimiter).trim(Trim::All).flexible(true).from_reader(text.as_bytes());
+    let mut reader = open();
     let header = &reader.headers()?.clone();
     let has = |column: &str| header.iter().any(|name| name.eq_ignore_ascii_case(column));
     ensure!(
@@ -184,6 +238,11 @@ pub fn read(text: &str, shares: GpuShares, mut take: impl FnMut(TraceObject, u64
         "line 1: the header has neither sn, for nodes, nor name, for pods: {first_line:.200?}"
     );
     let (parse, mut names) = (if has("sn") { node } else { pod }, HashMap::new());
+    let mut gang_sizes = HashMap::new();
+    for fields in open().records().take_while(|_| has("gang")) {
+        let row = Row { header, fields: &fields?, line: 0, names: &mut HashMap::new(), gang_sizes: &HashMap::new() };
+        *gang_sizes.entry(row.gang_key()).or_default() += 1;
+    }
     let (mut counted, mut line, mut templates) = (0, 1, HashSet::new());
     if shares == GpuShares::Kept && has("sn") {
         let selector = json!({"cel": {"expression": format!("device.driver == {GPU_DRIVER:?}")}});
@@ -206,17 +265,20 @@ pub fn read(text: &str, shares: GpuShares, mut take: impl FnMut(TraceObject, u64
             fields.len(),
             header.len()
         );
-        let mut row = Row { header, fields, line, names: &mut names };
+        let mut row = Row { header, fields, line, names: &mut names, gang_sizes: &gang_sizes };
         let mut entry = parse(&mut row).with_context(|| format!("line {line}"))?;
         if shares == GpuShares::Kept {
             let devices = if has("sn") { take_gpus } else { claim_gpus }(&mut entry.object, &row);
-            let is_new = |it: &TraceObject| templates.insert(it.object["metadata"]["name"].to_string());
+            let is_new = |it: &TraceObject| templates.insert(it.object["metadata"].to_string());
             devices.with_context(|| format!("line {line}"))?.filter(is_new).map(|it| take(it, line)).transpose()?;
         }
         take(entry, line)?;
     }
     ensure!(!names.is_empty(), "there are no rows below the header");
-    Ok(())
+    let known = if has("sn") { NODE_COLUMNS } else { POD_COLUMNS };
+    let is_unknown =
+        |name: &&str| !name.is_empty() && !known.split(' ').any(|column| column.eq_ignore_ascii_case(name));
+    Ok(header.iter().filter(is_unknown).map(Into::into).collect())
 }
 
 #[cfg(test)]

@@ -39,22 +39,41 @@ const OWNER: FieldType = Message(&[
 
 const ANNOTATIONS: FieldType = Picked(&[
     "berth.dev/adopted",
+    "berth.dev/backfilled",
     "berth.dev/deletion-cost",
     "berth.dev/min-members",
     "berth.dev/movable",
     "berth.dev/move",
+    "berth.dev/preemptible",
+    "berth.dev/runtime",
     "berth.dev/surged-from",
+    "berth.dev/topology-preferred",
+    "berth.dev/topology-required",
+    "berth.dev/topology-segment",
+    "berth.dev/topology-segment-size",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "controller.kubernetes.io/pod-deletion-cost",
     "deployment.kubernetes.io/desired-replicas",
     "deployment.kubernetes.io/revision",
+    "kai.scheduler/segment-size",
+    "kai.scheduler/segment-topology-required-placement",
+    "kai.scheduler/topology-preferred-placement",
+    "kai.scheduler/topology-required-placement",
     "karpenter.sh/do-not-disrupt",
+    "kueue.x-k8s.io/podset-preferred-topology",
+    "kueue.x-k8s.io/podset-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kueue.x-k8s.io/podset-slice-size",
+    "kueue.x-k8s.io/workload",
+    "leaderworkerset.sigs.k8s.io/exclusive-topology",
+    "leaderworkerset.sigs.k8s.io/size",
     "pv.kubernetes.io/bind-completed",
     "resource.kubernetes.io/extended-resource-claim",
     "scheduling.k8s.io/group-name",
     "storage.alpha.kubernetes.io/migrated-plugins",
+    "volcano.sh/task-spec",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 ]);
@@ -151,6 +170,7 @@ const POD_CLAIM: FieldType =
 const POD_SPEC: FieldType = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
+    (5, "activeDeadlineSeconds", Int),
     (7, "nodeSelector", LABELS),
     (10, "nodeName", Text),
     (18, "affinity", AFFINITY),
@@ -167,8 +187,13 @@ const POD_SPEC: FieldType = Message(&[
     (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
 ]);
 
-const CONDITION: FieldType =
-    Message(&[(1, "type", Text), (2, "status", Text), (5, "reason", Text), (6, "message", Text)]);
+const CONDITION: FieldType = Message(&[
+    (1, "type", Text),
+    (2, "status", Text),
+    (4, "lastTransitionTime", Time),
+    (5, "reason", Text),
+    (6, "message", Text),
+]);
 
 const CONTAINER_STATUS: FieldType =
     Message(&[(1, "name", Text), (10, "allocatedResources", RESOURCES), (11, "resources", REQUIREMENTS)]);

@@ -3,6 +3,7 @@
 mod cluster;
 mod drains;
 mod files;
+mod jobs;
 mod manifests;
 mod what_ifs;
 

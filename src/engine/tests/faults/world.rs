@@ -279,7 +279,7 @@ impl World {
     fn happen(&mut self, life: usize, event: WorldEvent) {
         match event {
             WorldEvent::Land(call, answer) => {
-                let (reply, edit) = server::serve(&call, &self.store);
+                let (reply, edit) = server::serve(&call, &self.store, self.now);
                 self.trace(format_args!("{} gets {reply:?}", super::invariants::title(&call)));
                 if let Some(edit) = edit {
                     self.check_landing(&call);

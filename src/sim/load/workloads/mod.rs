@@ -1,5 +1,6 @@
 //! The pods that controllers would make, beside those that the input already has.
 
+mod operators;
 mod rollout;
 
 use std::{collections::BTreeMap, hash::BuildHasher};
@@ -9,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub(super) use self::operators::is_operators;
 use super::{
     DeferredObject, InputPod, LoadedCluster, MAX_OBJECTS, MAX_PODS, WORKLOADS,
     admission::{Policies, note_unknown_fields},
@@ -35,6 +37,7 @@ struct WorkloadSpec {
     replicas: Option<u64>,
     parallelism: Option<u64>,
     completions: Option<u64>,
+    completion_mode: Option<String>,
     #[serde(default)]
     suspend: bool,
     #[serde(default)]
@@ -81,6 +84,26 @@ impl Workload {
     fn claims_per_pod(&self) -> usize {
         let volumes = self.spec.template.spec.get("volumes").and_then(Value::as_array).into_iter().flatten();
         self.spec.volume_claim_templates.len() + volumes.filter(|volume| volume["ephemeral"].is_object()).count()
+    }
+
+    /// Gives a Job's new pods their indexes, and divides its completions and its run time among them.
+    fn finish_job_pods(&self, pods: &mut [InputPod]) {
+        let size = pods.len().max(1) as u64;
+        let left = self
+            .spec
+            .completions
+            .map_or(size, |all| all.saturating_sub(self.status.succeeded))
+            .clamp(size, size.max(MAX_REPLICAS as u64));
+        for (position, InputPod { pod, lifetime, .. }) in (0..).zip(pods) {
+            lifetime.successors = (left - 1 - position) / size;
+            lifetime.duration = lifetime.duration.map(|whole| whole / left.div_ceil(size));
+            if let Some((_, index)) =
+                pod.name.rsplit_once('-').filter(|_| self.spec.completion_mode.as_deref() == Some("Indexed"))
+            {
+                pod.labels =
+                    pod.labels.iter().cloned().chain([(operators::COMPLETION_INDEX.into(), index.into())]).collect();
+            }
+        }
     }
 
     /// How many pods it wants running, and the field that says so.
@@ -147,6 +170,7 @@ pub(super) fn expand(
     policies: &mut Policies,
     loaded: &mut LoadedCluster,
 ) -> Result<()> {
+    operators::expand(deferred_objects, pods, policies, loaded)?;
     let is_workload = |deferred: &DeferredObject| WORKLOADS.iter().any(|(_, kind)| **kind == *deferred.kind);
     let deployments: HashSet<_> = deferred_objects
         .iter()
@@ -193,8 +217,16 @@ pub(super) fn expand(
     }
     let mut new = Vec::new();
     for (position, deferred, workload, size) in sized {
-        let made =
+        // A Job that has ended is replayed by its own pods, if the input has any.
+        let key = (deferred.namespace.clone(), deferred.kind.clone(), deferred.name.clone());
+        if deferred.lifetime.duration.is_some() && existing.owned.contains_key(&key) {
+            continue;
+        }
+        let mut made =
             PodFactory { deferred, spec: &workload.spec, existing: &mut existing, policies, loaded }.make(size)?;
+        if &*deferred.kind == "Job" {
+            workload.finish_job_pods(&mut made);
+        }
         new.extend(made.into_iter().map(|input_pod| (position, input_pod)));
     }
     pods.retain(|(_, input_pod)| !existing.retired.contains(&input_pod.pod.uid));
@@ -271,7 +303,8 @@ impl PodFactory<'_> {
         let (DeferredObject { kind, namespace, name, .. }, WorkloadTemplate { metadata, spec }) =
             (self.deferred, &self.spec.template);
         let (mut labels, mut spec) = (json!(metadata.labels), json!(spec));
-        let mut owner = json!({"apiVersion": if &**kind == "ReplicationController" { "v1" } else { "apps/v1" }, "kind": kind, "name": name, "controller": true});
+        let api_version = WORKLOADS.iter().find(|(_, own)| *own == &**kind).map(|(version, _)| version);
+        let mut owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "controller": true});
         match &**kind {
             "Deployment" => {
                 let hash = foldhash::quality::FixedState::default().hash_one(spec.to_string()) as u32;
