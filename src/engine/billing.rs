@@ -117,7 +117,7 @@ impl Billing {
     }
 
     pub fn set_epoch(&mut self, epoch: Option<Duration>) {
-        self.epoch = epoch;
+        self.is_dirty |= std::mem::replace(&mut self.epoch, epoch) != epoch;
     }
 
     /// A queue, or the ledger, has changed.

@@ -141,8 +141,10 @@ impl Replayer<'_> {
         loop {
             self.run.settle(self.run.sim.now);
             self.follow_binds();
-            let (sim, next) = (&mut self.run.sim, self.events.keys().next().map(|(at, ..)| *at));
+            let next = self.next_event();
+            let sim = &mut self.run.sim;
             sim.set_billing(next.is_some());
+            sim.settle(sim.now);
             let horizon = if follows_every_timer && next.is_some() { Time::MAX } else { sim.settled_by(start) };
             match sim.next_timer().filter(|at| *at <= horizon && next.is_none_or(|next| *at < next)) {
                 Some(at) => sim.now = at,

@@ -14,8 +14,12 @@ fn groups_of_one_name_in_three_apis_are_three_gangs() {
         objects.extend((0..2).map(|index| pod(&format!("{prefix}{index}")).cpu(1).group(api, "g").into()));
     }
     let result = simulated(&[], &objects);
-    let gang = |placed, pending| json!({"name": "default/g", "minMembers": 2, "placed": placed, "pending": pending});
-    assert_eq!(result["gangs"], json!([gang(2, 0), gang(2, 0), gang(0, 2)]));
+    let counts = |index: usize| ["name", "minMembers", "placed", "pending"].map(|field| &result["gangs"][index][field]);
+    assert_eq!(
+        json!([0, 1, 2].map(counts)),
+        json!([["default/g", 2, 2, 0], ["default/g", 2, 2, 0], ["default/g", 2, 0, 2]])
+    );
+    assert_eq!(result["gangs"][2]["placeInLine"], 1);
     let explained = offline(&["explain", "c1"], &objects).success();
     assert!(explained.contains(r#"the gang "g" needs 2 more placed together, and only 1 can be"#), "{explained}");
 }

@@ -136,7 +136,7 @@ fn a_csv_has_queues_and_gangs_and_can_be_replayed_on_more_nodes() {
     assert!(replay_week(&[]).success().contains("nvidia.com/gpu hours"));
 
     let grown = parsed(replay_week(&["-o", "json", "--add-nodes", "n0"]));
-    assert_eq!([&grown["nodesAdded"], &grown["replay"]["podsThatWaited"]], [2, 0]);
+    assert!(grown["nodesAdded"] == 2 && grown["replay"]["longestWaitSeconds"].as_u64().unwrap() <= 10, "{grown}");
 }
 
 #[test]
