@@ -10,6 +10,7 @@ use std::{
 
 use berth::harness::{Harness, Records};
 use berth_e2e::{
+    budget,
     config::PACK,
     node, pod,
     random::Dice,
@@ -25,6 +26,22 @@ const LOAD: f64 = 0.95;
 const WARM_UP: u64 = 8 * 3600;
 /// A reserved start is rounded by up to 30 s, and a gang's turn can come a little after its room.
 const LATE_AFTER: u64 = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Policy {
+    Backfill,
+    /// The same estimates and reservations, but no job may use reserved room.
+    NoBackfill,
+    /// No job says how long it runs, so reservations are made without knowing when they start.
+    NoEstimates,
+    NoReservations,
+}
+
+impl Policy {
+    fn has_estimates(self) -> bool {
+        matches!(self, Self::Backfill | Self::NoBackfill)
+    }
+}
 
 /// Times are in seconds.
 struct Job {
@@ -60,7 +77,11 @@ fn jobs(hours: u64, seed: u64) -> Vec<Job> {
 fn pods_of(number: usize, job: &Job, has_estimate: bool) -> Records {
     let size = job.gpus.div_ceil(8) as usize;
     let member = |rank| {
-        let it = pod(&format!("{number}-{rank}")).scheduler(PACK).gpus(job.gpus.min(8)).cpu(8 * job.gpus.min(8));
+        let it = pod(&format!("{number}-{rank}"))
+            .label("app", "job")
+            .scheduler(PACK)
+            .gpus(job.gpus.min(8))
+            .cpu(8 * job.gpus.min(8));
         let it = if size > 1 { it.gang(&number.to_string(), size) } else { it };
         if has_estimate { it.annotation(RUNTIME, &format!("{}s", job.estimate)) } else { it }
     };
@@ -72,9 +93,12 @@ fn number_of(pod: &str) -> usize {
 }
 
 /// Returns when each job started, and the first start that each was given with a reservation.
-fn replay(jobs: &[Job], has_estimates: bool, depth: usize) -> (Vec<u64>, HashMap<usize, u64>) {
+fn replay(jobs: &[Job], policy: Policy) -> (Vec<u64>, HashMap<usize, u64>) {
+    let (has_estimates, depth) = (policy.has_estimates(), if policy == Policy::NoReservations { 0 } else { 8 });
     let mut engine = Harness::new(&training::config(json!({"reserveAfterSeconds": 0, "reservationDepth": depth})));
     engine.start_bound_pods();
+    // berth takes no estimate on trust from a pod that is under a disruption budget. Nothing else differs in this run.
+    engine.apply((policy == Policy::NoBackfill).then(|| stored(budget("job", 0))).into_iter().collect());
     engine.feed((0..NODES).map(|index| stored(node(&format!("n{index}")).cpu(96).gpus(8))).collect());
     let (mut starts, mut promises) = (HashMap::new(), HashMap::new());
     let (mut arrived, mut ends) = (0, BTreeSet::<(u64, usize)>::new());
@@ -102,15 +126,15 @@ fn replay(jobs: &[Job], has_estimates: bool, depth: usize) -> (Vec<u64>, HashMap
     ((0..jobs.len()).map(|number| starts[&number]).collect(), promises)
 }
 
-fn report(name: &str, jobs: &[Job], until: u64, has_estimates: bool, depth: usize) {
+fn report(policy: Policy, jobs: &[Job], until: u64) {
     let began = Instant::now();
-    let (starts, promises) = replay(jobs, has_estimates, depth);
+    let (starts, promises) = replay(jobs, policy);
     let in_window =
         |(job, start): (&Job, &u64)| job.gpus * (start + job.duration).min(until).saturating_sub(*start.max(&WARM_UP));
     let used = jobs.iter().zip(&starts).map(in_window).sum::<u64>() as f64 / (GPUS * (until - WARM_UP) as f64);
     let delays = Vec::from_iter(promises.iter().map(|(number, promised)| starts[*number].saturating_sub(*promised)));
-    println!("\n{name}: {:.1}% of the GPUs used ({:.0} s to replay)", 100.0 * used, began.elapsed().as_secs_f64());
-    if has_estimates {
+    println!("\n{policy:?}: {:.1}% of the GPUs used ({:.0} s to replay)", 100.0 * used, began.elapsed().as_secs_f64());
+    if policy.has_estimates() {
         let late = delays.iter().filter(|delay| **delay > LATE_AFTER).count();
         println!(
             "{late} of {} reserved starts were late; the longest delay was {} s",
@@ -136,7 +160,7 @@ fn main() {
     assert!(hours * 3600 > WARM_UP, "the replay has to last longer than its warm-up");
     let jobs = jobs(hours, seed);
     println!("{} jobs in {hours} hours", jobs.len());
-    report("Backfill", &jobs, hours * 3600, true, 8);
-    report("Reservations with no backfill", &jobs, hours * 3600, false, 8);
-    report("No reservations", &jobs, hours * 3600, false, 0);
+    for policy in [Policy::Backfill, Policy::NoBackfill, Policy::NoEstimates, Policy::NoReservations] {
+        report(policy, &jobs, hours * 3600);
+    }
 }

@@ -3,10 +3,11 @@
 //! `BERTH_TEST_SEEDS` runs more.
 
 use berth_e2e::{
+    operators::{self, OperatorJob},
     random::{Churn, Dice, Edit, profiles},
     repository,
     tenancy::{PLUGINS, bid, buyer, market, pod_group},
-    text,
+    text, training,
 };
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
@@ -128,12 +129,27 @@ fn manifests_dumps_and_traces() {
         json!({"kind": "List", "items": [Value::from(berth_e2e::node("n")), Value::from(berth_e2e::pod("p").cpu(1))]})
             .to_string();
     let trace = b"name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time\np,1000,512,1,500,T4|V100,0,9\n";
+    let week = b"name,cpu_milli,memory_mib,num_gpu,creation_time,duration,runtime,namespace,queue,gang,min_members,priority\np,1,1,8,0,9,9,a,q,g,1,5\n";
+    let jobs = Value::from_iter(operators_jobs().map(|job| job.object));
+    let jobs = json!({"kind": "List", "items": jobs}).to_string();
     let file = tempfile::NamedTempFile::new().unwrap();
-    fuzz(&[&files[0], &files[1], &files[2], dump.as_bytes(), trace], 1000, |bytes| {
+    fuzz(&[&files[0], &files[1], &files[2], dump.as_bytes(), trace, week, jobs.as_bytes()], 1000, |bytes| {
         std::fs::write(&file, bytes).unwrap();
         let mut loader = Loader::default();
         loader.read(&[file.path().into()], "default", &ProgressBar::hidden()).and_then(|()| loader.finish()).is_ok()
     });
+}
+
+fn operators_jobs() -> impl Iterator<Item = OperatorJob> {
+    let jobs = [
+        operators::indexed_job("job", 2, 3),
+        operators::job_set("set", &[("worker", 2, 1)]),
+        operators::leader_worker_set("serve", 1, 2),
+        operators::pytorch_job("torch", 1),
+        operators::mpi_job("mpi", 1),
+        operators::ray_cluster("ray", 1, 2),
+    ];
+    jobs.into_iter()
 }
 
 #[test]
@@ -149,9 +165,12 @@ fn objects_as_far_as_the_engine() {
             bid("default", "a", "1"),
             pod_group(PLUGINS, "g", 2),
         ];
-        let objects: Vec<_> =
+        let mut objects: Vec<_> =
             start.chain(tenancy.into_iter().filter(|_| dice.percent(70))).chain((0..12).map(|_| churn.pod())).collect();
-        let (mut engine, mut defects) = (Engine::new(fixtures::config(&profiles::config()), 0), 0);
+        let job = operators_jobs().nth(dice.int(0..=11));
+        let config = if job.is_some() { training::config(json!({"inferGangs": true})) } else { profiles::config() };
+        objects.extend(job.into_iter().flat_map(|job| job.pods.into_iter().map(Value::from).chain([job.object])));
+        let (mut engine, mut defects) = (Engine::new(fixtures::config(&config), 0), 0);
         engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
         Kind::ALL.into_iter().for_each(|kind| engine.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         for (index, mut object) in objects.into_iter().enumerate() {

@@ -79,10 +79,16 @@ pub fn node_name(index: usize) -> String {
     format!("node-{index:05}")
 }
 
-/// An object as the API server would hand it on.
+/// An object as the API server would hand it on: with a UID, and with its limits as its missing requests.
 pub fn stored(object: impl Into<Value>) -> Value {
     let mut object = object.into();
     object["metadata"]["uid"] = format!("{:->36}", text(&object["metadata"]["name"])).into();
+    for container in object.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(limits) = container.pointer("/resources/limits").cloned() {
+            let requests = &mut container["resources"]["requests"];
+            *requests = if requests.is_null() { limits } else { with(limits, requests.take()) };
+        }
+    }
     object
 }
 

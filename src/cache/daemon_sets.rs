@@ -17,7 +17,7 @@ fn would_run(pod: &Pod, NodeState { node, .. }: &NodeState) -> bool {
 }
 
 /// The node that a waiting daemon pod was made for.
-fn target(pod: &Pod) -> Option<&Sym> {
+pub(super) fn target(pod: &Pod) -> Option<&Sym> {
     pod.shape.daemon_set().filter(|_| pod.node.is_none() && !pod.terminating && !pod.gated)?;
     match pod.shape.node_rule.named_nodes()?[..] {
         [only] => Some(only),
@@ -87,7 +87,7 @@ impl Cache {
         if let Some(template) = lacking {
             let (owner, since) = (ReservationOwner::Template(template), old.map_or(self.now, |old| old.since));
             let reservation = Reservation::new(owner, ReservationKind::Daemon, node, since);
-            self.reservations.insert(reservation);
+            self.insert_reservation(reservation);
         }
     }
 
@@ -103,7 +103,7 @@ impl Cache {
         }
         if let Some(node) = new {
             let reservation = Reservation::new(ReservationOwner::Pod(id), kind, node, self.now);
-            self.reservations.insert(reservation);
+            self.insert_reservation(reservation);
             self.changes.extend(self.nodes.id(node).map(Change::Reserved));
         }
     }

@@ -216,10 +216,15 @@ impl Cache {
             ReservationKind::Starvation { expires, .. } if expires <= self.now => false,
             _ => reservation.pod_id().is_none_or(|id| self.node_of(id).is_none()),
         };
-        self.reservations.on(&state.node.name).iter().filter(is_active).map(|reservation| match &reservation.owner {
-            ReservationOwner::Pod(id) => (reservation, &**self.pod(*id)),
-            ReservationOwner::Template(template) => (reservation, &**template),
-        })
+        self.reservations.on(&state.node.name).iter().filter(is_active).map(|it| (it, self.owner_of(it)))
+    }
+
+    /// The pod that a reservation keeps room for, or its template.
+    pub fn owner_of<'a>(&'a self, reservation: &'a Reservation) -> &'a Pod {
+        match &reservation.owner {
+            ReservationOwner::Pod(id) => self.pod(*id),
+            ReservationOwner::Template(template) => template,
+        }
     }
 
     /// The labels of the pod's namespace.

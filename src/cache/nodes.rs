@@ -174,6 +174,11 @@ impl Nodes {
         }
     }
 
+    /// More is reserved on the node, so a memo of what fits beside that has to look again.
+    pub(super) fn record_reservation(&mut self, name: &Sym) {
+        self.id(name).into_iter().for_each(|id| self.all_changes.record(id));
+    }
+
     /// It counts as a change to the node even if the room is the same, since devices that are not its own may differ.
     pub(super) fn set_device_room(&mut self, id: NodeId, room: DeviceRoom) {
         self.slots[id.index()].device_room = room;

@@ -173,6 +173,13 @@ impl Cache {
         self.gangs.replace_member(id, old, Some(new));
         self.follow_mobility(id, old, Some(new));
         self.follow_pod_claims(id, old, Some(new));
+        if old.is_some_and(|old| old.shape != new.shape) {
+            let reserved = self.reservations.of(id).map(|it| &it.node);
+            reserved
+                .into_iter()
+                .chain(super::daemon_sets::target(new))
+                .for_each(|node| self.nodes.record_reservation(node));
+        }
         if new.terminating && !old.is_some_and(|old| old.terminating) {
             self.disruptions.mark_terminating(id, new, self.now);
         }
@@ -320,6 +327,11 @@ impl Cache {
     pub fn restore_reservation(&mut self, reservation: Reservation) {
         self.changes.extend(self.nodes.id(&reservation.node).map(Change::Reserved));
         reservation.pod_id().into_iter().for_each(|id| self.touch(id));
+        self.insert_reservation(reservation);
+    }
+
+    pub(super) fn insert_reservation(&mut self, reservation: Reservation) {
+        self.nodes.record_reservation(&reservation.node);
         self.reservations.insert(reservation);
     }
 

@@ -112,6 +112,11 @@ pub(crate) trait WhatIf {
     /// Supposes that what pods which have gone from the node still hold were free.
     fn free_abandoned(&mut self) {}
 
+    /// Whether a pod that comes, and has no anti-affinity, can make it object only by the resources that it takes.
+    fn counts_only_resources(&self) -> bool {
+        false
+    }
+
     /// Gives `say` each reason that the filter would then have.
     fn object(&self, say: &mut dyn FnMut(&str));
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{filtering::FilterEntry, ranking::Ranking};
 use crate::{
-    cache::{Memo, NodeId},
+    cache::{Memo, NodeId, SetMemo},
     config::{self, Enabled, Hook, Point, ProfileConfig, Settings},
     framework::{
         Allocator, Assignment, ClusterState, Descriptor, FormulaScore, GangRules, LocalScore, MoveRules, NodePrices,
@@ -37,6 +37,8 @@ pub(crate) struct Profile {
     pub packing: Option<PackingRules>,
     pub moves: Option<Arc<MoveRules>>,
     pub(super) rankings: Memo<Shared<Demand>, Ranking>,
+    /// The nodes where a pod of each size may not fit beside all that is reserved there.
+    pub(super) tightly_reserved: SetMemo<Shared<Demand>>,
 }
 
 impl Profile {

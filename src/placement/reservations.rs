@@ -13,7 +13,7 @@ use crate::{
     cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner, Seniority},
     fairness::Claimant,
     framework::{ClusterState, Findings, Rejection},
-    model::{Key, Pod, Time},
+    model::{Demand, Key, Pod, ResourceName, Time},
 };
 
 /// A message names this many of the reservations that keep its pod out.
@@ -193,6 +193,19 @@ pub(super) fn holding<'a>(
     cluster.active_reservations(node).filter_map(respect)
 }
 
+/// False if there is room for `demand` beside every reservation on the node, whether or not it is active.
+fn is_tightly_reserved(node: NodeId, demand: &Demand, cluster: &ClusterState) -> bool {
+    let Some(state) = cluster.nodes().get(node) else { return false };
+    let owners = || cluster.reservations().on(&state.node.name).iter().map(|it| cluster.owner_of(it));
+    let is_short = |(name, amount): (&ResourceName, i64)| {
+        let reserved = owners().map(|owner| owner.shape.demand.takes(name));
+        !state.room.level(name).has(reserved.fold(amount, i64::saturating_add))
+    };
+    owners().next().is_some()
+        && (owners().any(|owner| !owner.shape.affinity.is_empty())
+            || demand.requests.iter().chain([(&ResourceName::Pods, 1)]).any(is_short))
+}
+
 /// What reservations add to a pod's diagnosis.
 #[derive(Default)]
 pub(super) struct KeptOut {
@@ -255,12 +268,28 @@ impl Profile {
         reserved.filter(|id| nodes.contains(*id) && self.respected(pod, *id, cluster).next().is_some()).collect()
     }
 
+    /// Those of `nodes` that a reservation could keep the pod off.
+    ///
+    /// A large gang has hundreds of nodes reserved. Most other pods fit beside it, and must not pay for a look at each.
+    fn tightly_reserved_among(&mut self, pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> NodeSet {
+        let mut what_ifs = self.filters.iter().filter(|it| it.filters).filter_map(|it| it.filter.what_if(pod, cluster));
+        if !what_ifs.all(|what_if| what_if.counts_only_resources()) {
+            return nodes.clone();
+        }
+        let demand = &pod.shape.demand;
+        let is_tight = |node| is_tightly_reserved(node, demand, cluster);
+        let reserved = || cluster.reservations().nodes().filter_map(|name| cluster.nodes().id(name));
+        let first = || Some(reserved().filter(|node| is_tight(*node)).collect());
+        self.tightly_reserved.get_or(demand, cluster.nodes().all_changes(), first, is_tight).and(nodes)
+    }
+
     /// Takes out of `feasible` the nodes where the pod does not fit beside the reservations.
     pub(super) fn remove_reserved(&mut self, pod: &Pod, feasible: &mut NodeSet, cluster: &ClusterState) {
         if cluster.reservations().is_empty() {
             return;
         }
-        let reserved = self.reserved_among(pod, feasible, cluster);
+        let tight = self.tightly_reserved_among(pod, feasible, cluster);
+        let reserved = self.reserved_among(pod, &tight, cluster);
         if !reserved.is_empty() {
             let mut simulation = self.simulation(pod, &reserved, cluster);
             for node in reserved.iter() {

@@ -365,6 +365,10 @@ impl Placer<'_> {
         let mut message = format!("{summary}.");
         if diagnosis.is_final {
             message += " It would not fit even if the nodes were empty.";
+            // No pod that leaves can help, so only a change to a node or its devices wakes the gang.
+            if pod.shape.demand.devices.is_none() {
+                diagnosis.rejected_by = FilterSet::default();
+            }
         }
         if has_node {
             diagnosis.contested = suitable_nodes(pod, cluster);

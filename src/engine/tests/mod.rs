@@ -36,5 +36,6 @@ mod running_gangs;
 mod server;
 mod tenants;
 mod topology;
+mod training_days;
 mod unserved;
 mod volumes;

@@ -104,6 +104,10 @@ impl WhatIf for Neighbourhood<'_> {
         }
     }
 
+    fn counts_only_resources(&self) -> bool {
+        self.foes.is_empty()
+    }
+
     fn object(&self, say: &mut dyn FnMut(&str)) {
         if !self.friends.iter().all(|friends| self.is_among(friends)) {
             say(NEAR);

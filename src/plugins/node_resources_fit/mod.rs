@@ -102,6 +102,10 @@ impl WhatIf for Needs<'_> {
         }
     }
 
+    fn counts_only_resources(&self) -> bool {
+        true
+    }
+
     fn object(&self, say: &mut dyn FnMut(&str)) {
         self.0.iter().filter(|need| need.spare < 0).for_each(|need| say(&need.shortage));
     }
