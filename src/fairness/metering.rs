@@ -25,6 +25,12 @@ struct Meter {
     hours: BTreeMap<ResourceName, f64>,
 }
 
+/// Orders resource-hours by devices, and then by CPU, with the most first.
+fn heaviest_first(hours: &BTreeMap<ResourceName, f64>) -> impl Ord + use<> {
+    let devices = hours.iter().filter(|(name, _)| name.is_device()).fold(0.0, |sum, (_, hours)| sum + hours);
+    std::cmp::Reverse((f64::to_bits(devices), hours.get(&ResourceName::Cpu).map(|hours| hours.to_bits())))
+}
+
 impl Meter {
     fn hours_at(&self, now: Time) -> BTreeMap<ResourceName, f64> {
         let (mut hours, stretch) = (self.hours.clone(), now.saturating_sub(self.since).as_secs_f64() / 3600.0);
@@ -194,11 +200,7 @@ impl Meters {
             let mut applications = Vec::from_iter(
                 meters.applications.iter().map(|((user, name), meter)| row(Some(user), Some(name), meter)),
             );
-            let weight = |it: &ResourceHours| {
-                let devices: f64 = it.hours.iter().filter(|(name, _)| name.is_device()).map(|(_, hours)| hours).sum();
-                std::cmp::Reverse((devices.to_bits(), it.hours.get(&ResourceName::Cpu).map(|hours| hours.to_bits())))
-            };
-            applications.sort_by_cached_key(|it| (weight(it), it.user.clone(), it.application.clone()));
+            applications.sort_by_cached_key(|it| (heaviest_first(&it.hours), it.user.clone(), it.application.clone()));
             all.extend(applications.into_iter().take(APPLICATIONS_LISTED));
         }
         all
@@ -215,5 +217,11 @@ impl QueueMeters {
         }
         read_all(&mut self.applications, &accounts.applications, ledger, at);
         self.applications.retain(|_, meter| !meter.using.is_empty() || at < meter.since + KEPT_WHEN_IDLE);
+        // The lighter ones would never be listed, and a busy queue ends thousands in that time.
+        let mut ended = Vec::from_iter(self.applications.iter().filter(|(_, meter)| meter.using.is_empty()));
+        ended.sort_by_cached_key(|(key, meter)| (heaviest_first(&meter.hours), *key));
+        for key in Vec::from_iter(ended.into_iter().skip(APPLICATIONS_LISTED).map(|(key, _)| key.clone())) {
+            self.applications.remove(&key);
+        }
     }
 }

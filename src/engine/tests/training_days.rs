@@ -40,7 +40,7 @@ struct Job {
 }
 
 impl Job {
-    fn random(name: &str, dice: &Dice) -> Self {
+    fn random(name: &str, has_queues: bool, dice: &Dice) -> Self {
         let (size, duration) = (dice.pick(&[1, 1, 1, 2, 2, 3, 4]), dice.int(1..=12));
         let estimate =
             dice.pick(&[None, Some(duration), Some(duration), Some(2 * duration), Some(duration.div_ceil(3))]);
@@ -59,7 +59,8 @@ impl Job {
         asks.extend(topology.iter().map(|(key, value)| (*key, (*value).to_owned())));
         let (team, gpus, priority) = (dice.pick(&TEAMS), dice.pick(&[2, 4, 8, 8]), dice.pick(&[0, 0, 0, 0, 100]));
         let member = |rank| {
-            let it = pod(&format!("{name}-{rank}")).queue(team).gpus(gpus).priority(priority);
+            let it = pod(&format!("{name}-{rank}")).gpus(gpus).priority(priority);
+            let it = if has_queues { it.queue(team) } else { it };
             asks.iter()
                 .fold(if size > 1 { it.gang(name, size) } else { it }, |it, (key, value)| it.annotation(key, value))
         };
@@ -128,7 +129,7 @@ fn run(seed: u64, is_traced: bool) {
     let mut jobs = BTreeMap::<String, Job>::new();
     for step in 0..600 {
         for name in (0..if step < 12 { dice.int(0..=3) } else { 0 }).map(|index| format!("j{step}x{index}")) {
-            jobs.entry(name.clone()).or_insert(Job::random(&name, &dice)).submit(&mut rig);
+            jobs.entry(name.clone()).or_insert(Job::random(&name, has_queues, &dice)).submit(&mut rig);
         }
         if dice.percent(5) {
             rig.fail_over(fixtures::config(&training::config(args.clone())));
