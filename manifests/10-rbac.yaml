@@ -77,6 +77,10 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
+  # The gangs of Kubernetes 1.35.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # A PodGroup of Volcano's can name one.
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]

@@ -81,7 +81,7 @@ fn default_requests(object: &mut Value) {
 }
 
 /// The objects of an API server, with their UIDs and versions.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Store {
     objects: BTreeMap<(Kind, String, String), Value>,
     version: u64,

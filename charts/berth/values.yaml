@@ -72,6 +72,10 @@ priorityClass:
 # An existing class, such as system-cluster-critical, to use in its place.
 priorityClassName: ""
 
+# Gives berth's requests the priority levels of kube-scheduler's, in the API server's priority and fairness.
+flowSchemas:
+  create: true
+
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
@@ -133,6 +137,12 @@ securityContext:
 metrics:
   # Serves /metrics and the probes over plain HTTP.
   port: 10251
+  # Moves /metrics to an HTTPS port, for clients whose token may get the non-resource URL /metrics.
+  tls:
+    enabled: false
+    port: 10254
+    # A Secret with tls.crt, tls.key and ca.crt, for NAME-metrics.NAMESPACE.svc. Without one, berth signs its own.
+    secretName: ""
   service:
     enabled: false
   # Needs the Prometheus Operator's CRDs. Implies the Service.
@@ -144,6 +154,9 @@ metrics:
     # As in a ServiceMonitor's endpoint.
     relabelings: []
     metricRelabelings: []
+    # With metrics.tls, these replace the defaults: Prometheus's own token, and the Secret's ca.crt.
+    authorization: {}
+    tlsConfig: {}
   # Alerts, for the Prometheus Operator.
   prometheusRule:
     enabled: false

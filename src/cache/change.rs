@@ -32,6 +32,8 @@ pub(crate) enum Change {
     Queues,
     /// The buyers of a market have other shares.
     Shares,
+    /// A kind that berth could not watch is up to date again.
+    WatchRestored,
 }
 
 impl Change {
@@ -50,6 +52,7 @@ impl Change {
             Self::PodTerms(_) => "ResourceClaimUpdate",
             Self::Storage => "StorageUpdate",
             Self::Queues | Self::Shares => "QueueUpdate",
+            Self::WatchRestored => "WatchRestored",
         }
     }
 

@@ -97,9 +97,9 @@ impl Cache {
     fn succeeded_in_this_run(&self, key: &Key, group: Option<&PodGroup>) -> Vec<&SucceededPod> {
         let since = group.map_or(0, |group| group.created);
         // A pod may be created before its PodGroup, but not before its job.
-        let is_recent = |pod: &&SucceededPod| key.kind().is_pod_group() || pod.created >= since;
+        let is_recent = |pod: &&SucceededPod| key.kind().is_explicit_gang() || pod.created >= since;
         let mut succeeded = Vec::from_iter(self.gangs.succeeded_in(key).filter(is_recent));
-        if !succeeded.is_empty() && key.kind().is_pod_group() {
+        if !succeeded.is_empty() && key.kind().is_explicit_gang() {
             let members = || self.gangs.ids(key).map(|id| self.pod(id));
             let jobs = HashSet::from_iter(members().filter_map(|pod| pod.shape.membership.job.as_ref()));
             let controllers = HashSet::from_iter(members().map(|pod| pod.workload()));

@@ -85,8 +85,8 @@ impl Gangs {
     /// The gangs with members that an object describes, in no particular order.
     pub fn described_by(&self, object: &Key) -> Vec<Key> {
         match object.kind() {
-            Kind::LeaderWorkerSet => {
-                self.keys().filter(|key| key.of_leader_worker_set().as_ref() == Some(object)).cloned().collect()
+            Kind::LeaderWorkerSet | Kind::Workload => {
+                self.keys().filter(|key| key.split().is_some_and(|(whole, _)| whole == *object)).cloned().collect()
             }
             _ => Vec::from_iter(self.has_members(object).then(|| object.clone())),
         }
@@ -104,7 +104,12 @@ impl Gangs {
 
     /// The PodGroup or the job that describes a gang.
     pub fn pod_group(&self, key: &Key) -> Option<&PodGroup> {
-        self.groups.get(key.of_leader_worker_set().as_ref().unwrap_or(key)).map(|group| &**group)
+        let Some((whole, part)) = key.split() else { return self.groups.get(key).map(|group| &**group) };
+        let group = &**self.groups.get(&whole)?;
+        if key.kind() == Kind::Workload && group.unsupported.is_none() {
+            return group.parts.iter().find_map(|(name, group)| (**name == *part).then_some(group));
+        }
+        Some(group)
     }
 
     /// How many members the gang needs before any has succeeded. `None` if nothing says.
@@ -115,9 +120,13 @@ impl Gangs {
 }
 
 impl Key {
-    /// For the key of one group of a LeaderWorkerSet, that of the set.
-    fn of_leader_worker_set(&self) -> Option<Self> {
-        let Self::Named { kind: kind @ Kind::LeaderWorkerSet, namespace, name } = self else { return None };
-        Some(Self::Named { kind: *kind, namespace: namespace.clone(), name: name.split_once('/')?.0.into() })
+    /// For a gang that is one of several in a LeaderWorkerSet or a Workload: the key of that object, and the gang's group in it.
+    fn split(&self) -> Option<(Self, &str)> {
+        let Self::Named { kind: kind @ (Kind::LeaderWorkerSet | Kind::Workload), namespace, name } = self else {
+            return None;
+        };
+        let mut parts = name.split('/');
+        let (whole, group) = (parts.next()?, parts.next()?);
+        Some((Self::Named { kind: *kind, namespace: namespace.clone(), name: whole.into() }, group))
     }
 }

@@ -17,7 +17,7 @@ impl Cache {
             return pod;
         }
         let infers_gangs = self.gangs.schedulers.get(&pod.shape.scheduler).copied();
-        let named = old.gang.as_ref().filter(|key| key.kind().is_pod_group());
+        let named = old.gang.as_ref().filter(|key| key.kind().is_explicit_gang());
         let gang = named.or(old.job.as_ref().filter(|_| infers_gangs == Some(true)));
         let group = named.filter(|_| infers_gangs.is_some()).and_then(|key| self.gangs.pod_group(key));
 

@@ -21,6 +21,7 @@ mod label_domains;
 mod memo;
 mod node_set;
 mod nodes;
+mod outages;
 mod pods;
 mod reservations;
 mod room;
@@ -90,6 +91,7 @@ pub(crate) struct Cache {
     detached: BTreeSet<PodId>,
     backfilled: HashSet<PodId>,
     last_change: LastChange,
+    outages: BTreeSet<Kind>,
     /// The nodes that moves are emptying. A new pod goes there only if it fits nowhere else.
     pub emptying: Vec<Sym>,
     /// Whether the adoption webhook is on.
@@ -245,6 +247,11 @@ impl Cache {
     /// The affinity terms of placed pods that match `pod`, each with the number of pods per node that have it.
     pub fn terms_matching<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a AffinityTerm, &'a NodeCounts)> {
         self.selectors.terms_matching(pod)
+    }
+
+    /// The terms of placed pods that may match this pod, whatever the labels of its namespace are.
+    pub fn terms_near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a AffinityTerm> {
+        self.selectors.terms_near(pod)
     }
 
     /// The keys of all objects of a kind.

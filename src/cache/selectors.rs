@@ -51,6 +51,10 @@ impl Selectors {
         self.terms.near(pod).filter(|(term, _)| term.pods.matches(pod, self.namespace_labels(pod)))
     }
 
+    pub fn terms_near<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a AffinityTerm> {
+        self.terms.near(pod).map(|(term, _)| term)
+    }
+
     /// Adds a pod for a `sign` of 1, and takes it away for -1.
     pub fn charge(&mut self, id: PodId, pod: &Pod, node: NodeId, sign: i32) {
         if sign > 0 {

@@ -6,7 +6,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::Change;
 use crate::model::{
-    Capacity, Claim, CsiNode, Key, Kind, Mount, Name, Pod, Storage, StorageClass, Sym, Volume, VolumeReservation,
+    Capacity, Claim, CsiDriver, CsiNode, Key, Kind, Mount, Name, Pod, Storage, StorageClass, Sym, Volume,
+    VolumeReservation,
 };
 
 /// Sets by key. An empty one is dropped.
@@ -81,8 +82,8 @@ impl StorageObjects {
         lookup!(self, Key::cluster_scoped(Kind::CsiNode, name), CsiNode)
     }
 
-    pub fn publishes_capacity(&self, driver: &Sym) -> bool {
-        self.objects.contains_key(&Key::cluster_scoped(Kind::CsiDriver, driver))
+    pub fn driver(&self, name: &Sym) -> Option<&CsiDriver> {
+        lookup!(self, Key::cluster_scoped(Kind::CsiDriver, name), Driver)
     }
 
     pub fn capacities(&self, class: &Sym) -> impl Iterator<Item = &Capacity> {
@@ -134,7 +135,10 @@ impl StorageObjects {
     }
 
     /// Stores an object, or removes it, and adds what that changed to `changes`.
-    pub(super) fn replace(&mut self, key: &Key, new: Option<Storage>, changes: &mut Vec<Change>) {
+    pub(super) fn replace(&mut self, key: &Key, mut new: Option<Storage>, changes: &mut Vec<Change>) {
+        if let (Some(Storage::CsiNode(old)), Some(Storage::CsiNode(new))) = (self.objects.get(key), &mut new) {
+            new.limits.extend(old.limits.iter().filter(|(driver, _)| !new.drivers.contains(driver)).cloned());
+        }
         if self.objects.get(key) == new.as_ref() {
             return;
         }
@@ -159,7 +163,7 @@ impl StorageObjects {
             },
             Storage::Capacity(capacity) => self.capacities.set(&capacity.class, key.clone(), member),
             Storage::Attachment { node, .. } => self.attachments.set(node, key.clone(), member),
-            Storage::Class(_) | Storage::CsiNode(_) | Storage::Driver => {}
+            Storage::Class(_) | Storage::CsiNode(_) | Storage::Driver(_) => {}
         }
         Change::Storage
     }

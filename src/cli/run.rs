@@ -8,7 +8,7 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::{
     framework::Registry,
-    live::{self, AdoptionOptions, ConfigSource, Options},
+    live::{self, AdoptionOptions, ConfigSource, Options, SecureMetricsOptions},
 };
 
 #[derive(clap::Args)]
@@ -32,6 +32,14 @@ pub(super) struct RunArgs {
     /// Where to serve /healthz, /livez, /readyz and /metrics: HOST:PORT, or :PORT for every address
     #[arg(long, value_name = "ADDR", default_value = ":10251")]
     listen: String,
+
+    /// Where to serve /metrics instead: over HTTPS, to clients that the API server allows, such as :10254
+    #[arg(long, value_name = "ADDR")]
+    secure_metrics: Option<String>,
+
+    /// A folder with tls.crt and tls.key for that port [default: a certificate that berth signs itself]
+    #[arg(long, value_name = "DIR", requires = "secure_metrics")]
+    metrics_cert_dir: Option<PathBuf>,
 
     /// Where to serve a read-only picture of the cluster, with no authentication, such as 127.0.0.1:10252
     #[arg(long, value_name = "ADDR")]
@@ -103,6 +111,9 @@ pub(super) fn main(args: RunArgs, registry: Registry) -> ExitCode {
         kubeconfig: args.kubeconfig,
         context: args.context,
         listen: args.listen,
+        secure_metrics: args
+            .secure_metrics
+            .map(|listen| SecureMetricsOptions { listen, certificate_folder: args.metrics_cert_dir }),
         ui: args.ui,
         adoption: args.adoption.map(|listen| AdoptionOptions { listen, name: args.adoption_name }),
         registry,

@@ -41,6 +41,8 @@ impl Point {
 pub(crate) struct PluginInfo {
     pub name: &'static str,
     pub points: &'static [Point],
+    /// Where a config for a newer kube-scheduler may also list it. berth has nothing for it to do there.
+    pub idle_points: &'static [Point],
     /// Its weight in the default `multiPoint` list, if it is in that list.
     pub default_weight: Option<i64>,
 }
@@ -118,7 +120,10 @@ impl<'a> PluginSet<'a> {
             let name = name.required_text()?;
             let plugin = find(&item, name, catalog)?.map_err(|cause| item.problem(cause))?;
             if let Some((point, key)) = point {
-                item.require(plugin.points.contains(&point), format_args!("{name} does not extend {key}"))?;
+                item.require(
+                    plugin.points.contains(&point) || plugin.idle_points.contains(&point),
+                    format_args!("{name} does not extend {key}"),
+                )?;
             }
             item.require(set.find(name).is_none(), format_args!("{name} is listed twice"))?;
             set.enabled.push(Enabled { plugin, weight: weight.int32()?.filter(|weight| *weight != 0).unwrap_or(1) });
@@ -152,8 +157,15 @@ fn find(field: &Field, name: &str, catalog: &[PluginInfo]) -> Result<std::result
 }
 
 fn read_plugins(field: &Field, catalog: &[PluginInfo]) -> Result<Vec<Vec<Enabled>>> {
-    let keys: [&str; 13] = std::array::from_fn(|index| Point::ALL.get(index).map_or("multiPoint", |(_, key)| key));
-    let [at_points @ .., multi_point] = field.fields(keys)?;
+    let others = ["multiPoint", "placementGenerate", "placementScore", "podGroupPostFilter"];
+    let keys: [&str; 16] = std::array::from_fn(|index| {
+        Point::ALL.get(index).map_or_else(|| others[index - Point::ALL.len()], |(_, key)| key)
+    });
+    let [at_points @ .., multi_point, generate, score, post_filter] = field.fields(keys)?;
+    for for_pod_groups in [generate, score, post_filter] {
+        PluginSet::read(&for_pod_groups, None, catalog)?;
+        for_pod_groups.unused("Coscheduling places gangs and makes room for them");
+    }
 
     // An entry for a default plugin replaces it in place; the others go last.
     let custom = PluginSet::read(&multi_point, None, catalog)?;

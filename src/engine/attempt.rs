@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Engine, gangs::GangAttempt, starvation::Waiter};
+use super::{Engine, feeds::cannot_watch, gangs::GangAttempt, starvation::Waiter};
 use crate::{
     cache::PodId,
     config::Point,
@@ -26,7 +26,7 @@ impl Engine {
         let Some((key, rules)) = pod.gang().zip(gang_rules).filter(|_| pod.shape.unsupported.is_none()) else {
             return self.attempt_pod(id, &pod, lap);
         };
-        match self.gangs.prepare(id, key, &rules, self.feeds.is_current(key.kind()), ctx) {
+        match self.gangs.prepare(id, key, &rules, ctx) {
             Ok(None) => self.attempt_pod(id, &pod, lap),
             Ok(Some(gang)) => self.attempt_gang(id, key, gang),
             Err(why) => self.await_members(id, key, why),
@@ -42,8 +42,22 @@ impl Engine {
         decision
     }
 
+    /// Parks the pods if any of them needs a kind that berth cannot watch. They keep the room that is reserved for them.
+    fn waits_for_watch(&mut self, pods: &PodSet) -> bool {
+        let (cluster, profiles) = (&self.ctx.cluster, &self.ctx.profiles);
+        let outage = |pod: &Arc<Pod>| profiles.get(&pod.shape.scheduler)?.outage_for(pod, cluster);
+        let members = || pods.members.iter().find_map(|id| outage(cluster.pod(*id)));
+        let Some(kind) = cluster.outages().next().and_then(|_| members()) else { return false };
+        self.reject(pods, &Diagnosis::held(Reason::SchedulerError, &cannot_watch(kind)));
+        true
+    }
+
     fn attempt_pod(&mut self, id: PodId, pod: &Arc<Pod>, lap: Lap) {
-        let (ctx, pods) = (&mut self.ctx, PodSet::lone(id));
+        let pods = PodSet::lone(id);
+        if self.waits_for_watch(&pods) {
+            return;
+        }
+        let ctx = &mut self.ctx;
         let has_history = ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.search.is_some());
         let is_shareable = !has_history && ctx.cluster.reservations().of(id).is_none() && !self.searches.has(id);
         if is_shareable
@@ -75,6 +89,9 @@ impl Engine {
     /// Any member's turn is the whole gang's.
     fn attempt_gang(&mut self, id: PodId, key: &Key, gang: GangAttempt) {
         let pods = gang.pods;
+        if self.waits_for_watch(&pods) {
+            return;
+        }
         // A hook's round comes first, since a pod that has turned to its extenders joins none.
         let has_turned_to_extenders =
             self.ctx.queue.record(id).is_some_and(|it| it.extenders.is_some() || it.hints.is_advised_member);

@@ -1,4 +1,4 @@
-//! What comes first for pods with resource claims that got no node, before any room is made for them.
+//! What comes first for pods with claims that got no node, before any room is made for them.
 
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ impl Engine {
     pub(super) fn waits_for_claims(&mut self, pods: &PodSet, diagnosis: &Diagnosis) -> bool {
         let (now, ctx) = (self.ctx.now(), &mut self.ctx);
         if pods.members.iter().all(|id| ctx.cluster.pod(*id).shape.demand.devices.is_none()) {
+            // The change to a volume claim wakes its pod.
+            pods.members.iter().for_each(|id| _ = self.binder.release(*id, false, ctx));
             return false;
         }
         let mut why = diagnosis.clone();

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     Event, EventKind, History, Note, Outcome, QueueState,
+    node_requests::NodeRequests,
     outbox::Outbox,
     queue::{Parking, SchedulingQueue},
     queue_order::QueueOrder,
@@ -27,6 +28,7 @@ pub(super) struct Context {
     pub queue: SchedulingQueue,
     pub order: QueueOrder,
     pub reports: Reports,
+    pub node_requests: NodeRequests,
     pub outbox: Outbox,
     /// Why pods with each key failed since the cluster last changed.
     pub diagnoses: HashMap<EquivalenceKey, Diagnosis>,
@@ -173,9 +175,21 @@ impl Context {
     /// Has the pod's status say why it waits.
     pub fn report(&mut self, id: PodId, reason: Reason, message: Sym) {
         let Some(pod) = self.cluster.get(id) else { return };
-        // Only a nomination is shown. Autoscalers ignore a nominated pod, and one that starves would be glad of new nodes.
-        let nominated = self.cluster.reservations().nomination(id).cloned();
-        self.reports.want(id, pod, reason.because(message), nominated, self.cluster.now);
+        let (reason, message) = self.node_requests.shown(id, reason, message);
+        self.reports.want(id, pod, Some(reason.because(message)), self.node_to_show(id), self.cluster.now);
+    }
+
+    /// Has the status of an assumed pod name its node, so that an autoscaler does not take that node for emptier than it is.
+    pub fn report_node(&mut self, id: PodId) {
+        if let Some(pod) = self.cluster.get(id).filter(|_| !self.reports.has(id)) {
+            self.reports.want(id, pod, None, self.node_to_show(id), self.cluster.now);
+        }
+    }
+
+    /// For `nominatedNodeName`. Autoscalers buy no node for a nominated pod, and one that starves would be glad of new nodes.
+    fn node_to_show(&self, id: PodId) -> Option<Sym> {
+        let assumed = self.cluster.node_of(id).map(|node| self.cluster.nodes().name(node));
+        assumed.or_else(|| self.cluster.reservations().nomination(id)).cloned()
     }
 
     /// Entitlements, or what budgets allow, may have changed, and so what a parked pod could reclaim.

@@ -13,13 +13,17 @@ impl Engine {
     fn can_bind(&self) -> bool {
         self.binder.has_due_bind()
             && self.ctx.outbox.in_flight(CallClass::Bind) < BINDS_IN_FLIGHT
-            && self.feeds.all_current()
+            && self.feeds.is_settled()
+    }
+
+    fn can_evict(&self) -> bool {
+        self.evictor.has_due(&self.ctx) && self.ctx.cluster.outage_for_evictions().is_none()
     }
 
     fn can_prepare(&self) -> bool {
         self.ctx.outbox.in_flight(CallClass::Preparation) < OTHERS_IN_FLIGHT
-            && (self.binder.has_due_write() || self.evictor.has_due(&self.ctx) || self.mover.has_due())
-            && self.feeds.all_current()
+            && (self.binder.has_due_write() || self.can_evict() || self.mover.has_due())
+            && self.feeds.is_settled()
     }
 
     fn can_report(&self) -> bool {
@@ -43,7 +47,7 @@ impl Engine {
             } else if self.can_prepare() {
                 self.binder
                     .next_write_call(&mut self.ctx)
-                    .or_else(|| self.evictor.next_call(&mut self.ctx))
+                    .or_else(|| self.can_evict().then(|| self.evictor.next_call(&mut self.ctx))?)
                     .or_else(|| self.mover.next_call())
             } else if self.can_report() && (self.ctx.reports.has_urgent() || !self.can_place()) {
                 self.ctx.reports.next_call(&self.ctx.cluster, now)

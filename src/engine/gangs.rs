@@ -8,7 +8,7 @@ use super::{binding::Binder, context::Context, gang_permit::GangPermit};
 use crate::{
     cache::{GangMembers, PodId},
     framework::GangRules,
-    model::{Condition, Key, Reason, Time, show_duration},
+    model::{Condition, Key, Kind, Reason, Time, show_duration},
     placement::{Diagnosis, GangStart, PodSet},
 };
 
@@ -79,7 +79,6 @@ impl GangStates {
         id: PodId,
         key: &Key,
         rules: &GangRules,
-        can_read_groups: bool,
         ctx: &Context,
     ) -> Result<Option<GangAttempt>, Diagnosis> {
         let (now, gang) = (ctx.now(), ctx.cluster.gang_members(key));
@@ -87,8 +86,12 @@ impl GangStates {
         let short_since = (!gang.placed.is_empty() && gang.is_short()).then(|| *state.short_since.get_or_insert(now));
         let repair_by = short_since.map(|since| since + timeout(key, ctx).unwrap_or(rules.repair_within));
         let (is_overdue, repair_by) = (repair_by.is_some_and(|by| by <= now), repair_by.filter(|by| *by > now));
-        if !can_read_groups {
-            let what = if key.kind().is_job() { "the pod's owner" } else { "the PodGroups" };
+        if ctx.cluster.is_down(key.kind()) {
+            let what = match key.kind() {
+                Kind::Workload => "the Workloads",
+                kind if kind.is_job() => "the pod's owner",
+                _ => "the PodGroups",
+            };
             return Err(Diagnosis::held(
                 Reason::WaitingForGang,
                 &format!("berth cannot read {what} just now; its /readyz says why"),

@@ -30,15 +30,10 @@ impl Engine {
             Object::Pod(pod) => self.apply_pod(pod),
             Object::Queue(..) => {
                 self.ctx.cluster.upsert(object);
-                self.follow_queues();
+                self.billing.touch();
             }
             other => self.ctx.cluster.upsert(other),
         }
-    }
-
-    fn follow_queues(&mut self) {
-        self.feeds.needs_bids = self.ctx.cluster.queues.has_market();
-        self.billing.touch();
     }
 
     fn apply_pod(&mut self, mut pod: Pod) {
@@ -68,9 +63,11 @@ impl Engine {
             }
             return self.binder.bound(id, node, ctx);
         }
-        // Once berth has something to say of a pod, the status follows berth, not the reverse.
+        // Once berth has something to say of a pod, the status follows berth, not the reverse. Until then it has the last
+        // leader's reservation, which must hold against the pods that are tried before it.
         if !ctx.reports.has(id) && !self.evictor.has_plan_for(id) {
-            ctx.cluster.edit(|cache| cache.nominate(id, pod.nominated().filter(|_| !pod.terminating)));
+            let waits = ctx.wants_placing(&pod) && ctx.cluster.node_of(id).is_none();
+            ctx.cluster.restore_reservation_of(id, waits);
         }
         let terms = |pod: &Pod| (pod.equivalence_key(), pod.claims.clone(), pod.gated, pod.terminating);
         match old {
@@ -121,18 +118,22 @@ impl Engine {
         ctx.shares_may_have_changed();
         ctx.cluster.remove(key);
         if key.kind() == Kind::Queue {
-            self.follow_queues();
+            self.billing.touch();
         }
     }
 
     pub(super) fn follow_feed(&mut self, kind: Kind, event: FeedEvent) {
         self.feeds.handle(kind, event, &self.ctx.cluster).iter().for_each(|key| self.delete(key));
-        self.ctx.cluster.edit(|cache| cache.set_devices_stale(!self.feeds.are_devices_current()));
+        self.follow_outages();
         if event == FeedEvent::Watching {
             for key in self.ctx.cluster.gangs().keys().filter(|key| key.kind() == kind) {
                 self.ctx.news.touch_gang(Some(key), true);
             }
         }
+    }
+
+    pub(super) fn follow_outages(&mut self) {
+        self.ctx.cluster.edit(|cache| cache.set_outages(self.feeds.down().collect()));
     }
 
     /// Swaps in new profiles and tries every waiting pod under them.

@@ -41,8 +41,10 @@ pub(crate) enum FeedEvent {
     Listed,
     /// Changes are arriving as they happen.
     Watching,
-    /// They no longer are.
+    /// They no longer are, and should be again in a moment.
     Interrupted,
+    /// They are not, and may not be for long.
+    Failed,
 }
 
 #[derive(Debug)]
@@ -69,10 +71,10 @@ pub(crate) enum Call {
     Read {
         pod: Arc<Pod>,
     },
-    /// Sets `PodScheduled` to `False`, unless the pod has changed since this record.
+    /// Sets the nominated node and, with a condition, `PodScheduled` to `False`, unless the pod has changed since this record.
     Status {
         pod: Arc<Pod>,
-        condition: Condition,
+        condition: Option<Condition>,
         nominated: Option<Sym>,
     },
     Event(Event),

@@ -5,7 +5,7 @@
 
 use std::{task::Poll, time::Duration};
 
-use super::{Engine, Note, Proposal, searches::FinishedSearch, starvation::Waiter};
+use super::{Engine, Note, Proposal, feeds::cannot_watch, searches::FinishedSearch, starvation::Waiter};
 use crate::{
     cache::{PodId, ReservationKind},
     eviction::{EvictionPlan, Recheck, Search, check},
@@ -50,7 +50,8 @@ impl Engine {
             return self.conclude(*finished);
         }
 
-        match self.mover.planner_for(&pods, &mut diagnosis, ctx) {
+        let may_move = !ctx.cluster.do_outages_stop_moves();
+        match may_move.then(|| self.mover.planner_for(&pods, &mut diagnosis, ctx)).flatten() {
             Some(planner) => {
                 let search = Search::for_moves(pods, diagnosis, planner, &mut ctx.profiles, &ctx.cluster);
                 self.start_search(search, is_shareable);
@@ -65,6 +66,10 @@ impl Engine {
         let preempts = ctx.profiles.of(ctx.cluster.pod(leader)).preemption.is_some() && diagnosis.evictions_may_help();
         if preempts && diagnosis.held_as.is_none() {
             ctx.outbox.note(Note::PreemptionTried);
+        }
+        if let Some(kind) = ctx.cluster.outage_for_evictions().filter(|_| preempts) {
+            diagnosis.add_preemption(cannot_watch(kind));
+            return self.reject(&pods, &diagnosis);
         }
         if must_vet && pods.gang.is_some() && !self.extenders.can_vet_as_one(&pods, &ctx.cluster) {
             if preempts && diagnosis.held_as.is_none() {
@@ -223,6 +228,7 @@ impl Engine {
         let ctx = &mut self.ctx;
         let pause = pods.gang.as_ref().map_or(Duration::ZERO, |_| diagnosis.work.pause());
         let pause = pause.max(self.churn.pause(pods.leader(), ctx.now()));
+        ctx.node_requests.enter(pods, diagnosis.reason(), &ctx.profiles, &ctx.queue, &ctx.cluster);
         let mut example = ctx.cluster.pod(pods.leader()).clone();
         for &id in &pods.members {
             self.searches.cancel_for(id, ctx);
@@ -259,5 +265,6 @@ impl Engine {
         self.searches.cancel_for(id, &mut self.ctx);
         self.starvation.forget(&Waiter::Pod(id), &mut self.ctx);
         self.mover.stop_making_room(id);
+        self.ctx.node_requests.forget(id);
     }
 }

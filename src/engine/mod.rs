@@ -26,6 +26,7 @@ mod limiter;
 mod making_room;
 mod moves;
 mod node_gaps;
+mod node_requests;
 mod outbox;
 mod queue;
 mod queue_order;
@@ -71,7 +72,7 @@ use crate::{
     config::Config,
     consolidation::{Assessment, assess},
     framework::ClusterState,
-    model::{Sym, Time},
+    model::{Kind, Sym, Time},
     placement::Profile,
 };
 
@@ -169,9 +170,14 @@ impl Engine {
 
     /// The ledger comes first, since the markets and the sweep read it. Statuses come last, to show all the rest.
     fn run_timers(&mut self) {
+        if self.feeds.advance(self.ctx.now()) {
+            self.follow_outages();
+        }
         self.rebuild_ledger();
         let (leads, ctx) = (self.ctx.leads(self.ctx.now()), &mut self.ctx);
-        self.billing.advance(leads && self.feeds.all_current(), self.is_stopping, ctx);
+        let knows_prices =
+            self.feeds.is_settled() && !ctx.cluster.outages().any(|kind| ctx.cluster.affects_shares(kind));
+        self.billing.advance(leads && knows_prices, self.is_stopping, ctx);
         ctx.queue.advance(ctx.cluster.now);
         ctx.order.sweep(&mut ctx.queue, &ctx.cluster);
         self.binder.advance(ctx);
@@ -188,6 +194,7 @@ impl Engine {
             self.mover.advance(&mut self.evictor, &mut self.ctx);
             self.propagate();
             self.unserved.advance(&mut self.ctx);
+            self.ctx.review_node_requests();
             self.statuses.publish(&self.gangs, &mut self.ctx);
         }
     }
@@ -195,13 +202,14 @@ impl Engine {
     /// Rebuilds the ledger if it is out of date. A list that is under way would only outdate it again.
     fn rebuild_ledger(&mut self) {
         let ctx = &mut self.ctx;
-        if !(self.feeds.all_current() && ctx.cluster.rebuild_ledger()) {
+        if !(self.feeds.is_settled() && ctx.cluster.rebuild_ledger()) {
             return;
         }
         Vec::from_iter(ctx.cluster.pod_ids()).into_iter().for_each(|id| ctx.reassign(id));
         ctx.order.start_over(&mut ctx.queue, &ctx.cluster);
         ctx.revisions.unforeseen += 1;
         self.searches.cancel_all(ctx);
+        ctx.node_requests.start_over();
         self.statuses.start_over();
         self.billing.touch();
     }
@@ -244,7 +252,9 @@ impl Engine {
     /// When `step` next has work, if no input comes first.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let timers = [
+            self.feeds.next_deadline(),
             self.ctx.queue.next_deadline(),
+            self.ctx.node_requests.next_deadline(&self.ctx.cluster).filter(|_| self.may_publish(now)),
             self.ctx.order.next_deadline(),
             self.ctx.cluster.queues.next_deadline(),
             self.ctx.reports.next_deadline(),
@@ -287,7 +297,12 @@ impl Engine {
     }
 
     pub fn is_synced(&self) -> bool {
-        self.feeds.all_current()
+        self.feeds.is_settled()
+    }
+
+    /// Whether the objects of a kind have been listed, and are being watched.
+    pub fn is_watching(&self, kind: Kind) -> bool {
+        self.feeds.is_current(kind)
     }
 
     /// Whether some bind may yet land.
@@ -333,7 +348,7 @@ impl Engine {
     }
 
     fn may_publish(&self, now: Time) -> bool {
-        self.ctx.leads(now) && self.feeds.all_current() && !self.is_stopping
+        self.ctx.leads(now) && self.feeds.is_settled() && !self.is_stopping
     }
 
     /// Placing stops while a bind waits to go out, so that choices stay fresh and a late high priority goes next.

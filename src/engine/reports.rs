@@ -31,7 +31,8 @@ const PROMPT_WRITES: u32 = 4;
 type Ticket = (Reverse<bool>, u64);
 
 struct PodReport {
-    wanted: Condition,
+    /// `None` leaves the condition as it is.
+    wanted: Option<Condition>,
     nominated: Option<Sym>,
     /// The condition of the last event, and when it was raised.
     announced: Option<(Condition, Time)>,
@@ -63,7 +64,7 @@ fn shown(pod: &Pod) -> Option<&Condition> {
 
 impl Reports {
     /// Has the pod's condition say why it waits.
-    pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, nominated: Option<Sym>, now: Time) {
+    pub fn want(&mut self, id: PodId, pod: &Arc<Pod>, condition: Option<Condition>, nominated: Option<Sym>, now: Time) {
         let report = self.by_pod.entry(id).or_insert_with(|| PodReport {
             wanted: condition.clone(),
             nominated: None,
@@ -75,7 +76,8 @@ impl Reports {
             is_last: false,
         });
         // Autoscalers act on the reason and the nomination, so a new one is not held back.
-        if report.wanted.reason != condition.reason || report.nominated != nominated {
+        let reason = |condition: &Option<Condition>| condition.as_ref().map(|it| it.reason.clone());
+        if reason(&report.wanted) != reason(&condition) || report.nominated != nominated {
             report.not_before = now;
             report.ticket.take().map(|ticket| self.due.remove(&ticket));
         }
@@ -90,7 +92,7 @@ impl Reports {
     /// Replaces what berth has said of a pod, if anything, with a condition that it will not update.
     pub fn want_last(&mut self, id: PodId, pod: &Arc<Pod>, condition: Condition, now: Time) {
         if self.has(id) {
-            self.want(id, pod, condition, None, now);
+            self.want(id, pod, Some(condition), None, now);
             self.by_pod.entry(id).and_modify(|report| report.is_last = true);
         }
     }
@@ -98,7 +100,8 @@ impl Reports {
     /// Queues a write if the pod shows another condition than it should.
     pub fn review(&mut self, id: PodId, pod: &Pod, now: Time) {
         let (Some(report), Some(status)) = (self.by_pod.get_mut(&id), &pod.status) else { return };
-        let is_shown = shown(pod) == Some(&report.wanted) && status.nominated == report.nominated;
+        let is_shown = report.wanted.as_ref().is_none_or(|wanted| shown(pod) == Some(wanted))
+            && status.nominated == report.nominated;
         if is_shown || report.spent_version.as_ref() == Some(&status.resource_version) {
             report.ticket.take().map(|ticket| self.due.remove(&ticket));
         } else if now < report.not_before {
@@ -129,9 +132,10 @@ impl Reports {
 
     fn announce(&mut self, id: PodId, pod: &Arc<Pod>, now: Time) {
         let Some(report) = self.by_pod.get_mut(&id) else { return };
-        if report.announced.as_ref().is_none_or(|(announced, _)| *announced != report.wanted) {
-            report.announced = Some((report.wanted.clone(), now));
-            let what = EventKind::FailedScheduling { message: report.wanted.message.clone() };
+        let is_news = |wanted: &Condition| report.announced.as_ref().is_none_or(|(announced, _)| announced != wanted);
+        if let Some(wanted) = report.wanted.clone().filter(is_news) {
+            let what = EventKind::FailedScheduling { message: wanted.message.clone() };
+            report.announced = Some((wanted, now));
             self.raise(Event { pod: pod.clone(), at: now, what });
         }
     }

@@ -217,7 +217,15 @@ impl Starvation {
         let Some((job, rules)) = self.jobs.get(&Waiter::of(pods)).zip(rules) else { return false };
         let wait = if start.is_some() && job.lapses == 0 { rules.reserve_after } else { rules.reserve_blindly_after };
         let due = ctx.cluster.time_at(job.seniority.since + wait);
-        let is_due = due <= ctx.now() || job.held.is_some() || (job.lapses == 0 && is_partly_bound(pods, &ctx.cluster));
+        // It may be the last leader's.
+        let has_one = pods
+            .members
+            .iter()
+            .any(|id| ctx.cluster.reservations().of(*id).is_some_and(|it| it.kind.seniority().is_some()));
+        let is_due = due <= ctx.now()
+            || job.held.is_some()
+            || has_one
+            || (job.lapses == 0 && is_partly_bound(pods, &ctx.cluster));
         if !is_due {
             diagnosis.retry_by(due);
         }

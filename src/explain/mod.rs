@@ -205,7 +205,11 @@ impl Explanation {
             Some(_) => (diagnosis.reason(), diagnosis.message),
             None => diagnosis.with_lack_of_funds(cluster.pod(id), cluster),
         };
-        self.state = if reason == Reason::Unschedulable { PodState::Unschedulable } else { PodState::Held };
+        let needs_nodes = match (reason, cluster.ledger()) {
+            (Reason::QueueLimit, Some(ledger)) => ledger.admits_to_new_node(cluster.pod(id), cluster),
+            _ => reason == Reason::Unschedulable,
+        };
+        self.state = if needs_nodes { PodState::Unschedulable } else { PodState::Held };
         self.message = Some(message);
         None
     }

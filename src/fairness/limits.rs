@@ -1,5 +1,7 @@
 //! The limits of queues, of their users and of their drivers, and the headroom that they leave.
 
+use foldhash::HashMap;
+
 use super::{
     Amounts, Ledger,
     ledger::Stage,
@@ -14,13 +16,14 @@ use crate::{
 /// Pods of one queue and namespace that want to start together, each with its id if it has one.
 pub(crate) type Ask<'a> = &'a [(Option<PodId>, &'a Pod)];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
     Queue,
     User,
     Drivers,
 }
 
+#[derive(Clone, Copy)]
 struct Ceiling<'a> {
     queue: QueueId,
     subject: Subject,
@@ -28,6 +31,24 @@ struct Ceiling<'a> {
     limit: i128,
     /// Used or reserved.
     taken: i128,
+    /// It is a percentage of the pool, so it rises as nodes are added.
+    grows_with_pool: bool,
+}
+
+/// What waiting pods would take of each limit, once an autoscaler had added the nodes that they ask for.
+#[derive(Default)]
+pub(crate) struct RequestedRoom(HashMap<LimitKey, i128>);
+
+/// The last is the namespace, for the limit of a user.
+type LimitKey = (QueueId, PoolId, Subject, ResourceName, Option<Sym>);
+
+/// One pod's part of a [`RequestedRoom`].
+pub(crate) struct RoomRequest(Vec<(LimitKey, i128)>);
+
+impl RequestedRoom {
+    pub fn add(&mut self, request: &RoomRequest, sign: i128) {
+        request.0.iter().for_each(|(key, amount)| *self.0.entry(key.clone()).or_default() += sign * amount);
+    }
 }
 
 /// A limit that some pods would pass if they started.
@@ -82,7 +103,14 @@ impl Ledger {
             let (spec, usage) = (&self.tree[queue].spec, self.usage(queue, pool));
             for (name, max) in own_max(queue) {
                 let taken = usage.used.get(name) + usage.reserved.get(name);
-                take(Ceiling { queue, subject: Subject::Queue, name, limit: (*max).into(), taken });
+                take(Ceiling {
+                    queue,
+                    subject: Subject::Queue,
+                    name,
+                    limit: (*max).into(),
+                    taken,
+                    grows_with_pool: false,
+                });
             }
             if spec.is_unreclaimable && self.guaranteed(queue, pool).is_none() {
                 take(Ceiling {
@@ -91,6 +119,7 @@ impl Ledger {
                     name: &ResourceName::Pods,
                     limit: 0,
                     taken: usage.used.get(&ResourceName::Pods),
+                    grows_with_pool: false,
                 });
             }
             let users = user.and(spec.max_user_percent).map(|percent| {
@@ -103,9 +132,17 @@ impl Ledger {
             for (subject, percent, columns) in users.into_iter().chain(drivers) {
                 let capped = self.tree.chain(queue).flat_map(own_max).map(|(name, _)| name);
                 for name in capped.chain(totals.shared().map(|(name, _)| name)) {
-                    let whole = self.tree.max(queue, pool_name, name).map_or(totals.get(name), |(max, _)| max.into());
+                    let max = self.tree.max(queue, pool_name, name);
+                    let whole = max.map_or(totals.get(name), |(max, _)| max.into());
                     let taken = columns.iter().flatten().map(|column| column.get(name)).sum();
-                    take(Ceiling { queue, subject, name, limit: whole * i128::from(percent) / 100, taken });
+                    take(Ceiling {
+                        queue,
+                        subject,
+                        name,
+                        limit: whole * i128::from(percent) / 100,
+                        taken,
+                        grows_with_pool: max.is_none() && percent > 0,
+                    });
                 }
             }
         }
@@ -127,7 +164,7 @@ impl Ledger {
             self.queue_of(first),
             pool,
             Some(first.namespace()),
-            |Ceiling { queue, subject, name, limit, taken }| {
+            |ceiling @ Ceiling { queue, subject, name, limit, taken, .. }| {
                 let subjects =
                     || ask.iter().filter(|(_, pod)| subject != Subject::Drivers || pod.shape.membership.is_driver);
                 let need = |(_, pod): &(_, &Pod)| i128::from(pod.shape.demand.takes(name));
@@ -146,26 +183,49 @@ impl Ledger {
                     return;
                 }
                 let (resource, namespace) = (name.clone(), first.namespace().clone());
-                let exceeded = |message| ExceededLimit { queue, pool, subject, resource, namespace, message };
-                let is_unreclaimable = self.tree[queue].spec.is_unreclaimable;
-                let (queue, pool) = (self.name(queue), &self.pools[pool].name);
-                let whom = match subject {
-                    Subject::Queue if is_unreclaimable => {
-                        format!("the queue {queue:?} is not reclaimable, so its guarantee limits it to")
-                    }
-                    Subject::Queue => format!("the queue {queue:?} is limited to"),
-                    Subject::User => {
-                        format!("maxUserPercent of the queue {queue:?} limits the namespace {:?} to", first.namespace())
-                    }
-                    Subject::Drivers => format!("maxDriverPercent of the queue {queue:?} limits its drivers to"),
-                };
-                let [limit, taken, wanted] = [limit, taken, wanted].map(|amount| name.show_sum(amount));
-                found = Some(exceeded(format!(
-                    "{whom} {limit} {name} in the pool {pool:?}; {taken} are taken, and {wanted} more are needed"
-                )));
+                let (limit, [taken, wanted]) =
+                    (self.describe(&ceiling, pool, &namespace), [taken, wanted].map(|it| name.show_sum(it)));
+                let message = format!("{limit}; {taken} are taken, and {wanted} more are needed");
+                found = Some(ExceededLimit { queue, pool, subject, resource, namespace, message });
             },
         );
         found
+    }
+
+    /// Whom a limit is for, and what it is, such as `the queue "a" is limited to 4 cpu in the pool "default"`.
+    fn describe(&self, ceiling: &Ceiling, pool: PoolId, namespace: &Sym) -> String {
+        let (queue, name) = (self.name(ceiling.queue), ceiling.name);
+        let whom = match ceiling.subject {
+            Subject::Queue if self.tree[ceiling.queue].spec.is_unreclaimable => {
+                format!("the queue {queue:?} is not reclaimable, so its guarantee limits it to")
+            }
+            Subject::Queue => format!("the queue {queue:?} is limited to"),
+            Subject::User => format!("maxUserPercent of the queue {queue:?} limits the namespace {namespace:?} to"),
+            Subject::Drivers => format!("maxDriverPercent of the queue {queue:?} limits its drivers to"),
+        };
+        format!("{whom} {} {name} in the pool {:?}", name.show_sum(ceiling.limit), self.pools[pool].name)
+    }
+
+    /// What the pod would take of its limits if a pool got nodes for it. The error describes a limit that it would pass
+    /// even then, beside the room that other pods have `requested`.
+    pub fn request_room(&self, pod: &Pod, pool: PoolId, requested: &RequestedRoom) -> Result<RoomRequest, String> {
+        let (mut request, mut exceeded) = (Vec::new(), None);
+        self.ceilings(self.queue_of(pod), pool, Some(pod.namespace()), |ceiling| {
+            let Ceiling { queue, subject, name, limit, taken, grows_with_pool } = ceiling;
+            let user = (subject == Subject::User).then(|| pod.namespace().clone());
+            let (key, wanted) = ((queue, pool, subject, name.clone(), user), i128::from(pod.shape.demand.takes(name)));
+            let applies = subject != Subject::Drivers || pod.shape.membership.is_driver;
+            if !applies || grows_with_pool || wanted == 0 || request.iter().any(|(other, _)| *other == key) {
+                return;
+            }
+            let taken = taken + requested.0.get(&key).unwrap_or(&0);
+            let is_first_driver = subject == Subject::Drivers && taken == 0;
+            if taken + wanted > limit && !is_first_driver {
+                exceeded.get_or_insert_with(|| self.describe(&ceiling, pool, pod.namespace()));
+            }
+            request.push((key, wanted));
+        });
+        exceeded.map_or(Ok(RoomRequest(request)), Err)
     }
 
     /// How much more a queue, or one user of it, could start in a pool with no eviction.

@@ -12,6 +12,7 @@ mod market;
 mod metering;
 mod order;
 mod past_use;
+mod pool_choice;
 mod pools;
 mod protection;
 mod queues;
@@ -29,6 +30,7 @@ pub(crate) use self::{
     claimant::Claimant,
     ledger::Ledger,
     limits::ExceededLimit,
+    limits::RequestedRoom,
     market::{BidReport, BuyerAccount, PoolAccount},
     metering::ResourceHours,
     order::Order,

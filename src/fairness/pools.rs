@@ -115,6 +115,26 @@ impl Pools {
         changed
     }
 
+    pub(super) fn find(&self, name: &Sym) -> Option<PoolId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Every pool that the pod's `nodeSelector` or node affinity lists.
+    pub(super) fn names_in<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Sym> {
+        let rule = &pod.shape.node_rule;
+        let requirements = rule.selector.0.iter().chain(rule.terms.iter().flatten().flat_map(|term| &term.labels.0));
+        requirements.filter(|it| it.key == self.label && it.operator == Operator::In).flat_map(|it| &it.values)
+    }
+
+    /// Whether what the pod asks of the pool label lets it into this pool.
+    pub(super) fn allows(&self, pod: &Pod, name: &Sym) -> bool {
+        let value = Some(name).filter(|name| self.find(name) != Some(DEFAULT));
+        let accepts = |selector: &Selector| selector.0.iter().all(|it| it.key != self.label || it.accepts(value));
+        let rule = &pod.shape.node_rule;
+        accepts(&rule.selector)
+            && rule.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| accepts(&term.labels)))
+    }
+
     /// The one pool that a pod's `nodeSelector`, or each term of its node affinity, names.
     fn named_by(&self, pod: &Pod) -> Option<PoolId> {
         let named = |selector: &Selector| {

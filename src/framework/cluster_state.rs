@@ -57,6 +57,16 @@ impl ClusterState {
         self.queues.quote(&mut self.cache).switched
     }
 
+    /// A kind that berth cannot watch, and that may protect pods from eviction.
+    pub fn outage_for_evictions(&self) -> Option<Kind> {
+        self.outages().find(|kind| *kind == Kind::PodDisruptionBudget || self.affects_shares(*kind))
+    }
+
+    /// Whether objects of this kind decide what queues are entitled to, and what they are billed.
+    pub fn affects_shares(&self, kind: Kind) -> bool {
+        kind == Kind::Queue || (kind == Kind::Bid && self.queues.has_market())
+    }
+
     /// Whether two pods are in one queue, as all are where there are no queues.
     pub fn share_a_queue(&self, a: &Pod, b: &Pod) -> bool {
         self.ledger().is_none_or(|ledger| ledger.queue_of(a) == ledger.queue_of(b))
@@ -89,21 +99,24 @@ impl ClusterState {
     /// `upsert` where there is no engine, so that a pod's reservation is whatever its status says.
     pub fn restore(&mut self, object: Object) {
         let Object::Pod(pod) = object else { return self.upsert(object) };
-        let nominated = pod.nominated().cloned();
-        let notice = pod.line_notice();
-        self.edit(|cache| {
-            let id = cache.upsert_pod(pod);
-            match notice.node.as_ref().filter(|_| nominated.is_none()) {
-                Some(node) => {
-                    let seniority = Seniority { since: Time::ZERO, serial: notice.place.unwrap_or(0) as u64 };
-                    cache.reserve(
-                        id,
-                        node,
-                        ReservationKind::Starvation { expires: Time::MAX, start: notice.known_start(), seniority },
-                    );
-                }
-                None => cache.nominate(id, nominated.as_ref()),
-            }
+        let id = self.edit(|cache| cache.upsert_pod(pod));
+        self.restore_reservation_of(id, true);
+    }
+
+    /// Gives a pod the nomination that its status shows or, if it `may_starve`, the reservation that its message names.
+    pub fn restore_reservation_of(&mut self, id: PodId, may_starve: bool) {
+        let pod = self.pod(id).clone();
+        let (nominated, notice) =
+            (pod.nominated().filter(|_| !pod.terminating), may_starve.then(|| pod.line_notice()).unwrap_or_default());
+        let seniority =
+            Seniority { since: self.created(&pod).unwrap_or_default(), serial: notice.place.unwrap_or(0) as u64 };
+        self.edit(|cache| match notice.node.as_ref().filter(|_| nominated.is_none()) {
+            Some(node) => cache.reserve(
+                id,
+                node,
+                ReservationKind::Starvation { expires: Time::MAX, start: notice.known_start(), seniority },
+            ),
+            None => cache.nominate(id, nominated),
         });
     }
 

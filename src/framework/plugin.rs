@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::Hook,
-    model::{Demand, Pod},
+    model::{Demand, Kind, Pod},
 };
 
 /// A plugin's score for a node, from 0 to `100 * POINT`.
@@ -89,6 +89,11 @@ pub(crate) trait Filter: Send {
 
     /// Narrows the feasible nodes to those that the pod itself would rather have, before any score is asked.
     fn prefer(&mut self, _pod: &Pod, _feasible: &mut NodeSet, _cluster: &ClusterState) {}
+
+    /// Whether its verdict on the pod depends on objects of this kind. The pod then waits while berth cannot watch them.
+    fn needs(&self, _kind: Kind, _pod: &Pod, _cluster: &ClusterState) -> bool {
+        false
+    }
 
     /// Whether it may tell apart pods that differ only in name.
     fn reads_names(&self) -> bool {

@@ -29,11 +29,16 @@ impl Descriptor {
         points: &'static [Point],
         build: fn(&Field, &Settings) -> config::Result<PluginParts>,
     ) -> Self {
-        Self { info: PluginInfo { name, points, default_weight: Some(1) }, build }
+        Self { info: PluginInfo { name, points, idle_points: &[], default_weight: Some(1) }, build }
     }
 
     pub const fn weight(mut self, weight: i64) -> Self {
         self.info.default_weight = Some(weight);
+        self
+    }
+
+    pub const fn idle_at(mut self, points: &'static [Point]) -> Self {
+        self.info.idle_points = points;
         self
     }
 

@@ -2,21 +2,17 @@
 
 use std::{
     fmt,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderValue, header};
-use kube::{
-    Client, Config,
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Status,
-};
+use kube::{Client, client::Body, core::Status};
+use tokio::sync::watch;
 
+use super::cluster::Cluster;
 use crate::wire::protobuf::{
     self, Transcoder,
     schema::{STATUS, Schema},
@@ -28,6 +24,9 @@ const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application
 
 /// The longest pause that a `Retry-After` header can impose.
 const MAX_PAUSE: Duration = Duration::from_mins(1);
+
+/// A client that fails is kept for this long, since making another may run an exec plugin.
+const MIN_CLIENT_AGE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
@@ -60,45 +59,73 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The cluster named by `kubeconfig`, else by `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-pub(super) async fn cluster(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
-    let mut config = match (kubeconfig, context) {
-        (Some(path), _) => {
-            let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-            // kube's message already includes its cause.
-            load.await
-                .map_err(|error| anyhow::anyhow!("cannot use --kubeconfig or clientConnection.kubeconfig: {error}"))?
-        }
-        (None, Some(name)) => {
-            Config::from_kubeconfig(&options).await.with_context(|| format!("cannot use the context {name:?}"))?
-        }
-        (None, None) => Config::infer().await.context("found no cluster; pass --kubeconfig")?,
-    };
-    // If the client retried a bind by itself, the engine could not tell whether the first attempt had succeeded.
-    config.default_retry = false;
-    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")))));
-    Ok(config)
+/// The client that requests use for now.
+struct Connections {
+    client: Client,
+    since: Instant,
+}
+
+struct SharedApi {
+    cluster: Cluster,
+    connections: Mutex<Connections>,
+    /// Fires when a connection has gone silent, so that watches leave theirs too.
+    silences: watch::Sender<Instant>,
 }
 
 /// One pool of connections. Clones share it.
 #[derive(Clone)]
-pub(super) struct Api(Arc<(Config, Mutex<Client>)>);
+pub(super) struct Api(Arc<SharedApi>);
 
 impl Api {
-    pub fn connect(config: &Config) -> anyhow::Result<Self> {
-        let client = Client::try_from(config.clone()).context("cannot set up a client for the API server")?;
-        Ok(Self(Arc::new((config.clone(), Mutex::new(client)))))
+    pub fn connect(cluster: &Cluster) -> anyhow::Result<Self> {
+        let client = Client::try_from(cluster.config.clone()).context("cannot set up a client for the API server")?;
+        let since = Instant::now();
+        let connections = Mutex::new(Connections { client, since });
+        Ok(Self(Arc::new(SharedApi { cluster: cluster.clone(), connections, silences: watch::Sender::new(since) })))
     }
 
-    /// A client certificate from an exec plugin expires, and only a new client gets another.
-    fn client(&self) -> kube::Result<Client> {
-        let (config, client) = &*self.0;
-        let mut client = client.lock().unwrap_or_else(PoisonError::into_inner);
-        if client.valid_until().is_some_and(|until| until <= jiff::Timestamp::now()) {
-            *client = Client::try_from(config.clone())?;
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.0.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Replaces the client if it was made before `time`. The new one has no connection yet, and has the credentials
+    /// and the certificate authority as they are now.
+    async fn reconnect_if_older_than(&self, time: Instant) {
+        if self.connections().since >= time {
+            return;
         }
-        Ok(client.clone())
+        match Client::try_from(self.0.cluster.latest_config().await) {
+            Ok(client) => *self.connections() = Connections { client, since: Instant::now() },
+            Err(error) => tracing::warn!(%error, "cannot set up a new client for the API server"),
+        }
+    }
+
+    /// For a request that began at `began` and has heard nothing for too long.
+    ///
+    /// A load balancer that loses a server often leaves its connections open. Any other connection may lead there
+    /// too, and nothing tells which do, so all are given up.
+    pub async fn give_up_connections(&self, began: Instant) {
+        self.reconnect_if_older_than(began).await;
+        self.0.silences.send_if_modified(|last| *last < began && std::mem::replace(last, Instant::now()) < began);
+    }
+
+    /// Returns once the connections that were open at `time` have been given up.
+    pub async fn given_up_since(&self, time: Instant) {
+        // The sender lives as long as `self`.
+        _ = self.0.silences.subscribe().wait_for(|last| *last > time).await;
+    }
+
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let began = Instant::now();
+        let Ok(result) = tokio::time::timeout(limit, work).await else {
+            Box::pin(self.give_up_connections(began)).await;
+            return Err(Failure::timed_out(limit));
+        };
+        result
     }
 
     /// The body of a successful response, as a stream. With a `schema`, the request asks for protobuf, and the
@@ -112,31 +139,35 @@ impl Api {
         if let (Ok(request), Some(_)) = (&mut request, schema) {
             request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
         }
-        let (body, is_protobuf) = within(limit, self.send(request)).await?;
+        let (body, is_protobuf) = self.within(limit, self.send(request)).await?;
         Ok((body, schema.filter(|_| is_protobuf)))
     }
 
     /// The whole body of a successful answer.
     pub async fn call(&self, request: Request, limit: Duration) -> Result<Bytes, Failure> {
-        within(limit, async { self.send(request).await?.0.collect_bytes().await.map_err(Failure::unanswered) }).await
+        self.within(limit, async { self.send(request).await?.0.collect_bytes().await.map_err(Failure::unanswered) })
+            .await
     }
 
     /// Gives the body, and whether it is protobuf.
     async fn send(&self, request: Request) -> Result<(Body, bool), Failure> {
         let request = request.map_err(Failure::unanswered)?.map(Body::from);
-        let client = self.client().map_err(Failure::unanswered)?;
-        let (head, body) = client.send(request).await.map_err(Failure::unanswered)?.into_parts();
+        let (began, mut client) = (Instant::now(), self.connections().client.clone());
+        // A client certificate from an exec plugin expires, and only a new client gets another.
+        if client.valid_until().is_some_and(|until| until <= jiff::Timestamp::now()) {
+            Box::pin(self.reconnect_if_older_than(began)).await;
+            client = self.connections().client.clone();
+        }
+        let response = client.send(request).await;
+        // The certificate authority or the token may have been rotated.
+        if response.as_ref().map_or(true, |response| response.status() == 401) {
+            Box::pin(self.reconnect_if_older_than(began.checked_sub(MIN_CLIENT_AGE).unwrap_or(began))).await;
+        }
+        let (head, body) = response.map_err(Failure::unanswered)?.into_parts();
         let media_type = head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
         let is_protobuf = media_type.starts_with(protobuf::MEDIA_TYPE.as_bytes());
         if head.status.is_success() {
             return Ok((body, is_protobuf));
-        }
-        // kube reads a token's file once a minute, and a new client reads it at once.
-        if head.status == 401
-            && self.0.0.auth_info.token_file.is_some()
-            && let Ok(fresh) = Client::try_from(self.0.0.clone())
-        {
-            *self.0.1.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
         }
         let status = status(&body.collect_bytes().await.unwrap_or_default(), is_protobuf).ok();
         let retry_after = throttling(&head, status.as_ref());
@@ -161,10 +192,6 @@ fn status(body: &[u8], is_protobuf: bool) -> anyhow::Result<Status> {
     let mut transcoder = Transcoder::default();
     let json = if is_protobuf { transcoder.json(STATUS, protobuf::unwrap(body)?)?.as_bytes() } else { body };
     Ok(serde_json::from_slice(json)?)
-}
-
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(Failure::timed_out(limit)))
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{
     api::{Api, Failure},
     health::Health,
-    informer::{Consumer, Informer},
+    informer::{Consumer, Informer, LONG_WATCH_SECONDS},
 };
 use crate::{config, engine::FeedEvent};
 
@@ -84,6 +84,7 @@ pub(super) async fn follow_config_map(
         optional: None,
         field_selector: Some(format!("metadata.name={name}")),
         schema: None,
+        watch_seconds: LONG_WATCH_SECONDS,
         consumer,
     }
     .run()

@@ -10,11 +10,22 @@ use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{
-    api::Api, batcher::ResponseBatcher, extenders::Extenders, feeds::Informers, health::Health, hooks::HookClient,
-    lease::Role, log::log, metrics::Metrics, reload::Reloader, replies::reply, signals::Signals, ui::PictureRequest,
+    api::Api,
+    batcher::ResponseBatcher,
+    extenders::Extenders,
+    feeds::Informers,
+    health::Health,
+    hooks::HookClient,
+    lease::{Candidacy, Role},
+    log::log,
+    metrics::Metrics,
+    reload::Reloader,
+    replies::reply,
+    signals::Signals,
+    ui::PictureRequest,
 };
 use crate::{
     config::{Config, Point, Settings},
@@ -52,6 +63,7 @@ pub(super) struct EventLoop {
     pub reloader: Reloader,
     /// `None` without an election.
     pub role: Option<watch::Receiver<Role>>,
+    pub candidacy: watch::Sender<Candidacy>,
     pub started: Instant,
     pub calls: JoinSet<(CallId, Reply)>,
     pub batcher: Arc<ResponseBatcher>,
@@ -95,7 +107,7 @@ impl EventLoop {
         // A replica that is leader from the start must list objects only after it has the lease.
         let mut feeds: Option<Informers> = None;
         let mut leading = self.role.is_none();
-        self.handle(Input::Epoch(SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.saturating_sub(self.now()))));
+        self.set_epoch();
         if leading {
             self.handle(Input::Lead { until: Time::MAX });
             feeds = Some(self.take_over());
@@ -103,6 +115,9 @@ impl EventLoop {
         let mut stop_at: Option<Time> = None;
         let (mut synced, mut sampled, mut snapshot_at) = (false, Time::ZERO, Time::ZERO);
         loop {
+            if self.role.is_some() && !self.review_candidacy() && std::mem::take(&mut leading) {
+                feeds = Some(self.step_down()?);
+            }
             let busy = self.run_time_slice();
             let now = self.now();
             self.health.record_heartbeat(self.started + now, self.engine.is_synced());
@@ -148,6 +163,8 @@ impl EventLoop {
                 role = next_role(&mut self.role) => match role {
                     Role::Starting => {}
                     Role::Standby => _ = feeds.get_or_insert_with(|| self.start_feeds()),
+                    // It was sent before the elector heard that this replica has stepped down.
+                    Role::Leader { .. } if *self.candidacy.borrow() != Candidacy::Running => {}
                     Role::Leader { until } => {
                         if !std::mem::replace(&mut leading, true) {
                             feeds = Some(self.take_over());
@@ -210,6 +227,30 @@ impl EventLoop {
         self.metrics.leader.set(1);
         self.reloader.keep_copy();
         self.relist()
+    }
+
+    fn set_epoch(&mut self) {
+        self.handle(Input::Epoch(SystemTime::UNIX_EPOCH.elapsed().ok().map(|wall| wall.saturating_sub(self.now()))));
+    }
+
+    /// Tells the elector whether this replica should have the lease, and returns that.
+    fn review_candidacy(&self) -> bool {
+        let wish = if self.health.is_fit_to_lead() { Candidacy::Running } else { Candidacy::Suspended };
+        self.candidacy.send_if_modified(|old| std::mem::replace(old, wish) != wish);
+        wish == Candidacy::Running
+    }
+
+    /// Becomes a standby. Its engine is a new one, since another leader will outdate what this one had planned.
+    fn step_down(&mut self) -> anyhow::Result<Informers> {
+        warn!("cannot list or watch pods or nodes, so another replica should lead");
+        self.metrics.leader.set(0);
+        let adopts_namespaces = self.engine.cache().adopts_namespaces;
+        (self.engine, self.calls) = (Engine::new(self.reloader.config_in_force()?, 0), JoinSet::new());
+        if adopts_namespaces {
+            self.engine.adopt_namespaces();
+        }
+        self.set_epoch();
+        Ok(self.start_feeds())
     }
 
     fn start_feeds(&self) -> Informers {

@@ -8,7 +8,7 @@ use tracing::{debug, warn};
 use super::{
     api::{Api, Failure},
     health::Health,
-    informer::{Consumer, Informer},
+    informer::{Consumer, Informer, LONG_WATCH_SECONDS, SHORT_WATCH_SECONDS},
     load,
 };
 use crate::{
@@ -43,7 +43,16 @@ impl Informers {
                 optional: kind.is_optional().then(|| (kind, requests.clone())),
                 field_selector: field_selector.map(Into::into),
                 schema: keep.schema(kind),
-                consumer: Feed { kind, title, keep: keep.clone(), batch: Vec::new(), sender, health },
+                watch_seconds: if kind.is_essential() { SHORT_WATCH_SECONDS } else { LONG_WATCH_SECONDS },
+                consumer: Feed {
+                    kind,
+                    title,
+                    keep: keep.clone(),
+                    batch: Vec::new(),
+                    sender,
+                    health,
+                    is_failing: false,
+                },
             };
             informers.spawn(informer.run());
         }
@@ -61,10 +70,15 @@ struct Feed {
     batch: Vec<Input>,
     sender: mpsc::Sender<Vec<Input>>,
     health: Arc<Health>,
+    /// An essential kind has failed, and no object has come since.
+    is_failing: bool,
 }
 
 impl Consumer for Feed {
     fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
+        if std::mem::take(&mut self.is_failing) {
+            self.health.set_failing(self.kind, false);
+        }
         let decode = if deleted { wire::decode_deleted } else { wire::decode };
         let mut decoded = decode(self.kind, json)?;
         self.keep.attach(&mut decoded.input, json);
@@ -79,6 +93,7 @@ impl Consumer for Feed {
         debug!(kind = self.title, ?event, "informer");
         if event == FeedEvent::Watching {
             self.health.set_problem(&self.title, None);
+            self.health.set_failing(self.kind, false);
         }
         self.batch.push(Input::Feed(self.kind, event));
     }
@@ -86,6 +101,8 @@ impl Consumer for Feed {
     fn failed(&mut self, verb: &str, failure: &Failure) {
         if failure.code != Some(410) {
             warn!(kind = self.title, error = %failure, "cannot {verb}");
+            self.is_failing = self.kind.is_essential();
+            self.health.set_failing(self.kind, self.is_failing);
             // Roles that were written for an earlier release lack these two kinds, which few pods need.
             let is_dispensable =
                 self.kind == Kind::PriorityClass || (self.kind == Kind::Job && !self.keep.infers_gangs);

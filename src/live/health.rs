@@ -6,6 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::model::Kind;
+
+/// No bind has gone out in this time, so none can still land when another replica takes over.
+const HAND_OVER_AFTER: Duration = Duration::from_secs(20);
 /// The event loop runs at least once a second, so it is stuck if it has not run for this long.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
 /// After this long it is given no more pods, though it is too soon to restart it.
@@ -17,6 +21,8 @@ struct HealthState {
     synced: bool,
     stopping: bool,
     problems: BTreeMap<String, String>,
+    /// The essential kinds that cannot be listed or watched, each with when it first failed.
+    failing: BTreeMap<Kind, Instant>,
 }
 
 #[derive(Default)]
@@ -44,6 +50,19 @@ impl Health {
             Some(problem) => self.state().problems.insert(subject.into(), problem),
             None => self.state().problems.remove(subject),
         };
+    }
+
+    pub fn set_failing(&self, kind: Kind, is_failing: bool) {
+        if is_failing {
+            self.state().failing.entry(kind).or_insert_with(Instant::now);
+        } else {
+            self.state().failing.remove(&kind);
+        }
+    }
+
+    /// False once this replica has been unable to see pods or nodes for so long that another should lead.
+    pub fn is_fit_to_lead(&self) -> bool {
+        self.state().failing.values().all(|since| since.elapsed() < HAND_OVER_AFTER)
     }
 
     pub fn live(&self) -> Result<(), String> {

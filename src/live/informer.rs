@@ -4,10 +4,12 @@
 //! and a new list does not say which objects were deleted.
 
 use std::{
+    ops::Range,
     sync::{Arc, PoisonError},
     time::Duration,
 };
 
+use anyhow::anyhow;
 use http_body_util::BodyExt;
 use kube::{
     api::{ListParams, WatchParams},
@@ -27,14 +29,23 @@ use crate::{
     wire::{Collection, Requests, protobuf::schema::Schema},
 };
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-/// The server is asked to end each watch within a minute, so a longer silence is a dead connection.
-const SILENCE_LIMIT: Duration = Duration::from_secs(75);
-/// The cache still counts as current while a watch takes no longer than this to be renewed.
+const OPEN_LIMIT: Duration = Duration::from_secs(10);
+/// The server is asked to end each watch after some seconds, and one that it does not end has a dead connection.
+///
+/// No pod is placed without the watches of pods and nodes, so those are the short ones.
+pub(super) const SHORT_WATCH_SECONDS: Range<u32> = 6..10;
+pub(super) const LONG_WATCH_SECONDS: Range<u32> = 25..35;
+/// How long a watch may be silent after it should have ended.
+const SILENCE_LIMIT: Duration = Duration::from_secs(4);
+/// The cache still counts as current while a watch takes this long to be renewed, plus twice what it took the last time.
 const RENEWAL_LIMIT: Duration = Duration::from_millis(250);
 /// A watch from an old resource version has caught up once it is quiet for the shorter time, or has run for the longer.
 const QUIET: Duration = Duration::from_millis(25);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
+/// A watch that ends sooner has failed.
+const MIN_WATCH: Duration = Duration::from_secs(1);
+/// After this many failures in a row, the pods that do not need the kind no longer wait for it.
+const LASTING_FAILURES: u32 = 3;
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -61,43 +72,45 @@ pub(super) struct Informer<C> {
     pub field_selector: Option<String>,
     /// If set, the informer asks for protobuf and passes on only these fields.
     pub schema: Option<Schema>,
+    pub watch_seconds: Range<u32>,
     pub consumer: C,
+}
+
+/// How far the consumer has followed the collection.
+struct Position {
+    /// `None` if it has to be listed.
+    version: Option<String>,
+    /// The consumer has been told that it is up to date.
+    is_current: bool,
+    /// How long the last watch took to open.
+    latency: Duration,
 }
 
 impl<C: Consumer> Informer<C> {
     pub async fn run(mut self) {
-        let mut pause = FIRST_PAUSE;
+        let mut position = Position { version: None, is_current: false, latency: Duration::ZERO };
+        // Since the last watch that lasted.
+        let mut failures = 0;
         loop {
             let started = Instant::now();
-            // After a failure the objects are listed again, because the API server does not say when a resumed watch
-            // has caught up.
-            let (verb, failure) = match self.list().await {
-                Ok(version) => ("watch", self.follow(version).await),
-                Err(failure) => ("list", failure),
+            let (verb, result) = match position.version {
+                Some(_) => ("watch", self.watch(&mut position).await),
+                None => ("list", self.list().await.map(|version| position.version = Some(version))),
             };
-            // The backoff is reset only after a watch that lasted, so repeated quick failures slow down.
-            if verb == "watch" && started.elapsed() > MAX_PAUSE {
-                pause = FIRST_PAUSE;
+            if position.is_current && started.elapsed() > MIN_WATCH {
+                failures = 0;
             }
-            self.consumer.feed(FeedEvent::Interrupted);
+            let Err(failure) = result else { continue };
+            // Any other failure leaves the version good, and the watch resumes from it.
+            position.version.take_if(|_| matches!(failure.code, Some(400 | 404 | 410 | 504)));
+            position.is_current = false;
+            failures += 1;
+            let is_lasting = failure.code == Some(403) || failures >= LASTING_FAILURES;
+            self.consumer.feed(if is_lasting { FeedEvent::Failed } else { FeedEvent::Interrupted });
             self.consumer.failed(verb, &failure);
             self.consumer.flush().await;
+            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures - 1)).min(MAX_PAUSE);
             sleep(pause.mul_f64(rand::random_range(0.5..1.0)).max(failure.retry_after.unwrap_or_default())).await;
-            pause = (pause * 2).min(MAX_PAUSE);
-        }
-    }
-
-    /// Renews the watch each time that the server ends it, until one fails.
-    async fn follow(&mut self, mut version: String) -> Failure {
-        let mut current = false;
-        loop {
-            let started = Instant::now();
-            if let Err(failure) = self.watch(&mut version, &mut current).await {
-                return failure;
-            }
-            if started.elapsed() < Duration::from_secs(1) {
-                return Failure::unanswered(anyhow::anyhow!("the API server ended the watch at once"));
-            }
         }
     }
 
@@ -132,41 +145,60 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
-    /// Returns `Ok` when the server ends the watch. `current` is whether the consumer has been told that it is up to
-    /// date.
-    async fn watch(&mut self, version: &mut String, current: &mut bool) -> Result<(), Failure> {
+    /// Returns `Ok` when the server ends the watch.
+    async fn watch(&mut self, position: &mut Position) -> Result<(), Failure> {
+        let (api, began) = (self.api.clone(), std::time::Instant::now());
+        tokio::select! {
+            ended = self.read_watch(position) => ended,
+            () = api.given_up_since(began) => Err(Failure::unanswered(anyhow!("a connection to the API server went silent"))),
+        }
+    }
+
+    async fn read_watch(&mut self, Position { version, is_current, latency }: &mut Position) -> Result<(), Failure> {
+        let (api, began, seconds) = (self.api.clone(), Instant::now(), rand::random_range(self.watch_seconds.clone()));
         let params = WatchParams { field_selector: self.field_selector.clone(), ..WatchParams::default() };
-        let request = Request::new(&self.path).watch(&params.timeout(rand::random_range(45..60)), version);
-        let api = self.api.clone();
-        let mut opening = std::pin::pin!(api.open(request, self.schema, CONNECT_LIMIT));
-        let (mut body, schema) = if let Ok(opened) = timeout(RENEWAL_LIMIT, &mut opening).await {
+        let request = Request::new(&self.path).watch(&params.timeout(seconds), version.as_deref().unwrap_or_default());
+        let mut opening = std::pin::pin!(api.open(request, self.schema, OPEN_LIMIT));
+        let (mut body, schema) = if let Ok(opened) = timeout(RENEWAL_LIMIT + 2 * *latency, &mut opening).await {
             opened?
         } else {
-            *current = false;
+            *is_current = false;
             self.consumer.feed(FeedEvent::Interrupted);
             self.consumer.flush().await;
             opening.await?
         };
+        *latency = began.elapsed();
         let (opened, mut reader) = (Instant::now(), WatchReader::new(schema));
+        let due_to_end = opened + Duration::from_secs(seconds.into());
         loop {
             self.consumer.flush().await;
-            let frame = timeout(if *current { SILENCE_LIMIT } else { QUIET }, body.frame()).await;
-            if !*current && (frame.is_err() || opened.elapsed() > CATCH_UP_LIMIT) {
-                *current = true;
+            let silence_limit = due_to_end.saturating_duration_since(Instant::now()) + SILENCE_LIMIT;
+            let frame = timeout(if *is_current { silence_limit } else { QUIET }, body.frame()).await;
+            if !*is_current && (frame.is_err() || opened.elapsed() > CATCH_UP_LIMIT) {
+                *is_current = true;
                 self.consumer.feed(FeedEvent::Watching);
                 if frame.is_err() {
                     continue;
                 }
             }
-            let Some(frame) = frame.map_err(|_| Failure::timed_out(SILENCE_LIMIT))? else { return Ok(()) };
-            let data = frame.map_err(Failure::unanswered)?.into_data().unwrap_or_default();
-            reader.read(&data, |seen| {
-                *version = match seen {
+            let data = match frame {
+                Ok(Some(frame)) => frame.map_err(Failure::unanswered)?.into_data().unwrap_or_default(),
+                Ok(None) if opened.elapsed() > MIN_WATCH => return Ok(()),
+                Ok(None) => return Err(Failure::unanswered(anyhow!("the API server ended the watch at once"))),
+                Err(_) => {
+                    api.give_up_connections(began.into_std()).await;
+                    return Err(Failure::timed_out(silence_limit));
+                }
+            };
+            let read = reader.read(&data, |seen| {
+                *version = Some(match seen {
                     WatchUpdate::Bookmark(version) => version,
                     WatchUpdate::Object { json, deleted } => self.consumer.object(json, deleted)?,
-                };
+                });
                 Ok(())
-            })?;
+            });
+            // A resumed watch would bring the same unreadable event again.
+            read.inspect_err(|failure| _ = version.take_if(|_| failure.code.is_none()))?;
         }
     }
 }

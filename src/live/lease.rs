@@ -18,8 +18,8 @@ use kube::{
     core::Request,
 };
 use tokio::{
-    sync::{oneshot, watch},
-    time::sleep,
+    sync::watch,
+    time::{sleep_until, timeout_at},
 };
 use tracing::{info, warn};
 
@@ -41,6 +41,16 @@ pub(super) enum Role {
     Deposed,
 }
 
+/// Whether this replica wants the lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Candidacy {
+    Running,
+    /// It cannot place pods for now.
+    Suspended,
+    /// It is shutting down.
+    Resigned,
+}
+
 pub(super) struct Elector {
     api: Api,
     leases: Request,
@@ -58,14 +68,26 @@ impl Elector {
         Self { api, leases, settings, identity, health, observed: None }
     }
 
-    /// Acquires and renews the lease until it is lost, or until `resign` fires, which releases it.
-    pub async fn run(mut self, role: watch::Sender<Role>, resign: oneshot::Receiver<()>) {
-        tokio::select! {
-            () = self.campaign(&role) => drop(role.send(Role::Deposed)),
-            Ok(()) = resign => match self.release().await {
-                Ok(()) => {}
-                Err(failure) => warn!(error = %failure, "cannot release the lease"),
-            },
+    /// Acquires and renews the lease until it is lost. It releases the lease whenever `candidacy` is not `Running`.
+    pub async fn run(mut self, role: watch::Sender<Role>, mut candidacy: watch::Receiver<Candidacy>) {
+        loop {
+            let wish = tokio::select! {
+                () = self.campaign(&role) => {
+                    _ = role.send(Role::Deposed);
+                    return;
+                }
+                wish = candidacy.wait_for(|it| *it != Candidacy::Running) => wish.map(|it| *it),
+            };
+            let Ok(wish) = wish else { return };
+            if let Err(failure) = self.release().await {
+                warn!(error = %failure, "cannot release the lease");
+            }
+            _ = role.send(Role::Standby);
+            if wish == Candidacy::Resigned
+                || !candidacy.wait_for(|it| *it != Candidacy::Suspended).await.is_ok_and(|it| *it == Candidacy::Running)
+            {
+                return;
+            }
         }
     }
 
@@ -74,29 +96,32 @@ impl Elector {
         let mut leading_until: Option<Instant> = None;
         loop {
             let started = Instant::now();
-            let limit = leading_until.unwrap_or(started + renew_deadline);
-            let result = tokio::time::timeout_at(limit.into(), self.claim()).await;
+            let result = match leading_until {
+                Some(until) => timeout_at(until.into(), self.renew()).await,
+                None => Ok(self.claim().await),
+            };
             let result = result.unwrap_or_else(|_| Err(Failure::timed_out(renew_deadline)));
             let refusal = result.as_ref().err().filter(|failure| matches!(failure.code, Some(403 | 404 | 422)));
             self.health.set_problem("lease", refusal.map(|failure| format!("cannot use the lease: {failure}")));
             match result {
-                Ok(true) => leading_until = Some(started + renew_deadline),
-                Ok(false) if leading_until.is_some() => return,
+                Ok(Some(written)) => leading_until = Some(written + renew_deadline),
+                Ok(None) if leading_until.is_some() => return,
                 // Another replica wrote first.
-                Ok(false) | Err(Failure { code: Some(409), .. }) => {}
+                Ok(None) | Err(Failure { code: Some(409), .. }) => {}
                 Err(failure) => warn!(error = %failure, lease = self.settings.name, "cannot claim the lease"),
             }
-            let mut pause = retry_period;
+            let mut period = retry_period;
             match leading_until {
                 Some(until) if until <= Instant::now() => return,
                 Some(until) => _ = role.send(Role::Leader { until }),
                 None => {
                     _ = role.send(Role::Standby);
                     // Polling twice as often as the holder renews keeps a failover short.
-                    pause = pause.mul_f64(rand::random_range(0.4..0.6));
+                    period = period.mul_f64(rand::random_range(0.4..0.6));
                 }
             }
-            sleep(pause).await;
+            // The time that a slow request took counts toward the period.
+            sleep_until((started + period).into()).await;
         }
     }
 
@@ -133,8 +158,16 @@ impl Elector {
         self.send(request).await
     }
 
-    /// Takes or renews the lease. Returns false if another replica holds it.
-    async fn claim(&mut self) -> Result<bool, Failure> {
+    /// One write is enough, unless the lease has changed since it was last seen.
+    async fn renew(&mut self) -> Result<Option<Instant>, Failure> {
+        match self.write_as_holder(self.record()).await {
+            Err(Failure { code: Some(404 | 409), .. }) => self.claim().await,
+            written => written.map(Some),
+        }
+    }
+
+    /// Takes or renews the lease. Returns when the write was sent, or `None` if another replica holds the lease.
+    async fn claim(&mut self) -> Result<Option<Instant>, Failure> {
         let exists = match self.read().await {
             Err(Failure { code: Some(404), .. }) => false,
             other => other.map(|()| true)?,
@@ -144,21 +177,26 @@ impl Elector {
         if let Some((_, since)) = self.observed.as_ref().filter(|_| !held) {
             let duration = Duration::from_secs(record.lease_duration_seconds.unwrap_or(0).max(0) as u64);
             if record.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()) && since.elapsed() < duration {
-                return Ok(false);
+                return Ok(None);
             }
         }
-        let now = Some(MicroTime(Timestamp::now()));
         if !held {
-            record.acquire_time.clone_from(&now);
+            record.acquire_time = Some(MicroTime(Timestamp::now()));
             record.lease_transitions = Some(record.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        record.holder_identity = Some(self.identity.clone());
-        record.lease_duration_seconds = Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
-        record.renew_time = now;
         if !exists {
             self.observed = None;
         }
-        self.write(record).await.map(|()| true)
+        self.write_as_holder(record).await.map(Some)
+    }
+
+    /// Returns when the write was sent.
+    async fn write_as_holder(&mut self, mut record: LeaseSpec) -> Result<Instant, Failure> {
+        record.holder_identity = Some(self.identity.clone());
+        record.lease_duration_seconds = Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
+        record.renew_time = Some(MicroTime(Timestamp::now()));
+        let sent = Instant::now();
+        self.write(record).await.map(|()| sent)
     }
 
     async fn release(&mut self) -> Result<(), Failure> {

@@ -13,6 +13,7 @@ use crate::{
     eviction::Cause,
     model::Time,
 };
+use crate::{model::Kind, wire::Collection};
 
 #[derive(Clone)]
 pub(super) struct Metrics {
@@ -31,6 +32,7 @@ pub(super) struct Metrics {
     preemption_attempts: IntCounter,
     preemption_victims: Histogram,
     collisions: IntCounter,
+    watches: IntGaugeVec,
     unserved: IntGaugeVec,
     evictions: IntCounterVec,
     hook_calls: IntCounterVec,
@@ -137,6 +139,11 @@ impl Metrics {
                 "berth_collisions_total",
                 "Pods of other schedulers that overfilled a node within a minute of a bind of berth's.",
             )?)?,
+            watches: m.gauges(
+                "berth_watch_up",
+                &["resource"],
+                "1 while the objects of a resource are listed and watched.",
+            )?,
             unserved: m.gauges(
                 "berth_unserved_pods",
                 &["scheduler"],
@@ -259,6 +266,9 @@ impl Metrics {
                 0 => _ = self.unserved.remove_label_values(&[&*scheduler]),
                 _ => self.unserved.with_label_values(&[&*scheduler]).set(count as i64),
             }
+        }
+        for kind in Kind::ALL {
+            self.watches.with_label_values(&[&Collection::title(kind)]).set(engine.is_watching(kind).into());
         }
         let cache = engine.cache();
         self.cache_size.with_label_values(&["nodes"]).set(cache.nodes().existing().len() as i64);

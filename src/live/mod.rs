@@ -6,6 +6,7 @@
 mod adoption;
 mod api;
 mod batcher;
+mod cluster;
 mod config_copy;
 mod config_source;
 mod discovery;
@@ -15,6 +16,7 @@ mod feeds;
 mod health;
 mod hooks;
 mod http_clients;
+mod https;
 mod informer;
 mod lease;
 mod load;
@@ -27,6 +29,7 @@ mod read_cluster;
 mod read_lease;
 mod reload;
 mod replies;
+mod secure_metrics;
 mod server;
 mod signals;
 #[cfg(test)]
@@ -39,8 +42,8 @@ use std::{path::PathBuf, sync::Arc, time::Instant};
 use anyhow::anyhow;
 use tokio::{
     runtime::{Builder, Handle},
-    sync::{mpsc, oneshot, watch},
-    task::JoinSet,
+    sync::{mpsc, watch},
+    task::{JoinHandle, JoinSet},
 };
 
 pub(crate) use self::{
@@ -50,17 +53,19 @@ pub(crate) use self::{
     hooks::blocking as blocking_hooks,
     read_cluster::{Access, ObjectSink, Wanted, read_cluster},
     read_lease::{LeaseState, read_lease},
+    secure_metrics::SecureMetricsOptions,
 };
 use self::{
     api::Api,
     batcher::ResponseBatcher,
+    cluster::Cluster,
     config_copy::ConfigCopy,
     config_source::Version,
     driver::{EventLoop, ShutdownOutcome},
     extenders::Extenders,
     health::Health,
     hooks::{HookClient, HookThread},
-    lease::{Elector, Role},
+    lease::{Candidacy, Elector, Role},
     metrics::Metrics,
     reload::Reloader,
     signals::Signals,
@@ -77,6 +82,8 @@ pub(crate) struct Options {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub listen: String,
+    /// Set if the metrics are served over HTTPS, and not on `listen`.
+    pub secure_metrics: Option<SecureMetricsOptions>,
     pub ui: Option<String>,
     /// Set if the adoption webhook is on.
     pub adoption: Option<AdoptionOptions>,
@@ -106,7 +113,7 @@ async fn schedule(
     hooks: HookClient,
     batcher: Arc<ResponseBatcher>,
 ) -> anyhow::Result<()> {
-    let Options { source, kubeconfig, context, listen, ui, adoption, registry, leader_elect } = options;
+    let Options { source, kubeconfig, context, listen, secure_metrics, ui, adoption, registry, leader_elect } = options;
     let mut signals = Signals::listen()?;
     let (health, metrics) = (Arc::<Health>::default(), Metrics::new()?);
 
@@ -121,15 +128,18 @@ async fn schedule(
         .transpose()
         .map_err(|cause| anyhow!("{source}: {cause}"))?;
     let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
-    let cluster = api::cluster(kubeconfig.as_deref(), context.as_deref()).await?;
+    let cluster = Cluster::find(kubeconfig.as_deref(), context.as_deref()).await?;
     let api = Api::connect(&cluster)?;
-    let picture_requests = serve_http(&listen, ui.as_deref(), side, &health, &metrics)?;
+    let picture_requests =
+        serve_http(&listen, ui.as_deref(), side, &health, secure_metrics.is_none().then_some(&metrics))?;
+    secure_metrics.iter().try_for_each(|options| serve_secure_metrics(options, &cluster, side, &metrics))?;
 
+    let in_force = first.clone().and_then(|version| version.content.ok()).unwrap_or_default();
     let (sender, versions) = watch::channel(first);
     let (to_copy, configs) = watch::channel(Vec::new());
     let copy = follow(&source, &api, sender, &health);
     copy.clone().into_iter().for_each(|copy| _ = tokio::spawn(copy.keep(configs.clone())));
-    let own_namespace = env("POD_NAMESPACE").unwrap_or_else(|| cluster.default_namespace.clone());
+    let own_namespace = env("POD_NAMESPACE").unwrap_or_else(|| cluster.config.default_namespace.clone());
     let election = local.as_ref().map(|config| config.settings.leader_election.clone()).unwrap_or_default();
     let requests =
         Arc::new(Requests { hostname: gethostname::gethostname().to_string_lossy().into(), ..Requests::default() });
@@ -142,7 +152,7 @@ async fn schedule(
         api: api.clone(),
         requests: requests.clone(),
         metrics: metrics.clone(),
-        in_force: Vec::new(),
+        in_force,
         to_copy,
     };
     let config = if let Some(config) = local {
@@ -165,18 +175,16 @@ async fn schedule(
     requests.move_log.get_or_init(|| {
         (election.namespace.clone().unwrap_or(own_namespace.clone()), format!("{}-moves", election.name))
     });
-    let (resign, resigned) = oneshot::channel();
-    let (mut role, mut elector) = (None, None);
-    if leader_elect.unwrap_or(election.enabled) {
-        let namespace = election.namespace.as_ref().unwrap_or(&own_namespace);
-        let own_api = {
-            let _on_side = side.enter();
-            Api::connect(&cluster)?
-        };
+    let candidacy = watch::Sender::new(Candidacy::Running);
+    let (role, elector) = if leader_elect.unwrap_or(election.enabled) {
+        let (_on_side, namespace) = (side.enter(), election.namespace.as_ref().unwrap_or(&own_namespace));
+        let candidate =
+            Elector::new(Api::connect(&cluster)?, election.clone(), namespace, &requests.hostname, health.clone());
         let (sender, receiver) = watch::channel(Role::Starting);
-        let candidate = Elector::new(own_api, election.clone(), namespace, &requests.hostname, health.clone());
-        (role, elector) = (Some(receiver), Some(side.spawn(candidate.run(sender, resigned))));
-    }
+        (Some(receiver), Some(side.spawn(candidate.run(sender, candidacy.subscribe()))))
+    } else {
+        (None, None)
+    };
 
     let (extenders, keep) = (Extenders::new(metrics.extender_errors.clone()), driver::retained_fields(&config));
     let (mut engine, started, calls) = (Engine::new(config, 0), Instant::now(), JoinSet::new());
@@ -195,13 +203,23 @@ async fn schedule(
         health,
         reloader,
         role,
+        candidacy: candidacy.clone(),
         started,
         calls,
         batcher,
     };
-    match (Box::pin(driver.run(&mut signals)).await?, elector) {
+    resign(Box::pin(driver.run(&mut signals)).await?, elector, &candidacy).await
+}
+
+/// Has the lease released, if no bind can still land.
+async fn resign(
+    outcome: ShutdownOutcome,
+    elector: Option<JoinHandle<()>>,
+    candidacy: &watch::Sender<Candidacy>,
+) -> anyhow::Result<()> {
+    match (outcome, elector) {
         (ShutdownOutcome::Settled, Some(elector)) => {
-            _ = resign.send(());
+            candidacy.send_replace(Candidacy::Resigned);
             elector.await?;
         }
         (ShutdownOutcome::Settled, None) => {}
@@ -216,17 +234,30 @@ fn serve_http(
     ui: Option<&str>,
     side: &Handle,
     health: &Arc<Health>,
-    metrics: &Metrics,
+    metrics: Option<&Metrics>,
 ) -> anyhow::Result<mpsc::Receiver<ui::PictureRequest>> {
     let listener = server::listen("--listen", listen)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    side.spawn(server::serve(listener, health.clone(), metrics.registry.clone()));
+    side.spawn(server::serve(listener, health.clone(), metrics.map(|it| it.registry.clone())));
     let (ask, picture_requests) = mpsc::channel(1);
     if let Some(listener) = ui.map(|address| server::listen("--ui", address)).transpose()? {
         tracing::info!(address = %listener.local_addr()?, "serving the picture");
         side.spawn(ui::serve(listener, ask));
     }
     Ok(picture_requests)
+}
+
+fn serve_secure_metrics(
+    options: &SecureMetricsOptions,
+    cluster: &Cluster,
+    side: &Handle,
+    metrics: &Metrics,
+) -> anyhow::Result<()> {
+    let (_on_side, listener) = (side.enter(), server::listen("--secure-metrics", &options.listen)?);
+    let service = secure_metrics::SecureMetrics::new(options, Api::connect(cluster)?, metrics.registry.clone())?;
+    tracing::info!(address = %listener.local_addr()?, "serving the metrics over HTTPS");
+    side.spawn(https::serve(tokio::net::TcpListener::from_std(listener)?, service));
+    Ok(())
 }
 
 /// Starts sending each new version of the config. For a ConfigMap, it also returns the last good copy.

@@ -7,7 +7,7 @@ use kube::{api::ListParams, client::Body, core::Request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::api::{Api, Failure, within};
+use super::api::{Api, Failure};
 use crate::wire::protobuf::{ListPart, ListReader, schema::Schema};
 
 /// A JSON page is buffered whole, while a protobuf page is streamed.
@@ -52,7 +52,7 @@ impl Pager {
             let (body, schema) = api.open(self.collection.list(&self.params), self.schema, PAGE_LIMIT).await?;
             read(body, schema, take).await.map_err(Failure::unanswered)
         };
-        let position = within(PAGE_LIMIT, page).await?;
+        let position = api.within(PAGE_LIMIT, page).await?;
         self.params.continue_token = Some(position.r#continue).filter(|token| !token.is_empty());
         Ok(self.params.continue_token.is_none().then_some(position.resource_version))
     }

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use kube::api::ListParams;
 
 use super::{
-    api::{self, Api},
+    api::Api,
     config_copy::{LAST_GOOD, NAME_LABEL},
     discovery::discover,
     pager::Pager,
@@ -58,12 +58,12 @@ pub(crate) fn read_cluster(
     progress: &ProgressBar,
 ) -> Result<String> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let cluster = api::cluster(access.kubeconfig, access.context).await?;
+        let cluster = super::Cluster::find(access.kubeconfig, access.context).await?;
         let mut reader = ClusterReader { api: Api::connect(&cluster)?, sink, progress };
         reader
             .objects(wanted.failed_pods)
             .await
-            .with_context(|| format!("cannot read the cluster at {}", cluster.cluster_url))?;
+            .with_context(|| format!("cannot read the cluster at {}", cluster.config.cluster_url))?;
         reader.loads().await;
         if wanted.policies {
             reader.policies().await?;
@@ -71,7 +71,7 @@ pub(crate) fn read_cluster(
         if wanted.config {
             reader.config_maps(wanted.config_map).await?;
         }
-        Ok(cluster.default_namespace)
+        Ok(cluster.config.default_namespace)
     })
 }
 

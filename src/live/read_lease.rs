@@ -7,11 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 
-use super::{
-    Access,
-    api::{self, Api},
-    pager::Pager,
-};
+use super::{Access, api::Api, pager::Pager};
 use crate::config::LeaderElection;
 
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -29,7 +25,7 @@ pub(crate) enum LeaseState {
 /// A lease whose namespace the config leaves open is looked for in all of them.
 pub(crate) fn read_lease(access: Access, election: &LeaderElection) -> Result<LeaseState> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let api = Api::connect(&api::cluster(access.kubeconfig, access.context).await?)?;
+        let api = Api::connect(&super::Cluster::find(access.kubeconfig, access.context).await?)?;
         let leases = list(&api, election).await?;
         if leases.iter().any(|lease| expiry(lease).is_some_and(|end| end > Timestamp::now())) {
             return Ok(LeaseState::Held);

@@ -92,6 +92,10 @@ impl Reloader {
         config
     }
 
+    pub fn config_in_force(&self) -> anyhow::Result<Config<Profile>> {
+        placement::load(&self.in_force, &self.registry).map_err(|problem| anyhow::anyhow!("{problem}"))
+    }
+
     /// Only the leader calls this.
     pub fn keep_copy(&self) {
         self.to_copy.send_replace(self.in_force.clone());

@@ -25,19 +25,31 @@ pub(super) fn listen(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-pub(super) async fn serve(listener: TcpListener, health: Arc<Health>, registry: Registry) -> std::io::Result<()> {
+pub(super) fn encode_metrics(registry: &Registry) -> Result<String, (StatusCode, String)> {
+    TextEncoder
+        .encode_to_string(&registry.gather())
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+/// With no `registry`, it serves only the probes.
+pub(super) async fn serve(
+    listener: TcpListener,
+    health: Arc<Health>,
+    registry: Option<Registry>,
+) -> std::io::Result<()> {
     let probe = |check: fn(&Health) -> Result<(), String>| {
         let health = health.clone();
         get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n")))
     };
-    let metrics = async move || match TextEncoder.encode_to_string(&registry.gather()) {
-        Ok(text) => Ok(([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-    };
-    let routes = Router::new()
+    let mut routes = Router::new()
         .route("/healthz", probe(Health::live))
         .route("/livez", probe(Health::live))
-        .route("/readyz", probe(Health::ready))
-        .route("/metrics", get(metrics));
+        .route("/readyz", probe(Health::ready));
+    if let Some(registry) = registry {
+        let metrics = async move || {
+            encode_metrics(&registry).map(|text| ([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+        };
+        routes = routes.route("/metrics", get(metrics));
+    }
     axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await
 }

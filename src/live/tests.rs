@@ -8,7 +8,7 @@ use berth_e2e::{
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{api, pager::Pager};
+use super::{Api, pager::Pager};
 use crate::{
     engine::Input,
     model::Kind,
@@ -75,7 +75,7 @@ fn pods_and_nodes_decode_the_same_from_protobuf_as_from_json() {
     });
 
     let records = async |kind, schema| {
-        let api = api::Api::connect(&api::cluster(Some(&cluster.kubeconfig()), None).await.unwrap()).unwrap();
+        let api = Api::connect(&super::Cluster::find(Some(&cluster.kubeconfig()), None).await.unwrap()).unwrap();
         let (collection, mut records, mut bytes) = (Collection::of(kind), Vec::new(), 0);
         let mut pager = Pager::new(&format!("{}/{}", collection.api, collection.plural), ListParams::default(), schema);
         let last = pager.next(&api, |json| {

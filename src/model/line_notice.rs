@@ -1,7 +1,7 @@
 //! The sentences that end the message of a pod which waits in line for room.
 //!
-//! Nothing else in the API records a job's place, its start or its reservation, so `berth explain`, `berth jobs` and
-//! the page read them back from the message.
+//! Nothing else in the API records a job's place, its start or its reservation, so a new leader, `berth explain`,
+//! `berth jobs` and the page read them back from the message.
 
 use std::fmt;
 

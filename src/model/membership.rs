@@ -8,6 +8,7 @@ use super::{Billed, Credits, JobAsks, Key, Market, ResourceName, Resources, Role
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Membership {
     /// The key that its gang's PodGroup has, or would have. The cache sets it to `job` where gangs are inferred.
+    /// For a Workload, the name is `NAME/GROUP` or `NAME/GROUP/REPLICA`.
     pub gang: Option<Key>,
     /// The Job, JobSet or the like that it is a part of. For a LeaderWorkerSet, the name is `NAME/GROUP`.
     pub job: Option<Key>,
@@ -39,6 +40,8 @@ pub(crate) struct PodGroup {
     /// Their minimums are a part of `min_members`.
     pub roles: Vec<Role>,
     pub sub_group_policies: Vec<SubGroupPolicy>,
+    /// The pod groups of a Workload, by name.
+    pub parts: Vec<(Sym, PodGroup)>,
     /// How many members have succeeded, by its status.
     pub succeeded: u32,
     pub asks: JobAsks,

@@ -15,6 +15,7 @@ mod market;
 mod membership;
 mod mobility;
 mod node;
+mod node_features;
 mod node_rules;
 mod objects;
 mod pod;
@@ -46,7 +47,8 @@ pub(crate) use mobility::{
     DeletionCost, Mobility, Pin, PodEdit, SURGED_FROM, Scale, TEMPLATE_HASH, WorkloadName, workload_name,
 };
 pub(crate) use node::{Node, Taint, TaintEffect};
-pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, Toleration, Tolerations};
+pub(crate) use node_features::{NodeFeature, NodeFeatures};
+pub(crate) use node_rules::{NodePreference, NodeRule, NodeTerm, ToleratedValues, Toleration, Tolerations};
 pub(crate) use objects::{DisruptionBudget, Key, Kind, Name, Object, Owner, OwnerKind};
 pub(crate) use pod::{
     CRITICAL_PRIORITY, Condition, DEFAULT_SCHEDULER, EquivalenceKey, HostPort, Pod, PodStatus, Shape, Uid,
@@ -61,7 +63,9 @@ pub(crate) use resource_claims::{
     MAX_RESULTS, PodClaim, PodClaims, ResourceClaim,
 };
 pub(crate) use resources::{Demand, ResourceName, Resources};
-pub(crate) use storage::{Attachment, Capacity, Claim, CsiNode, DiskLock, Mount, Storage, StorageClass, Terms, Volume};
+pub(crate) use storage::{
+    Attachment, Capacity, Claim, CsiDriver, CsiNode, DiskLock, Mount, Storage, StorageClass, Terms, Volume,
+};
 
 /// Time since the driver started, real or virtual.
 pub(crate) type Time = std::time::Duration;

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Labels, RawObject, Resources, Sym};
+use super::{Labels, NodeFeature, NodeFeatures, RawObject, Resources, Sym};
 
 /// What scheduling needs of a Node. Heartbeats leave it equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub(crate) struct Node {
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    pub features: NodeFeatures,
     /// The annotation by which it asks autoscalers to leave it alone.
     pub opt_out: Option<&'static str>,
     /// It is being deleted, or an autoscaler has begun to remove it.
@@ -29,6 +30,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// Whether its kubelet can prepare a device that has these `skipNodeOperations`.
+    pub fn can_skip(&self, operations: &[Sym]) -> bool {
+        operations.is_empty() || self.features.has(NodeFeature::OptionalDeviceOperations)
+    }
+
     /// What is allocatable without dynamic resource allocation.
     pub fn reported(&self) -> &Resources {
         self.reported.as_ref().unwrap_or(&self.allocatable)

@@ -64,11 +64,47 @@ pub(crate) struct NodePreference {
     pub term: NodeTerm,
 }
 
+/// The values of a taint that a toleration covers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ToleratedValues {
+    Any,
+    Equal(Sym),
+    GreaterThan(i64),
+    LessThan(i64),
+}
+
+impl ToleratedValues {
+    /// `None` if it covers no value: the operator is unknown, or compares with something that is not a number.
+    pub fn new(operator: &str, value: Sym) -> Option<Self> {
+        match operator {
+            "Exists" => Some(Self::Any),
+            "" | "Equal" => Some(Self::Equal(value)),
+            "Gt" => decimal_integer(&value).map(Self::GreaterThan),
+            "Lt" => decimal_integer(&value).map(Self::LessThan),
+            _ => None,
+        }
+    }
+
+    fn include(&self, value: &Sym) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Equal(own) => own == value,
+            Self::GreaterThan(bound) => decimal_integer(value).is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => decimal_integer(value).is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+/// As in Kubernetes, a plus sign or a leading zero makes it no number.
+fn decimal_integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
+}
+
 /// A toleration; `None` in a field stands for any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Toleration {
     pub key: Option<Sym>,
-    pub value: Option<Sym>,
+    pub values: ToleratedValues,
     pub effect: Option<TaintEffect>,
 }
 
@@ -80,7 +116,7 @@ impl Tolerations {
         self.0.iter().any(|toleration| {
             toleration.effect.is_none_or(|effect| effect == taint.effect)
                 && toleration.key.as_ref().is_none_or(|key| *key == taint.key)
-                && toleration.value.as_ref().is_none_or(|value| *value == taint.value)
+                && toleration.values.include(&taint.value)
         })
     }
 

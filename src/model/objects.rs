@@ -32,6 +32,8 @@ pub(crate) enum Kind {
     PluginsPodGroup,
     VolcanoPodGroup,
     NativePodGroup,
+    /// That of Kubernetes 1.35. Later ones have PodGroups in its place.
+    Workload,
     DeviceClass,
     ResourceSlice,
     DeviceTaintRule,
@@ -47,7 +49,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 33] = [
+    pub const ALL: [Self; 34] = [
         Self::Node,
         Self::Pod,
         Self::Namespace,
@@ -67,6 +69,7 @@ impl Kind {
         Self::PluginsPodGroup,
         Self::VolcanoPodGroup,
         Self::NativePodGroup,
+        Self::Workload,
         Self::Bid,
         Self::Queue,
         Self::DeviceClass,
@@ -83,10 +86,20 @@ impl Kind {
         Self::RayCluster,
     ];
 
+    /// Whether every pod needs it in order to be placed.
+    pub fn is_essential(self) -> bool {
+        matches!(self, Self::Pod | Self::Node)
+    }
+
+    /// Whether objects of this kind say what a pod's volume claims stand for.
+    pub fn describes_volumes(self) -> bool {
+        matches!(self, Self::PersistentVolumeClaim | Self::PersistentVolume | Self::StorageClass)
+    }
+
     /// Whether a cluster may lack its API.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::Queue | Self::Bid)
-            || self.is_pod_group()
+            || self.is_explicit_gang()
             || self.is_about_devices()
             || self.is_operators_job()
     }
@@ -102,7 +115,12 @@ impl Kind {
 
     /// Whether an object of this kind gives the size of a gang.
     pub fn describes_gangs(self) -> bool {
-        self.is_pod_group() || self.is_job()
+        self.is_explicit_gang() || self.is_job()
+    }
+
+    /// Whether a pod that names an object of this kind is in a gang, even where no gang is inferred.
+    pub fn is_explicit_gang(self) -> bool {
+        self.is_pod_group() || self == Self::Workload
     }
 
     /// Whether it is in the API group `resource.k8s.io`.

@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::{
     AffinityKind, AffinityTerm, Demand, ExtendedRequest, HOSTNAME, Key, Labels, LineNotice, Membership, Mobility,
-    Mount, NodePreference, NodeRule, Owner, OwnerKind, PodClaim, PodClaims, RawObject, Shared, SpreadConstraint, Sym,
-    Tolerations,
+    Mount, NodeFeatures, NodePreference, NodeRule, Owner, OwnerKind, PodClaim, PodClaims, RawObject, Shared,
+    SpreadConstraint, Sym, Tolerations,
 };
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -107,6 +107,10 @@ impl Pod {
         )
     }
 
+    pub fn has_volume_claims(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.claim().is_some())
+    }
+
     pub fn resource_claims(&self) -> &[PodClaim] {
         self.claims.as_ref().map_or(&[], |claims| &claims.entries)
     }
@@ -160,6 +164,7 @@ pub(crate) struct Shape {
     /// One for each container, with a tag.
     pub images: Shared<Vec<Sym>>,
     pub extended_requests: Shared<Vec<ExtendedRequest>>,
+    pub required_features: NodeFeatures,
     pub never_preempts: bool,
     /// Why berth cannot place it.
     pub unsupported: Option<Sym>,

@@ -131,9 +131,18 @@ impl StorageClass {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CsiNode {
-    /// The most volumes that each driver can attach.
+    pub drivers: Vec<Sym>,
+    /// The most volumes that each driver can attach. The cache keeps the limit of a driver that has left, since a
+    /// driver that restarts is gone for some seconds.
     pub limits: Vec<(Sym, usize)>,
     pub migrated_plugins: Vec<Sym>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CsiDriver {
+    pub publishes_capacity: bool,
+    /// Its `preventPodSchedulingIfMissing`.
+    pub is_required_on_node: bool,
 }
 
 /// A CSIStorageCapacity.
@@ -151,8 +160,7 @@ pub(crate) enum Storage {
     Volume(Box<Volume>),
     Class(StorageClass),
     CsiNode(CsiNode),
-    /// A CSIDriver that publishes its capacity.
-    Driver,
+    Driver(CsiDriver),
     Capacity(Capacity),
     /// A VolumeAttachment.
     Attachment {

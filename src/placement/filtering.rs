@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cache::{Change, NodeId, NodeSet, NodeState},
     framework::{ClusterState, Filter, FilterContext, Rejection, Wake},
-    model::Pod,
+    model::{Kind, Pod},
 };
 
 pub(super) struct FilterEntry {
@@ -89,6 +89,11 @@ impl Profile {
         self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, &node))
     }
 
+    /// A kind that berth cannot watch, and without which the pod might be placed wrongly.
+    pub fn outage_for(&self, pod: &Pod, cluster: &ClusterState) -> Option<Kind> {
+        cluster.outages().find(|kind| self.filters.iter().any(|entry| entry.filter.needs(*kind, pod, cluster)))
+    }
+
     /// Whether these filters would say the same of every pod with the same equivalence key.
     pub fn ignores_names(&self, rejected_by: FilterSet) -> bool {
         !self.rejecters(rejected_by).any(Filter::reads_names)
@@ -105,7 +110,7 @@ impl Profile {
             |id| cluster.nodes().get(id).is_some_and(|node| self.admits(pod, id, Cow::Borrowed(node), cluster));
         match change {
             Change::Reserved(_) | Change::Shares | Change::PodTerms(_) => false,
-            Change::Queues => true,
+            Change::Queues | Change::WatchRestored => true,
             _ if rejected_by.contains(FilterSet::EXTENDERS) => true,
             _ if rejected_by == FilterSet::default() => matches!(change, Change::Node(_)),
             // The pod may now be refused for another reason, and may preempt.

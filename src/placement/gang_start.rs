@@ -30,6 +30,7 @@ fn size_is_unknown(key: &Key) -> Diagnosis {
     let name = key.name().1;
     waiting_for_gang(&match key.kind() {
         Kind::NativePodGroup => format!("the gang {name:?} has no PodGroup"),
+        Kind::Workload => format!("the gang {name:?} has no Workload with such a pod group"),
         kind if kind.is_job() => {
             format!("the gang {name:?} takes its size from the pod's owner, which berth has not seen")
         }

@@ -12,7 +12,7 @@ use crate::{
         Verdict,
     },
     model::{Demand, Extras, Pod, Shared, Sym, Write},
-    plugins::{DYNAMIC_RESOURCES, DevicePluginsOnly, NodeReadable, SameRack},
+    plugins::{COSCHEDULING, DYNAMIC_RESOURCES, DevicePluginsOnly, GANG_SCHEDULING, NodeReadable, SameRack},
 };
 
 #[derive(Default)]
@@ -74,7 +74,9 @@ impl Profile {
             for &entry in config.at(point) {
                 let info = entry.plugin;
                 let plugin = plugins.entry(info.name).or_default();
-                profile.gangs = plugin.gangs.take_if(|_| point == Point::Permit).or(profile.gangs);
+                let is_redundant =
+                    info.name == GANG_SCHEDULING.info.name && runs_at(Point::Permit, COSCHEDULING.info.name);
+                profile.gangs = plugin.gangs.take_if(|_| point == Point::Permit && !is_redundant).or(profile.gangs);
                 profile.queues = plugin.queues.take_if(|_| point == Point::PreFilter).or(profile.queues);
                 profile.daemon_hold = plugin.daemon_hold.or(profile.daemon_hold);
                 match point {

@@ -24,7 +24,18 @@ pub(super) const SCHEDULING_GATES: Descriptor = Descriptor::new("SchedulingGates
 pub(super) const PRIORITY_SORT: Descriptor = Descriptor::new("PrioritySort", &[Point::QueueSort], nothing);
 
 /// A pod that names a node is already bound, so this passes every pod that reaches it.
-pub(super) const NODE_NAME: Descriptor = Descriptor::new("NodeName", &[Point::Filter], nothing);
+pub(super) const NODE_NAME: Descriptor =
+    Descriptor::new("NodeName", &[Point::Filter], nothing).idle_at(&[Point::PreFilter]);
 
 /// The engine's bind queue.
 pub(super) const DEFAULT_BINDER: Descriptor = Descriptor::new("DefaultBinder", &[Point::Bind], nothing);
+
+/// In kube-scheduler it preempts for the deferred resize of a running pod, which berth does not do.
+pub(super) const DEFERRED_POD_SCHEDULING: Descriptor = Descriptor::new("DeferredPodScheduling", &[], nothing)
+    .idle_at(&[Point::PreFilter, Point::Filter, Point::Permit, Point::Bind])
+    .off_by_default();
+
+/// Coscheduling keeps a gang within the topology of its PodGroup, with or without these two.
+pub(super) const TOPOLOGY_PLACEMENT_GENERATOR: Descriptor =
+    Descriptor::new("TopologyPlacementGenerator", &[], nothing).off_by_default();
+pub(super) const POD_GROUP_PODS_COUNT: Descriptor = Descriptor::new("PodGroupPodsCount", &[], nothing).off_by_default();

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     config::{
         Field,
-        Point::{Permit, PostBind, PostFilter, PreFilter, QueueSort, Reserve},
+        Point::{Permit, PostBind, PostFilter, PreEnqueue, PreFilter, QueueSort, Reserve},
         Result,
     },
     framework::{Descriptor, GangRules, PluginParts},
@@ -33,7 +33,7 @@ fn topology_levels(field: &Field) -> Result<Vec<Sym>> {
 }
 
 /// It has the extension points and the arguments of its namesake in scheduler-plugins, so that configs carry over.
-pub(super) const PLUGIN: Descriptor =
+pub(crate) const PLUGIN: Descriptor =
     Descriptor::new("Coscheduling", &[QueueSort, PreFilter, PostFilter, Reserve, Permit, PostBind], |args, _| {
         let [reserve_after, depth, timeout, release_after, infers, levels, backoff] = args.args([
             "reserveAfterSeconds",
@@ -60,3 +60,10 @@ pub(super) const PLUGIN: Descriptor =
         };
         Ok(PluginParts { gangs: Some(Arc::new(rules)), ..PluginParts::default() })
     });
+
+/// kube-scheduler's own plugin for gangs. In a profile that lacks Coscheduling, it is that plugin with no arguments.
+pub(crate) const GANG_SCHEDULING: Descriptor =
+    Descriptor::new("GangScheduling", &[PreEnqueue, Reserve, Permit], |args, settings| {
+        super::built_in::no_args(args, (PLUGIN.build)(&args.unset(), settings)?)
+    })
+    .off_by_default();

@@ -9,10 +9,10 @@ mod default_preemption;
 mod dynamic_resources;
 mod external_score;
 mod image_locality;
-
 mod inter_pod_affinity;
 mod node_affinity;
 mod node_auction;
+mod node_declared_features;
 mod node_formula;
 mod node_ports;
 mod node_readable;
@@ -29,6 +29,7 @@ mod volume_restrictions;
 mod volume_zone;
 
 pub(crate) use self::{
+    coscheduling::{GANG_SCHEDULING, PLUGIN as COSCHEDULING},
     dynamic_resources::{DevicePluginsOnly, PLUGIN as DYNAMIC_RESOURCES},
     node_auction::SameRack,
     node_readable::NodeReadable,
@@ -56,6 +57,7 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     balanced_allocation::PLUGIN,
     image_locality::PLUGIN,
     built_in::DEFAULT_BINDER,
+    node_declared_features::PLUGIN,
     daemon_set_room::PLUGIN,
     coscheduling::PLUGIN,
     queues::PLUGIN,
@@ -64,4 +66,8 @@ pub(crate) const BUILT_IN: &[Descriptor] = &[
     external_score::PLUGIN,
     node_auction::PLUGIN,
     consolidation::PLUGIN,
+    coscheduling::GANG_SCHEDULING,
+    built_in::DEFERRED_POD_SCHEDULING,
+    built_in::TOPOLOGY_PLACEMENT_GENERATOR,
+    built_in::POD_GROUP_PODS_COUNT,
 ];

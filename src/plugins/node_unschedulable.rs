@@ -12,7 +12,8 @@ pub(super) const PLUGIN: Descriptor = Descriptor::new("NodeUnschedulable", &[Poi
     let key = "node.kubernetes.io/unschedulable".into();
     let cordon = Taint { key, value: Sym::default(), effect: TaintEffect::NoSchedule };
     no_args(args, PluginParts::filter(NodeUnschedulable { cordon, open: SetMemo::default() }))
-});
+})
+.idle_at(&[Point::PreFilter]);
 
 struct NodeUnschedulable {
     /// A pod that tolerates this may use a cordoned node.

@@ -1,4 +1,4 @@
-//! NodeVolumeLimits: the most volumes that each CSI driver can attach to a node.
+//! NodeVolumeLimits: the most volumes that each CSI driver can attach to a node, and whether the driver has to be there.
 
 use foldhash::HashMap;
 
@@ -7,7 +7,7 @@ use crate::{
     cache::{Change, NodeId, NodeState, StorageObjects},
     config::Point,
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf},
-    model::{Mount, Name, Pod, Sym},
+    model::{Kind, Mount, Name, Pod, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor =
@@ -51,6 +51,7 @@ struct Slots<'a> {
     cluster: &'a ClusterState,
     wanted: Vec<Attached>,
     limits: &'a [(Sym, usize)],
+    missing_driver: Option<Sym>,
     /// For each volume on the node: its uses by pods, and whether a VolumeAttachment keeps it there.
     on_node: HashMap<Attached, (i32, bool)>,
 }
@@ -63,7 +64,28 @@ impl<'a> Slots<'a> {
                 wanted.push(volume);
             }
         }
-        (!wanted.is_empty()).then(|| Self { cluster, wanted, limits: &[], on_node: HashMap::default() })
+        (!wanted.is_empty()).then(|| Self {
+            cluster,
+            wanted,
+            limits: &[],
+            missing_driver: None,
+            on_node: HashMap::default(),
+        })
+    }
+
+    /// A driver of the pod's volumes that the node has to list in its CSINode, and does not.
+    fn missing_driver(&self, node: &Sym) -> Option<&Sym> {
+        let (storage, csi_node) = (self.cluster.storage(), self.cluster.storage().csi_node(node));
+        let is_absent = |driver: &&Sym| csi_node.is_none_or(|it| !it.drivers.contains(driver));
+        // It has attached volumes here, so it is restarting. If it left before berth started, its limit is unknown.
+        let has_unknown_limit = |driver: &Sym| {
+            csi_node.is_some_and(|it| it.limits.iter().all(|(limited, _)| limited != driver))
+                && storage.attachments(node).any(|(attacher, _)| attacher == driver)
+        };
+        let is_required = |driver: &&Sym| {
+            storage.driver(driver).is_some_and(|it| it.is_required_on_node) || has_unknown_limit(driver)
+        };
+        self.wanted.iter().map(|(driver, _)| driver).filter(is_absent).find(is_required)
     }
 }
 
@@ -72,6 +94,7 @@ impl WhatIf for Slots<'_> {
         let (cluster, storage) = (self.cluster, self.cluster.storage());
         let name = cluster.nodes().name(node);
         self.limits = storage.csi_node(name).map_or(&[], |node| &node.limits);
+        self.missing_driver = self.missing_driver(name).cloned();
         self.on_node.clear();
         cluster.pods_on(node).for_each(|other| self.shift(other, 1));
         for (driver, volume) in storage.attachments(name) {
@@ -94,7 +117,9 @@ impl WhatIf for Slots<'_> {
             let there = self.on_node.iter().filter(|((own, _), (uses, kept))| own == driver && (*uses > 0 || *kept));
             new > 0 && there.count() + new > *limit
         };
-        if self.limits.iter().any(exceeded) {
+        if let Some(driver) = &self.missing_driver {
+            say(&format!("{driver} CSI driver is not installed on the node"));
+        } else if self.limits.iter().any(exceeded) {
             say("node(s) exceed max volume count");
         }
     }
@@ -105,19 +130,24 @@ impl Filter for NodeVolumeLimits {
         let Some(mut slots) = Slots::of(pod, cluster) else { return };
         let storage = cluster.storage();
         // Most nodes are under every limit even if no volume is shared and all are of one driver.
-        let is_near_limit = |id: &NodeId| {
+        let may_refuse = |id: &NodeId| {
             let NodeState { node, mounts, .. } = &cluster.nodes()[*id];
             let lowest = storage.csi_node(&node.name).and_then(|csi| csi.limits.iter().map(|(_, limit)| *limit).min());
             lowest.is_some_and(|limit| {
                 *mounts as usize + storage.attachments(&node.name).count() + slots.wanted.len() > limit
-            })
+            }) || slots.missing_driver(&node.name).is_some()
         };
-        let near: Vec<_> = context.remaining().iter().filter(is_near_limit).collect();
-        context.remove_objected(near, &mut slots);
+        let doubtful: Vec<_> = context.remaining().iter().filter(may_refuse).collect();
+        context.remove_objected(doubtful, &mut slots);
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
         Some(Box::new(Slots::of(pod, cluster)?))
+    }
+
+    fn needs(&self, kind: Kind, pod: &Pod, _: &ClusterState) -> bool {
+        (kind.describes_volumes() || matches!(kind, Kind::CsiNode | Kind::CsiDriver | Kind::VolumeAttachment))
+            && !pod.mounts.is_empty()
     }
 
     fn wakes(&self, _: &Pod, change: &Change, _: &ClusterState) -> Wake {

@@ -5,7 +5,7 @@ use crate::{
     config::Point,
     fairness::{Ledger, PoolId},
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, QueueRules, Wake},
-    model::{Pod, QUEUE_LABEL, Reason, Requirement, Sym},
+    model::{Kind, Pod, QUEUE_LABEL, Reason, Requirement, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("Queues", &[Point::PreFilter, Point::Filter], |args, _| {
@@ -44,16 +44,7 @@ impl Filter for Limits {
         if closed.is_empty() {
             return;
         }
-        let suitable =
-            cluster.nodes().matching(&pod.shape.node_rule).and(&cluster.nodes().tolerated(&pod.shape.tolerations));
-        let mut usable: Vec<_> = ledger
-            .pools
-            .ids()
-            .filter(|id| ledger.pools[*id].offers(pod) && ledger.pools[*id].nodes.overlaps(&suitable))
-            .collect();
-        if usable.is_empty() {
-            usable.push(ledger.pool_asked_by(pod).0);
-        }
+        let usable = ledger.usable_pools(pod, cluster);
         closed.sort_by_key(|(pool, _)| (!usable.contains(pool), &ledger.pools[*pool].name));
         if usable.iter().all(|pool| closed.iter().any(|(closed, _)| closed == pool)) {
             return context.refuse_as(Reason::QueueLimit, &closed[0].1);
@@ -64,6 +55,11 @@ impl Filter for Limits {
     }
 
     fn filter(&mut self, _: &Pod, _: &ClusterState, _: &mut FilterContext) {}
+
+    fn needs(&self, kind: Kind, pod: &Pod, cluster: &ClusterState) -> bool {
+        let is_restricted = |ledger: &Ledger| ledger.is_limited(pod) || ledger.refusal(pod).is_some();
+        kind == Kind::Queue && (pod.shape.membership.queue.is_some() || cluster.ledger().is_some_and(is_restricted))
+    }
 
     fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
         let limit = || cluster.ledger().and_then(|ledger| exceeded_limit(pod, ledger.pools.of(node)?, ledger, cluster));

@@ -12,7 +12,8 @@ pub(super) const PLUGIN: Descriptor =
     Descriptor::new("TaintToleration", &[Point::Filter, Point::PreScore, Point::Score], |args, _| {
         no_args(args, PluginParts::filter(HardTaints).with_set_score(SoftTaints::default()))
     })
-    .weight(3);
+    .weight(3)
+    .idle_at(&[Point::PreFilter]);
 
 struct HardTaints;
 

@@ -5,7 +5,7 @@ use crate::{
     cache::{Change, NodeId},
     config::Point,
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake, WhatIf},
-    model::{DiskLock, Mount, Pod, Sym},
+    model::{DiskLock, Kind, Mount, Pod, Sym},
 };
 
 pub(super) const PLUGIN: Descriptor =
@@ -71,6 +71,10 @@ impl WhatIf for Rivals<'_> {
 }
 
 impl Filter for VolumeRestrictions {
+    fn needs(&self, kind: Kind, pod: &Pod, _: &ClusterState) -> bool {
+        kind == Kind::PersistentVolumeClaim && pod.has_volume_claims()
+    }
+
     fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         if let Some(name) = claims(pod).find(|name| cluster.storage().claim_of(pod, name).is_none()) {
             context.refuse(&format!("persistentvolumeclaim {name:?} not found"));

@@ -5,7 +5,7 @@ use crate::{
     cache::Change,
     config::Point,
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake},
-    model::{Mount, Node, Pod, Sym, Volume},
+    model::{Kind, Mount, Node, Pod, Sym, Volume},
 };
 
 pub(super) const PLUGIN: Descriptor = Descriptor::new("VolumeZone", &[Point::PreFilter, Point::Filter], |args, _| {
@@ -37,6 +37,10 @@ fn volumes<'a>(pod: &Pod, cluster: &'a ClusterState) -> Result<Vec<&'a Volume>, 
 }
 
 impl Filter for VolumeZone {
+    fn needs(&self, kind: Kind, pod: &Pod, _: &ClusterState) -> bool {
+        kind.describes_volumes() && pod.has_volume_claims()
+    }
+
     fn pre_filter(&mut self, pod: &Pod, cluster: &ClusterState, context: &mut FilterContext) {
         if let Err(reason) = volumes(pod, cluster) {
             context.refuse(&reason);

@@ -254,7 +254,8 @@ impl Simulation {
                 self.version += 1;
                 let resource_version = format!("simulated {}", self.version).into();
                 let known = pod.status.clone().unwrap_or_default();
-                let status = PodStatus { resource_version, condition: Some(condition), nominated, ..*known };
+                let status =
+                    PodStatus { resource_version, condition: condition.or(known.condition), nominated, ..*known };
                 self.apply(Object::Pod(Pod { status: Some(Box::new(status)), ..(*pod).clone() }));
             }
             Call::Evict { victim, cause: Cause::Move | Cause::Orphan, .. } => self.evict_for_move(&victim),

@@ -58,7 +58,7 @@ fn role(metadata: &Metadata) -> Option<Sym> {
 /// Also gives what is wrong with them, if anything. The arguments are fields of the pod's spec.
 pub(super) fn read(
     metadata: &Metadata,
-    scheduling_group: Option<&Sym>,
+    native_gang: Option<&(Kind, Sym)>,
     active_deadline_seconds: Option<u64>,
 ) -> (Membership, Option<String>) {
     let (asks, bad_ask) = job_asks::read(metadata, active_deadline_seconds);
@@ -80,12 +80,13 @@ pub(super) fn read(
         }
     }
     let key = |kind, name: Sym| Key::Named { kind, namespace: metadata.namespace.clone(), name };
-    let forms = [
-        (Kind::NativePodGroup, scheduling_group),
-        (Kind::PluginsPodGroup, labelled_gang),
-        (Kind::VolcanoPodGroup, metadata.annotations.group_name.as_ref()),
-    ];
-    let gang = forms.into_iter().find_map(|(kind, name)| Some((kind, name.filter(|name| !name.is_empty())?)));
+    let forms =
+        [(Kind::PluginsPodGroup, labelled_gang), (Kind::VolcanoPodGroup, metadata.annotations.group_name.as_ref())];
+    let gang = native_gang
+        .map(|(kind, name)| (*kind, Some(name)))
+        .into_iter()
+        .chain(forms)
+        .find_map(|(kind, name)| Some((kind, name.filter(|name| !name.is_empty())?)));
     membership.gang = gang.map(|(kind, name)| key(kind, name.clone()));
     membership.job = job(metadata).map(|(kind, name)| key(kind, name));
     if let Some(["batch/v1", "Job", name]) = metadata.controller_reference() {

@@ -2,6 +2,8 @@
 //!
 //! Only the fields that scheduling reads are decoded; the parser skips the rest without storing it.
 
+#[cfg(test)]
+mod api_fields;
 mod bid;
 mod claim_requests;
 #[cfg(test)]
@@ -107,6 +109,7 @@ impl Collection {
             Kind::LeaderWorkerSet => ("/apis/leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
             Kind::PyTorchJob => ("/apis/kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
             Kind::RayCluster => ("/apis/ray.io/v1", "RayCluster", "rayclusters"),
+            Kind::Workload => ("/apis/scheduling.k8s.io/v1alpha1", "Workload", "workloads"),
             // For these three, any version that is served will do.
             Kind::MpiJob => ("/apis/kubeflow.org/v2beta1", "MPIJob", "mpijobs"),
             Kind::DeviceTaintRule => (RESOURCE, "DeviceTaintRule", "devicetaintrules"),
@@ -242,6 +245,7 @@ fn decode_whole(kind: Kind, json: &str) -> Result<(Input, Metadata), Defect> {
             let PriorityClassJson { metadata, value } = parse(json)?;
             applied((Object::PriorityClass(metadata.name.as_str().into(), value), metadata))
         }
+        Kind::Workload => applied(pod_group::decode_workload(json)?),
         _ if kind.is_job() => applied(jobs::decode(kind, json)?),
         _ if kind.is_pod_group() => applied(parse::<pod_group::PodGroupJson>(json)?.into_object(kind)),
         _ => match parse::<storage::StorageJson>(json)?.compile(kind) {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::meta::{Metadata, ResourceList};
 use crate::{
     engine::Input,
-    model::{Node, Object, Sym, Taint},
+    model::{Node, NodeFeature, Object, Sym, Taint},
 };
 
 /// What cluster-autoscaler and Karpenter put on a node that they have begun to remove.
@@ -29,8 +29,9 @@ struct NodeSpecJson {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct NodeStatusJson {
+    declared_features: Vec<String>,
     allocatable: ResourceList,
     images: Vec<ImageJson>,
 }
@@ -62,6 +63,7 @@ impl NodeJson {
             labels: metadata.labels.clone(),
             taints: spec.taints,
             cordoned: spec.unschedulable,
+            features: status.declared_features.iter().filter_map(|name| NodeFeature::named(name)).collect(),
             allocatable: status.allocatable.0.into_iter().collect(),
             images: status.images.into_iter().flat_map(named).collect(),
             ..Node::default()

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     engine::Input,
     model::{
-        Condition, HostPort, Key, Labels, Membership, Object, Pin, Pod, PodStatus, RawObject, Selector, Shape, Shared,
-        SucceededPod, Sym, Tolerations, workload_name,
+        Condition, HostPort, Key, Kind, Labels, Membership, NodeFeature, NodeFeatures, Object, Pin, Pod, PodStatus,
+        RawObject, Selector, Shape, Shared, SucceededPod, Sym, Tolerations, workload_name,
     },
 };
 
@@ -46,7 +46,19 @@ pub(super) struct PodSpecJson {
     preemption_policy: String,
     pub resource_claims: Vec<PodClaimJson>,
     scheduling_group: Option<SchedulingGroup>,
+    workload_ref: Option<WorkloadReference>,
     active_deadline_seconds: Option<u64>,
+    host_network: bool,
+    host_users: Option<bool>,
+}
+
+/// Only Kubernetes 1.35 has it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadReference {
+    name: String,
+    pod_group: String,
+    pod_group_replica_key: String,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +75,20 @@ pub(super) struct Container {
     pub resources: Requirements,
     ports: Vec<Port>,
     restart_policy: String,
+    restart_policy_rules: Vec<RestartRule>,
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 impl Container {
@@ -104,6 +130,9 @@ pub(super) struct PodStatusJson {
     pub init_container_statuses: Vec<ContainerStatus>,
     resource_claim_statuses: Vec<PodClaimStatusJson>,
     extended_resource_claim_status: Option<ExtendedClaimStatusJson>,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: ResourceList,
+    pub node_allocatable_resource_claim_statuses: Vec<pod_demand::ClaimedResources>,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,6 +174,28 @@ impl PodSpecJson {
         ports.map(convert).collect()
     }
 
+    fn required_features(&self) -> NodeFeatures {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let mut rules = containers().flat_map(|container| &container.restart_policy_rules);
+        let mut mounts = containers().flat_map(|container| &container.volume_mounts);
+        let uses = [
+            (NodeFeature::RestartAllContainers, rules.any(|rule| rule.action == "RestartAllContainers")),
+            (NodeFeature::UserNamespaceWithHostNetwork, self.host_network && self.host_users == Some(false)),
+            (NodeFeature::BindMountOptions, mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+        ];
+        uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
+    }
+
+    /// The gang that it names through Kubernetes' own API.
+    fn native_gang(&self) -> Option<(Kind, Sym)> {
+        let of_workload = |it: &WorkloadReference| {
+            let name = format!("{}/{}/{}", it.name, it.pod_group, it.pod_group_replica_key);
+            (Kind::Workload, name.trim_end_matches('/').into())
+        };
+        let group = self.scheduling_group.as_ref().and_then(|group| group.pod_group_name.clone());
+        group.map(|name| (Kind::NativePodGroup, name)).or_else(|| self.workload_ref.as_ref().map(of_workload))
+    }
+
     /// A constraint that berth would have to ignore in order to place the pod.
     fn unsupported(&self) -> Option<String> {
         if self.resource_claims.len() > pod_limits::MAX_CLAIMS {
@@ -173,8 +224,8 @@ impl PodJson {
 
     pub fn into_input(self) -> (Input, Metadata) {
         let Self { metadata, mut spec, status } = self;
-        let group = spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref());
-        let (membership, defect) = membership::read(&metadata, group, spec.active_deadline_seconds);
+        let (membership, defect) =
+            membership::read(&metadata, spec.native_gang().as_ref(), spec.active_deadline_seconds);
         if matches!(&*status.phase, "Succeeded" | "Failed") {
             return (finished(&metadata, membership, status.phase == "Succeeded"), metadata);
         }
@@ -197,12 +248,14 @@ impl PodJson {
             let (rule, preferences) = spec.affinity.take_node_rules(Selector::from(&spec.node_selector));
             let containers = spec.init_containers.iter().chain(&spec.containers);
             let unsupported = spec.unsupported().or(defect);
+            shape.required_features = spec.required_features();
             shape.never_preempts = spec.preemption_policy == "Never";
             shape.extended_requests = Shared::new(extended_requests(containers.clone()));
             shape.images = Shared::new(containers.map(Container::tagged_image).collect());
             shape.node_rule = Shared::new(rule);
             shape.node_preferences = Shared::new(preferences);
-            shape.tolerations = Shared::new(Tolerations(spec.tolerations.into_iter().map(Into::into).collect()));
+            shape.tolerations =
+                Shared::new(Tolerations(spec.tolerations.into_iter().filter_map(TolerationJson::compile).collect()));
             shape.spread = spec.topology_spread_constraints.into_iter().map(|c| c.compile(&metadata)).collect();
             shape.unsupported = unsupported.or_else(|| pod_limits::excess(&shape)).map(|why| why.as_str().into());
         }

@@ -1,4 +1,4 @@
-//! The PodGroups of scheduler-plugins, of Volcano and of Kubernetes, and their statuses.
+//! The PodGroups of scheduler-plugins, of Volcano and of Kubernetes, their statuses, and the Workloads of Kubernetes 1.35.
 
 use std::collections::BTreeMap;
 
@@ -159,6 +159,7 @@ impl PodGroupJson {
             created: metadata.created(),
             roles,
             sub_group_policies: spec.sub_group_policy.into_iter().map(Into::into).collect(),
+            parts: Vec::new(),
             succeeded: 0,
             asks,
             started: None,
@@ -180,6 +181,29 @@ impl PodGroupJson {
         };
         (Object::PodGroup(metadata.key(kind), Box::new(group)), metadata)
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadSpecJson {
+    pod_groups: Vec<WorkloadGroupJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadGroupJson {
+    name: Sym,
+    policy: SchedulingPolicyJson,
+}
+
+pub(super) fn decode_workload(json: &str) -> Result<(Object, Metadata), super::Defect> {
+    let super::SpecOnly::<WorkloadSpecJson> { metadata, spec } = super::parse(json)?;
+    let blank = PodGroup { uid: metadata.uid(), created: metadata.created(), ..PodGroup::default() };
+    let part = |it: WorkloadGroupJson| {
+        (it.name, PodGroup { min_members: it.policy.gang.map_or(0, |gang| gang.min_count), ..blank.clone() })
+    };
+    let workload = PodGroup { parts: spec.pod_groups.into_iter().map(part).collect(), ..blank };
+    Ok((Object::PodGroup(metadata.key(Kind::Workload), Box::new(workload)), metadata))
 }
 
 /// Stands in for a PodGroup or a job that can't be decoded: its pods wait with the reason.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::meta::{LabelSelector, Metadata};
 use crate::model::{
     AffinityKind, AffinityTerm, NodePreference, NodeRule, NodeTerm, Operator, PodMatch, Requirement, Selector, Shared,
-    SpreadConstraint, Sym, TaintEffect, Toleration,
+    SpreadConstraint, Sym, TaintEffect, ToleratedValues, Toleration,
 };
 
 #[derive(Default, Deserialize)]
@@ -132,17 +132,13 @@ pub(super) struct TolerationJson {
 
 impl TolerationJson {
     pub fn unknown_operator(&self) -> Option<&str> {
-        (!matches!(&*self.operator, "" | "Equal" | "Exists")).then_some(&self.operator)
+        (!matches!(&*self.operator, "" | "Equal" | "Exists" | "Gt" | "Lt")).then_some(&self.operator)
     }
-}
 
-impl From<TolerationJson> for Toleration {
-    fn from(json: TolerationJson) -> Self {
-        Self {
-            key: Some(json.key).filter(|key| !key.is_empty()),
-            value: (json.operator != "Exists").then_some(json.value),
-            effect: json.effect,
-        }
+    /// `None` if it tolerates no taint.
+    pub fn compile(self) -> Option<Toleration> {
+        let values = ToleratedValues::new(&self.operator, self.value)?;
+        Some(Toleration { key: Some(self.key).filter(|key| !key.is_empty()), values, effect: self.effect })
     }
 }
 

@@ -109,7 +109,7 @@ impl Requests {
                 pods_of(pod).create_subresource("binding", &pod.name, &PostParams::default(), body)
             }
             Call::Read { pod } => pods_of(pod).get(&pod.name, &GetParams::default()),
-            Call::Status { pod, condition, nominated } => status(pod, condition, nominated.as_ref(), wall),
+            Call::Status { pod, condition, nominated } => status(pod, condition.as_ref(), nominated.as_ref(), wall),
             Call::Write { pod, write } => plugin_write(pod, write, wall),
             Call::Evict { victim, preemptor, step, cause: Cause::Priority | Cause::Override | Cause::Orphan } => {
                 preempt(victim, preemptor, *step, wall)
@@ -157,19 +157,20 @@ impl Requests {
     }
 }
 
-fn status(pod: &Pod, condition: &Condition, nominated: Option<&Sym>, now: Timestamp) -> RequestResult {
-    let known = pod.status.clone().unwrap_or_default();
-    let mut scheduled = json!({
-        "type": "PodScheduled",
-        "status": "False",
-        "reason": condition.reason,
-        "message": condition.message,
-        "observedGeneration": known.generation,
-    });
-    if known.condition.is_none() {
-        scheduled["lastTransitionTime"] = format!("{now:.0}").into();
+fn status(pod: &Pod, condition: Option<&Condition>, nominated: Option<&Sym>, now: Timestamp) -> RequestResult {
+    let (known, mut status) = (pod.status.clone().unwrap_or_default(), json!({"nominatedNodeName": nominated}));
+    if let Some(Condition { reason, message }) = condition {
+        status["conditions"] = json!([{
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": reason,
+            "message": message,
+            "observedGeneration": known.generation,
+        }]);
+        if known.condition.is_none() {
+            status["conditions"][0]["lastTransitionTime"] = format!("{now:.0}").into();
+        }
     }
-    let status = json!({"conditions": [scheduled], "nominatedNodeName": nominated});
     let patch = json!({"metadata": {"resourceVersion": known.resource_version}, "status": status});
     pods_of(pod).patch_subresource("status", &pod.name, &PatchParams::default(), &Patch::Strategic(patch))
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::model::{
     ClaimAllocation, ClaimSpec, Consumer, DeviceCondition, DeviceConfig, DeviceConstraint, DeviceFilter, DeviceKey,
     DeviceRequest, DeviceResult, ExtendedRequest, NodeRule, PodClaim, PodClaims, QualifiedName, Quantity,
-    ResourceClaim, Shared, Sym, Toleration, Tolerations, Uid,
+    ResourceClaim, Shared, Sym, ToleratedValues, Toleration, Tolerations, Uid,
 };
 
 #[derive(Deserialize)]
@@ -88,16 +88,12 @@ struct ConstraintJson {
 /// `None` if it tolerates no taint that matters here.
 fn toleration(json: &Value) -> Option<Toleration> {
     let text = |field: &str| json[field].as_str().filter(|text| !text.is_empty());
-    let value = match text("operator") {
-        Some("Exists") => None,
-        Some("Equal") | None => Some(text("value").unwrap_or_default().into()),
-        Some(_) => return None,
-    };
+    let values = ToleratedValues::new(text("operator").unwrap_or_default(), text("value").unwrap_or_default().into())?;
     let effect = match text("effect") {
         Some(effect) => Some(blocking_effect(effect)?),
         None => None,
     };
-    Some(Toleration { key: text("key").map(Sym::from), value, effect })
+    Some(Toleration { key: text("key").map(Sym::from), values, effect })
 }
 
 impl ChoiceJson {
@@ -209,6 +205,7 @@ struct ResultJson {
     consumed_capacity: BTreeMap<Sym, Quantity>,
     binding_conditions: Vec<Sym>,
     binding_failure_conditions: Vec<Sym>,
+    skip_node_operations: Vec<Sym>,
     conditions: Option<Vec<ConditionJson>>,
 }
 
@@ -243,7 +240,7 @@ impl ResultJson {
             binding_conditions: self.binding_conditions,
             binding_failure_conditions: self.binding_failure_conditions,
             tolerations: None,
-            skipped_operations: Vec::new(),
+            skipped_operations: self.skip_node_operations,
         }
     }
 

@@ -8,8 +8,8 @@ use super::{
     pod_rules::NodeSelector,
 };
 use crate::model::{
-    Attachment, Capacity, Claim, CsiNode, Kind, Mount, NodeRule, NodeTerm, Operator, Quantity, Requirement, Selector,
-    Shared, Storage, StorageClass, Sym, Terms, Uid, Volume,
+    Attachment, Capacity, Claim, CsiDriver, CsiNode, Kind, Mount, NodeRule, NodeTerm, Operator, Quantity, Requirement,
+    Selector, Shared, Storage, StorageClass, Sym, Terms, Uid, Volume,
 };
 
 pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -107,6 +107,7 @@ struct StorageSpecJson {
 
     drivers: Option<Vec<CsiDriverJson>>,
     storage_capacity: bool,
+    prevent_pod_scheduling_if_missing: bool,
 
     attacher: Sym,
     node_name: Sym,
@@ -259,11 +260,15 @@ impl StorageJson {
                 let limit = |driver: CsiDriverJson| Some((driver.name, driver.allocatable?.count?));
                 let migrated = metadata.annotations.migrated_plugins.iter().flat_map(|list| list.split(','));
                 Some(Storage::CsiNode(CsiNode {
+                    drivers: spec.drivers.iter().flatten().map(|driver| driver.name.clone()).collect(),
                     limits: spec.drivers.into_iter().flatten().filter_map(limit).collect(),
                     migrated_plugins: migrated.map(Sym::from).collect(),
                 }))
             }
-            Kind::CsiDriver => spec.storage_capacity.then_some(Storage::Driver),
+            Kind::CsiDriver => Some(Storage::Driver(CsiDriver {
+                publishes_capacity: spec.storage_capacity,
+                is_required_on_node: spec.prevent_pod_scheduling_if_missing,
+            })),
             Kind::CsiStorageCapacity => {
                 self.node_topology.zip(self.maximum_volume_size.or(self.capacity)).map(|(nodes, largest)| {
                     let nodes = Shared::new(NodeRule { selector: nodes.into(), terms: None });

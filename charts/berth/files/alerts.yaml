@@ -14,6 +14,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The leader has pods ready, and tries none."}
+      - alert: BerthCannotWatch
+        expr: min by (resource) (avg_over_time(berth_watch_up{SELECTOR}[5m])) < 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A replica cannot list or watch {{ $labels.resource }}, so the pods that need those wait."}
       - alert: BerthBindsFail
         expr: >-
           sum(rate(berth_binds_total{SELECTOR, result!="done"}[10m])) / sum(rate(berth_binds_total{SELECTOR}[10m])) > 0.1

@@ -27,6 +27,14 @@ with "dig", which has a default.
 {{- if dig "adoption" "enabled" false .Values.AsMap }}{{ dig "adoption" "port" 10253 .Values.AsMap }}{{ end }}
 {{- end }}
 
+{{- define "berth.secureMetricsPort" -}}
+{{- if dig "metrics" "tls" "enabled" false .Values.AsMap }}{{ dig "metrics" "tls" "port" 10254 .Values.AsMap | int }}{{ end }}
+{{- end }}
+
+{{- define "berth.metricsSecret" -}}
+{{- if include "berth.secureMetricsPort" . }}{{ dig "metrics" "tls" "secretName" "" .Values.AsMap }}{{ end }}
+{{- end }}
+
 {{- define "berth.createsPriorityClass" -}}
 {{- if and (dig "priorityClass" "create" true .Values.AsMap) (not .Values.priorityClassName) }}true{{ end }}
 {{- end }}

@@ -1,4 +1,11 @@
 {{- $adoptionPort := include "berth.adoptionPort" . -}}
+{{- $securePort := include "berth.secureMetricsPort" . -}}
+{{- $volumes := .Values.extraVolumes | default list -}}
+{{- $mounts := .Values.extraVolumeMounts | default list -}}
+{{- with include "berth.metricsSecret" . -}}
+{{- $volumes = append $volumes (dict "name" "metrics-tls" "secret" (dict "secretName" .)) -}}
+{{- $mounts = append $mounts (dict "name" "metrics-tls" "mountPath" "/etc/berth/metrics-tls" "readOnly" true) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -37,6 +44,12 @@ spec:
             - run
             - --config-map={{ .Release.Namespace }}/{{ include "berth.name" . }}
             - --listen=:{{ .Values.metrics.port }}
+            {{- if $securePort }}
+            - --secure-metrics=:{{ $securePort }}
+            {{- end }}
+            {{- if include "berth.metricsSecret" . }}
+            - --metrics-cert-dir=/etc/berth/metrics-tls
+            {{- end }}
             {{- if .Values.ui.enabled }}
             - --ui=127.0.0.1:{{ .Values.ui.port }}
             {{- end }}
@@ -58,6 +71,10 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
+            {{- if $securePort }}
+            - name: secure-metrics
+              containerPort: {{ $securePort }}
+            {{- end }}
             {{- if $adoptionPort }}
             - name: adoption
               containerPort: {{ $adoptionPort }}
@@ -80,7 +97,7 @@ spec:
           {{- dict $field . | toYaml | nindent 10 }}
           {{- end }}
           {{- end }}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -91,7 +108,7 @@ spec:
         {{- end }}
         {{- list $sidecar | toYaml | nindent 8 }}
         {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $volumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -12,6 +12,9 @@ spec:
   ingress:
     - ports:
         - port: {{ .Values.metrics.port }}
+        {{- with include "berth.secureMetricsPort" . }}
+        - port: {{ . }}
+        {{- end }}
       {{- with $policy.metricsFrom }}
       from:
         {{- toYaml . | nindent 8 }}

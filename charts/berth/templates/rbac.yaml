@@ -77,6 +77,10 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
+  # The gangs of Kubernetes 1.35.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # A PodGroup of Volcano's can name one.
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
@@ -110,6 +114,15 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  {{- end }}
+  {{- if include "berth.secureMetricsPort" . }}
+  # The API server says who a client of the metrics is, and whether it may read them.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   {{- end }}
   {{- if include "berth.adoptionPort" . }}
   # berth writes its certificate into the caBundle.

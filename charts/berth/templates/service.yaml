@@ -14,6 +14,11 @@ spec:
     {{- include "berth.selectorLabels" . | nindent 4 }}
   ports:
     - name: metrics
+      {{- with include "berth.secureMetricsPort" . }}
+      port: {{ . }}
+      targetPort: secure-metrics
+      {{- else }}
       port: {{ .Values.metrics.port }}
       targetPort: metrics
+      {{- end }}
 {{- end }}

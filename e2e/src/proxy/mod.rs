@@ -1,11 +1,12 @@
 //! A loopback proxy between a scheduler and the API server, which records calls and injects faults.
 
+mod relay;
 mod server;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::Method;
@@ -15,6 +16,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+pub use self::relay::Relay;
 use crate::cluster::kubeconfig;
 use crate::control_plane::ClientGuard;
 use crate::{Cluster, RUNTIME, eventually, text};
@@ -39,6 +41,8 @@ pub enum Fault {
     HoldReply,
     /// Answers a watch with the in-stream error for a resource version that is too old.
     Expire,
+    /// Carries out the request after this time.
+    Delay(Duration),
 }
 
 /// One request that reached the proxy.
@@ -57,6 +61,15 @@ pub struct Call {
 impl Call {
     pub fn is_write(&self) -> bool {
         self.method != Method::GET
+    }
+
+    pub fn is_about_lease(&self) -> bool {
+        self.path.contains("/leases")
+    }
+
+    /// Whether this lists or watches the resource.
+    pub fn reads(&self, resource: &str) -> bool {
+        !self.is_write() && self.path.rsplit('/').next() == Some(resource)
     }
 
     pub fn is_bind(&self) -> bool {
@@ -86,10 +99,6 @@ impl Call {
     pub fn target(&self) -> String {
         let binding: Value = serde_json::from_slice(&self.body).expect("a binding in JSON");
         text(&binding["target"]["name"]).into()
-    }
-
-    fn reads(&self, resource: &str) -> bool {
-        !self.is_write() && self.path.rsplit('/').next() == Some(resource)
     }
 
     fn is_any_watch(&self) -> bool {

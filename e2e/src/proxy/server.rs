@@ -91,6 +91,10 @@ async fn disturb(rule: &RuleState, forward: impl Future<Output = Result<Response
             lifted.wait_for(|lifted| *lifted).await?;
             reply
         }
+        Fault::Delay(time) => {
+            tokio::time::sleep(time).await;
+            forward.await
+        }
         Fault::Expire => reply(200, &json!({"type": "ERROR", "object": status(410)})),
     }
 }

@@ -95,12 +95,13 @@ fn some_claim(dice: &Dice, index: usize, node: &str) -> Value {
     with(claim, state)
 }
 
+/// It lists every driver, since berth differs from kube-scheduler on purpose where one has left.
 fn csi_node(dice: &Dice, name: &str) -> Value {
-    let driver = |driver| json!({"name": driver, "nodeID": name, "allocatable": dice.maybe(85, || json!({"count": dice.int(0..=3)}))});
+    let driver = |driver| json!({"name": driver, "nodeID": name, "allocatable": dice.maybe(60, || json!({"count": dice.int(0..=3)}))});
     let migrated = dice.maybe(50, || "kubernetes.io/gce-pd,kubernetes.io/aws-ebs");
     let fields = json!({
         "metadata": {"annotations": {"storage.alpha.kubernetes.io/migrated-plugins": migrated}},
-        "spec": {"drivers": dice.some(1..=3, &DRIVERS).into_iter().map(driver).collect::<Value>()},
+        "spec": {"drivers": Value::from_iter(DRIVERS.map(driver))},
     });
     other("CSINode", "", name, fields)
 }

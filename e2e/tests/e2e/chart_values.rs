@@ -140,8 +140,10 @@ fn the_service_account_the_roles_and_the_priority_class_can_be_the_users_own() {
     }
 
     let account = json!({"create": false, "name": "mine"});
-    let bare =
-        Rendered::of(&json!({"serviceAccount": account, "rbac": {"create": false}, "priorityClassName": "high"}));
+    let flows = json!({"create": false});
+    let bare = Rendered::of(
+        &json!({"serviceAccount": account, "rbac": {"create": false}, "flowSchemas": flows, "priorityClassName": "high"}),
+    );
     let kinds = Vec::from_iter(bare.0.iter().map(|object| text(&object["kind"])));
     assert_eq!(kinds, ["PodDisruptionBudget", "ConfigMap", "ConfigMap", "Deployment"]);
     assert_eq!([&bare.pod()["spec"]["serviceAccountName"], &bare.pod()["spec"]["priorityClassName"]], ["mine", "high"]);
@@ -172,4 +174,20 @@ fn the_network_policy_the_monitoring_options_and_extra_objects_are_rendered() {
     assert_eq!(alerts[0]["labels"], json!({"severity": "critical", "team": "platform"}));
     assert!(alerts.iter().all(|alert| alert["labels"]["team"] == "platform" && alert["alert"] != "BerthCollides"));
     assert!(["berth-map", "berth-text"].iter().all(|name| rendered.get("Secret", name).is_object()));
+}
+
+#[test]
+fn metrics_over_tls_are_scraped_on_their_own_port_and_checked_against_the_secret() {
+    let metrics = json!({"tls": {"enabled": true, "secretName": "certificate"}, "serviceMonitor": {"enabled": true}});
+    let chart = Rendered::of(&json!({"metrics": metrics, "networkPolicy": {"enabled": true}}));
+    let (endpoint, pod) = (&chart.get("ServiceMonitor", "berth")["spec"]["endpoints"][0], &chart.pod()["spec"]);
+    assert_eq!([&endpoint["scheme"], &endpoint["tlsConfig"]["serverName"]], ["https", "berth-metrics.home.svc"]);
+    assert_eq!(
+        [&endpoint["tlsConfig"]["ca"]["secret"]["name"], &pod["volumes"][0]["secret"]["secretName"]],
+        ["certificate"; 2]
+    );
+    let flag = format!("--metrics-cert-dir={}", text(&pod["containers"][0]["volumeMounts"][0]["mountPath"]));
+    assert!(items(&pod["containers"][0]["args"]).contains(&flag.into()));
+    assert_eq!(chart.get("Service", "berth-metrics")["spec"]["ports"][0]["targetPort"], "secure-metrics");
+    assert_eq!(chart.get("NetworkPolicy", "berth")["spec"]["ingress"][0]["ports"][1]["port"], 10254);
 }

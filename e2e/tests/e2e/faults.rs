@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use berth_e2e::config::{PACK, SPREAD, packing, spreading, with_profiles};
-use berth_e2e::proxy::{Call, Fault, Proxy};
+use berth_e2e::proxy::{Call, Fault, Proxy, Relay};
 use berth_e2e::random::Dice;
 use berth_e2e::storage::{NO_PROVISIONER, claim, class, volume, with};
 use berth_e2e::tenancy::{PLUGINS, bid, buyer, crd, market, pod_group, pod_group_crd, queue};
@@ -19,6 +19,8 @@ const CPUS: usize = 3;
 struct Storm<'a> {
     cluster: &'a Cluster,
     proxy: Proxy,
+    /// In front of the proxy.
+    relay: Relay,
     replicas: Vec<Berth>,
     dice: Dice,
     serial: usize,
@@ -33,7 +35,7 @@ fn node_name(index: usize) -> String {
 }
 
 fn is_work(call: &Call) -> bool {
-    call.is_write() && !call.path.contains("/leases")
+    call.is_write() && !call.is_about_lease()
 }
 
 impl Storm<'_> {
@@ -47,7 +49,7 @@ impl Storm<'_> {
             let file =
                 self.cluster.write(&format!("config-{}-{}.json", self.serial, self.replicas.len()), config.to_string());
             self.replicas
-                .push(self.cluster.berth().kubeconfig(self.proxy.kubeconfig()).config_file(&file).electing().spawn());
+                .push(self.cluster.berth().kubeconfig(self.relay.kubeconfig()).config_file(&file).electing().spawn());
         }
     }
 
@@ -152,6 +154,29 @@ impl Storm<'_> {
         self.proxy.cut_watches();
     }
 
+    fn add_latency(&mut self) {
+        let rule = self.proxy.always(|_| true, Fault::Delay(Duration::from_millis(400)));
+        self.churn(3);
+        self.await_calm();
+        rule.lift();
+    }
+
+    fn throttle_one_kind(&mut self) {
+        let rule = self.proxy.always(|call| call.reads("replicationcontrollers"), Fault::Throttle(1));
+        self.proxy.cut_watches();
+        self.churn(3);
+        self.await_calm();
+        rule.lift();
+    }
+
+    /// The list that follows an expired watch is refused as expired too, as its second page would be.
+    fn expire_a_list(&self) {
+        self.proxy.once(|call| call.is_watch("pods"), Fault::Expire);
+        let rule = self.proxy.once(|call| call.is_list("pods"), Fault::Refuse(410));
+        self.proxy.cut_watches();
+        rule.await_hits(1);
+    }
+
     fn delete_a_node_during_a_bind(&mut self) {
         self.jobs.drain(..).flatten().collect::<Vec<_>>().iter().for_each(|name| self.delete(name));
         let rule = self.proxy.always(|call| call.is_bind() && call.is_for("stranded"), Fault::HoldRequest);
@@ -213,16 +238,18 @@ fn every_promise_holds_through_every_kind_of_fault() {
         .for_each(|object: Value| drop(cluster.create(object)));
     let (_controllers, began) = (upstream::controllers(cluster, "persistentvolume-binder"), Instant::now());
     let seed = std::env::var("BERTH_E2E_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let proxy = Proxy::start(cluster);
     let mut storm = Storm {
         cluster,
-        proxy: Proxy::start(cluster),
+        relay: Relay::start(cluster, proxy.kubeconfig()),
+        proxy,
         replicas: Vec::new(),
         dice: Dice::new(seed),
         serial: 0,
         jobs: Vec::new(),
     };
 
-    let faults: [(&str, Injection); 9] = [
+    let faults: [(&str, Injection); 14] = [
         ("requests", |storm| storm.disturb_requests()),
         ("watches", |storm| storm.disturb_watches()),
         ("objects that won't decode", |storm| {
@@ -230,6 +257,11 @@ fn every_promise_holds_through_every_kind_of_fault() {
             storm.cluster.create(queue("garbled").namespaces(&[]).max("gpu", 1));
         }),
         ("a rotated token", |storm| storm.rotate_the_token()),
+        ("silent connections", |storm| storm.relay.silence_connections()),
+        ("latency", |storm| storm.add_latency()),
+        ("a throttled kind", |storm| storm.throttle_one_kind()),
+        ("an expired list", |storm| storm.expire_a_list()),
+        ("a rotated authority", |storm| storm.relay.rotate_authority()),
         ("a node", |storm| storm.delete_a_node_during_a_bind()),
         ("SIGKILL", |storm| storm.kill_the_leader()),
         ("SIGSTOP", |storm| storm.freeze_the_leader()),

@@ -16,7 +16,7 @@ pub fn helm(cluster: &Cluster, verb: &str, values: &Value) {
     Output::of(&mut helm).success();
 }
 
-fn installed() -> Cluster {
+pub fn installed() -> Cluster {
     let cluster = Cluster::start();
     cluster.create(namespace(HOME, &json!({"pod-security.kubernetes.io/enforce": "restricted"})));
     helm(&cluster, "install", &json!({}));
@@ -24,7 +24,7 @@ fn installed() -> Cluster {
 }
 
 /// One of the chart's own pods. That there is one proves that Pod Security admits the template.
-fn admitted_pod(cluster: &Cluster) -> Value {
+pub fn admitted_pod(cluster: &Cluster) -> Value {
     let pods = format!("/api/v1/namespaces/{HOME}/pods");
     let careless = cluster.call(&Method::POST, &pods, &pod("careless").namespace(HOME).into());
     assert!(careless.unwrap_err().message.contains("violates PodSecurity"));
@@ -43,7 +43,10 @@ pub fn run_as(cluster: &Cluster, pod: &Value) -> Berth {
     assert_eq!(args.next(), Some("run"));
     assert!(args.clone().any(|arg| arg == "--ui=127.0.0.1:10252"));
     let args = args.filter(|arg| !arg.starts_with("--listen=") && !arg.starts_with("--ui="));
-    let args = args.map(|arg| arg.replace("--adoption=:", "--adoption=127.0.0.1:"));
+    let args = args.map(|arg| {
+        arg.replace("--adoption=:", "--adoption=127.0.0.1:")
+            .replace("--secure-metrics=:10254", "--secure-metrics=127.0.0.1:0")
+    });
     let mut launch = cluster.berth().electing().args(args);
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
@@ -232,5 +235,26 @@ fn the_service_account_can_do_no_more_than_schedule() {
         "create clusterrolebindings.rbac.authorization.k8s.io",
     ] {
         assert!(!may(request), "the account may {request}");
+    }
+}
+
+#[test]
+fn the_api_server_gives_berths_requests_the_priority_levels_of_kube_schedulers() {
+    let cluster = installed();
+    let account = cluster.kubeconfig_of(HOME, "berth");
+    for (path, level) in [
+        ("/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth", "leader-election"),
+        ("/api/v1/pods", "workload-high"),
+        ("/api/v1/nodes", "workload-high"),
+    ] {
+        let level = cluster.get(object("flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", "", level));
+        eventually(path, || {
+            let log = Output::of(
+                cluster.tool("kubectl").arg("--kubeconfig").arg(&account).args(["get", "-v=8", "--raw", path]),
+            )
+            .stderr;
+            let header = format!("X-Kubernetes-Pf-Prioritylevel-Uid: {}", text(&level["metadata"]["uid"]));
+            if log.contains(&header) { Ok(()) } else { Err(log) }
+        });
     }
 }

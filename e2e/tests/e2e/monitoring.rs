@@ -23,7 +23,7 @@ fn promtool(cluster: &Cluster, verb: &str, file: &Value) {
 }
 
 /// Each alert, with series over two hours that should raise it and no other, beside those of a healthy leader.
-const TROUBLES: [(&str, &[(&str, &str)]); 12] = [
+const TROUBLES: [(&str, &[(&str, &str)]); 13] = [
     (
         "",
         &[
@@ -31,10 +31,12 @@ const TROUBLES: [(&str, &[(&str, &str)]); 12] = [
             ("scheduler_pending_pods{queue='active',instance='standby'", "9x120"),
             ("scheduler_pending_pods{queue='unschedulable',instance='leader'", "0x100 9x20"),
             ("berth_unserved_pods{scheduler='berth-pakc'", "0x120"),
+            ("berth_watch_up{resource='pods'", "1x117 0 1x2"),
         ],
     ),
     ("BerthHasNoLeader", &[]),
     ("BerthIsNotPlacing", &[("scheduler_pending_pods{queue='active',instance='leader'", "9x120")]),
+    ("BerthCannotWatch", &[("berth_watch_up{resource='pods'", "1x100 0x20")]),
     (
         "BerthBindsFail",
         &[("berth_binds_total{result='done'", "0+60x120"), ("berth_binds_total{result='unknown'", "0+20x120")],

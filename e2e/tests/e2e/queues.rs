@@ -154,17 +154,36 @@ fn a_bad_queue_is_refused_or_marked() {
 }
 
 #[test]
-fn nothing_is_placed_while_the_queues_cannot_be_read() {
+fn only_the_pods_that_name_a_queue_wait_while_the_queues_cannot_be_read() {
     let cluster = filled(1);
     let proxy = Proxy::start(&cluster);
     let forbidden = proxy.always(|call| call.is_list("queues"), Fault::Refuse(403));
     let berth = cluster.berth().kubeconfig(proxy.kubeconfig()).spawn();
-    cluster.create(pod("web"));
+    cluster.park(pod("web").queue("a"), "berth cannot read Queue objects");
+    cluster.place(pod("plain"));
     eventually("a probe that says why", || {
         Some(berth.http("/readyz")).filter(|(_, body)| body.contains("cannot list queues.berth.dev")).ok_or("no")
     });
-    allow_time_to_err();
-    assert!(proxy.calls(Call::is_bind).is_empty());
     forbidden.lift();
     cluster.await_bound("web");
+}
+
+#[test]
+fn only_the_pods_within_a_limit_ask_an_autoscaler_for_nodes() {
+    let cluster = Cluster::start();
+    cluster.install(crd("queues"));
+    cluster.create(queue("fixed").max("cpu", 4));
+    cluster.create(queue("half").spec(json!({"maxUserPercent": 50})));
+    cluster.create(node("n").cpu(2));
+    let _berth = cluster.berth().start();
+    assert_eq!(cluster.park(pod("large").queue("half").cpu(2), "maxUserPercent").reason, "Unschedulable");
+    cluster.delete(pod("large"));
+
+    cluster.create_all(100, |index| pod(&format!("p{index}")).queue("fixed").cpu(1));
+    eventually("two pods to ask for nodes", || {
+        let reasons =
+            Vec::from_iter(cluster.pods().iter().map(|pod| text(&pod["status"]["conditions"][0]["reason"]).to_owned()));
+        let counts = ["Unschedulable", "QueueLimit"].map(|wanted| reasons.iter().filter(|it| *it == wanted).count());
+        if counts == [2, 96] { Ok(()) } else { Err(counts) }
+    });
 }

@@ -133,3 +133,27 @@ fn each_thing_that_a_pod_lacks_wakes_it_when_it_comes() {
     cluster.create(volume("disk", "local", 1, "a"));
     assert_eq!(cluster.await_bound("db"), "a");
 }
+
+#[test]
+fn the_attach_limit_holds_while_the_driver_restarts_and_a_waiting_pod_shows_its_node() {
+    let (cluster, _controllers) = start(&["a"]);
+    let csi_node =
+        |drivers: Value| berth_e2e::storage::other("CSINode", "", "a", json!({"spec": {"drivers": drivers}}));
+    let installed = csi_node(json!([{"name": DRIVER, "nodeID": "a", "allocatable": {"count": 1}}]));
+    for object in
+        [installed.clone(), class("dynamic", DRIVER), claim("first", "dynamic", 1), claim("second", "dynamic", 1)]
+    {
+        cluster.create(object);
+    }
+    let _berth = cluster.berth().start();
+    cluster.create(pod("first").claim("first"));
+    cluster.await_object(pod("first"), |pod| pod["status"]["nominatedNodeName"] == "a");
+    cluster.park(pod("second").claim("second"), "exceed max volume count");
+
+    cluster.patch(installed.clone(), &csi_node(json!([])));
+    crate::allow_time_to_err();
+    cluster.patch(installed.clone(), &installed);
+    assert_eq!(cluster.get(claim("second", "", 0))["metadata"]["annotations"][SELECTED_NODE], Value::Null);
+    cluster.delete(pod("first"));
+    assert_eq!(await_selected(&cluster, "second", ""), "a");
+}

@@ -29,13 +29,12 @@ fn berth_catches_up(expiry: Option<Fault>) {
     berth.await_metric("scheduler_pending_pods", 0);
     cluster.place(pod("last-slot").cpu(1));
     cluster.park(pod("one-too-many").cpu(1), "0/1 nodes are available: 1 Insufficient cpu.");
-    if let Some(expiry) = expiry {
-        expiry.await_hits(1);
-    }
+    assert_eq!(proxy.calls(|call| call.is_list("pods")).len(), 1 + usize::from(expiry.is_some()));
+    assert_eq!(proxy.calls(|call| call.is_list("nodes")).len(), 1);
 }
 
 #[test]
-fn a_cut_watch_is_made_good() {
+fn a_cut_watch_resumes_with_no_new_list() {
     berth_catches_up(None);
 }
 

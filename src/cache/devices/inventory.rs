@@ -170,7 +170,11 @@ impl Inventory {
     /// All the devices that a node can use, its own first.
     pub fn reaching(&self, node: &Node) -> impl Iterator<Item = DeviceId> {
         let attachable = self.attachable.iter().filter(|(reach, _)| reach.includes(node)).flat_map(|(_, ids)| ids);
-        self.local_to(&node.name).iter().chain(attachable).copied()
+        self.local_to(&node.name)
+            .iter()
+            .chain(attachable)
+            .copied()
+            .filter(|id| node.can_skip(&self[*id].device.skipped_operations))
     }
 
     /// The part of a device that can still be allocated, in thousandths.

@@ -37,8 +37,6 @@ enum Outdated {
 pub(crate) struct Devices {
     pub inventory: Inventory,
     pub claims: Claims,
-    /// Some kind of these objects is not being watched, so no device may be allocated.
-    pub is_stale: bool,
     classes: BTreeMap<Sym, Arc<DeviceClass>>,
     taint_rules: BTreeMap<Sym, Arc<DeviceTaintRule>>,
     templates: HashMap<Name, Shared<ClaimSpec>>,

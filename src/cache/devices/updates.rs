@@ -44,12 +44,6 @@ impl Cache {
         }
     }
 
-    pub fn set_devices_stale(&mut self, is_stale: bool) {
-        if std::mem::replace(&mut self.devices.is_stale, is_stale) && !is_stale {
-            self.changes.push(Change::Devices(None));
-        }
-    }
-
     /// Follows the changes to slices, classes, taint rules and templates since the last call.
     pub fn settle_devices(&mut self) {
         let outdated = std::mem::take(&mut self.devices.outdated);

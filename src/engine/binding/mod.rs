@@ -34,7 +34,8 @@ use crate::{
 
 const ASK_PERMIT_EVERY: Duration = Duration::from_secs(1);
 const MAX_PERMIT_WAIT: Duration = Duration::from_mins(15);
-/// A wait in pre-bind that is shorter than this is not worth a status write.
+/// A wait in pre-bind that is shorter than the first is not worth a nomination, nor one shorter than the second a condition.
+const NOMINATE_AFTER: Duration = Duration::from_millis(500);
 const MENTION_AFTER: Duration = Duration::from_secs(10);
 const PAUSE_BEFORE_READ: Duration = Duration::from_millis(250);
 
@@ -42,8 +43,9 @@ const PAUSE_BEFORE_READ: Duration = Duration::from_millis(250);
 enum BindStep {
     /// A timer runs to the next time of asking.
     AwaitPermit,
-    /// A timer runs to when the wait is mentioned, and then to the deadline.
+    /// A timer runs to when the node is shown, then to when the wait is mentioned, and then to the deadline.
     PreBind {
+        mention_at: Time,
         deadline: Time,
     },
     /// A timer may run to when the gang gives up.
@@ -234,7 +236,12 @@ impl Binder {
         let shows_reason = ctx.cluster.pod(id).status.as_ref().is_some_and(|status| status.condition.is_some());
         let (now, quiet) =
             (ctx.now(), if shows_reason || ctx.reports.has(id) { Duration::ZERO } else { MENTION_AFTER });
-        self.go_to(id, BindStep::PreBind { deadline: now + timeout }, Some(now + quiet.min(timeout)));
+        let mention_at = now + quiet.min(timeout);
+        self.go_to(
+            id,
+            BindStep::PreBind { mention_at, deadline: now + timeout },
+            Some(mention_at.min(now + NOMINATE_AFTER)),
+        );
         self.review_pre_bind(id, ctx);
     }
 
@@ -274,6 +281,17 @@ impl Binder {
         }
     }
 
+    /// The members of the pod's gang that are ready wait with it, and hold their nodes too.
+    fn show_nodes(&self, id: PodId, ctx: &mut Context) {
+        if ctx.reports.has(id) {
+            return;
+        }
+        let gang = ctx.cluster.pod(id).gang().into_iter().flat_map(|key| ctx.cluster.gangs().ids(key));
+        let waiting =
+            gang.filter(|id| matches!(self.progress(*id), Some(BindProgress::Preparing | BindProgress::AwaitsGang)));
+        Vec::from_iter(waiting.chain([id])).into_iter().for_each(|id| ctx.report_node(id));
+    }
+
     fn pre_bind_timer(&mut self, id: PodId, deadline: Time, ctx: &mut Context) {
         let Some((reason, awaited, timed_out)) = self.writes.describe_wait(id, &ctx.cluster) else {
             return self.await_gang(id, ctx);
@@ -308,7 +326,11 @@ impl Binder {
         while let Some(id) = self.timers.pop_due(ctx.now()) {
             match self.assumed.get(&id).map(|pod| pod.step) {
                 Some(BindStep::AwaitPermit) => self.ask_permit(id, ctx),
-                Some(BindStep::PreBind { deadline }) => self.pre_bind_timer(id, deadline, ctx),
+                Some(BindStep::PreBind { mention_at, .. }) if mention_at > ctx.now() => {
+                    self.timers.set(id, mention_at);
+                    self.show_nodes(id, ctx);
+                }
+                Some(BindStep::PreBind { deadline, .. }) => self.pre_bind_timer(id, deadline, ctx),
                 Some(BindStep::AwaitGang) => {
                     self.give_up(id, Reason::WaitingForGang, "the rest of its gang was not ready in time".into(), ctx);
                 }

@@ -11,7 +11,7 @@ use crate::{
     engine::{Call, context::Context, evictions::Evictor},
     eviction::Cause,
     framework::MoveRules,
-    model::{PodEdit, Sym, Time, workload_name},
+    model::{Kind, PodEdit, Sym, Time, workload_name},
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -46,6 +46,10 @@ impl Surges {
 
     pub fn advance(&mut self, due: &mut VecDeque<Call>, evictor: &mut Evictor, ctx: &mut Context) {
         self.0.retain(|id, _| ctx.cluster.detached().contains(id));
+        // A ReplicaSet that has not been listed would pass for one that was deleted.
+        if ctx.cluster.is_down(Kind::ReplicaSet) {
+            return;
+        }
         for id in Vec::from_iter(ctx.cluster.detached().iter().copied()) {
             let (pod, now) = (ctx.cluster.pod(id).clone(), ctx.now());
             let surge = self.0.entry(id).or_insert_with(|| {

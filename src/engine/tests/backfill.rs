@@ -189,3 +189,17 @@ fn a_pod_of_higher_priority_does_not_wait_in_line() {
     assert_eq!((rig.bound("urgent"), rig.victims().len()), (1, 0));
     rig.assert_waits("g-0", "Unschedulable", "the running pod default/urgent has no bound");
 }
+
+#[test]
+fn a_new_leader_keeps_a_reservation_from_a_pod_that_it_tries_before_the_owner() {
+    let mut rig = gang_waits(json!({}));
+    (0..4).for_each(|rank| {
+        rig.patch(pod(&format!("g-{rank}")), json!({"metadata": {"creationTimestamp": "2027-01-15T08:00:00Z"}}))
+    });
+    rig.wait(60.0);
+    rig.create(job("a-long-one", "5h"));
+    rig.fail_over(fixtures::config(&training::config(json!({}))));
+    rig.wait(10.0);
+    rig.assert_waits("a-long-one", "Unschedulable", "Room is reserved for the gang default/g.");
+    rig.assert_start("g-0", 1, "09:00");
+}

@@ -116,7 +116,7 @@ fn what_a_group_asks_beyond_a_size_is_met_or_named() {
 #[test]
 fn groups_that_cannot_be_read_hold_up_only_their_own_pods() {
     let mut rig = nodes(1, 4);
-    rig.send(Input::Feed(Kind::PluginsPodGroup, FeedEvent::Interrupted));
+    rig.send(Input::Feed(Kind::PluginsPodGroup, FeedEvent::Failed));
     rig.create_all([gang(2, 1), vec![pod("lone")]].concat());
     rig.wait(2.0);
     assert_eq!((rig.bound("g"), rig.bound("lone")), (0, 1));

@@ -265,7 +265,7 @@ fn downtime_is_not_billed() {
 #[test]
 fn bids_that_cannot_be_read_hold_no_pod_where_there_is_no_market() {
     let mut rig = Rig::new();
-    rig.send(Input::Feed(Kind::Bid, FeedEvent::Interrupted));
+    rig.send(Input::Feed(Kind::Bid, FeedEvent::Failed));
     rig.create_all([Value::from(node("n")), queue("q").into(), pod("p").into()]);
     assert_eq!(rig.node_of("p"), "n");
 }

@@ -2,6 +2,7 @@
 
 mod arrangements;
 mod auctions;
+mod autoscalers;
 mod backfill;
 mod binds;
 mod churn;
@@ -21,7 +22,9 @@ mod large_gangs;
 mod market;
 mod moves;
 mod neighbours;
+mod newer_kubernetes;
 mod operators;
+mod outages;
 mod packing;
 mod permits;
 mod placing;

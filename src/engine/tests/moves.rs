@@ -379,11 +379,12 @@ fn the_fewest_pods_are_moved_for_a_waiting_pod_before_any_is_preempted_or_a_node
     rig.holds = |call| matches!(call, Call::Evict { .. });
     rig.create(pod("new").scheduler(PACK).cpu(5).priority(100));
     rig.assert_waits("new", "WaitingForMove", "to make room on the node a");
+    assert_eq!(rig.asking_for_nodes(), [""; 0]);
     rig.release();
     rig.wait(5.0);
     assert_eq!((rig.victims(), rig.node_of("new"), rig.homes("large")), (vec!["large0"], "a".into(), vec!["b".into()]));
     assert!(
-        rig.times(|call| matches!(call, Call::Status { condition, .. } if &*condition.reason == "Unschedulable"))
+        rig.times(|call| matches!(call, Call::Status { condition: Some(condition), .. } if &*condition.reason == "Unschedulable"))
             .is_empty()
     );
     rig.assert_nothing_is_held();

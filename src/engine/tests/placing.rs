@@ -18,8 +18,7 @@ fn nothing_is_placed_until_every_kind_is_watched() {
     rig.send(Input::Lead { until: Time::MAX });
     rig.create(node("a"));
     rig.create(pod("web"));
-    // Only the pods that need a PodGroup or an operator's job wait for those.
-    for kind in Kind::ALL.into_iter().filter(|kind| !kind.is_pod_group() && !kind.is_operators_job()) {
+    for kind in Kind::ALL {
         assert_eq!(rig.outcome("web"), Outcome::Undecided);
         rig.send(Input::Feed(kind, FeedEvent::Watching));
     }

@@ -112,7 +112,7 @@ fn drivers_leave_room_for_their_executors_and_the_first_always_starts() {
     rig.create_all(copies(8, "driver", |pod| pod.cpu(1).label("spark-role", "driver")));
     rig.assert_waits(
         "driver7",
-        "QueueLimit",
+        "Unschedulable",
         r#"limits its drivers to 2 cpu in the pool "default"; 2 are taken, and 1 more"#,
     );
     rig.create_all(copies(5, "executor", |pod| pod.cpu(1)));

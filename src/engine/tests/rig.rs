@@ -104,6 +104,7 @@ impl Rig {
     pub fn fail_over(&mut self, config: Config<Profile>) {
         self.engine = Engine::new(config, 0);
         self.held.clear();
+        self.stalled = None;
         let listed = self.store.all().map(|object| fixtures::input(object, false));
         let start = [Input::Lead { until: Time::MAX }, Input::Epoch(Some(EPOCH))];
         for input in start.into_iter().chain(listed).chain(Kind::ALL.map(|kind| Input::Feed(kind, FeedEvent::Watching)))

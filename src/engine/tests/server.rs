@@ -109,9 +109,12 @@ fn serve_on(target: Value, call: &Call, store: &Store, now: Time) -> (Reply, Opt
         Call::Status { pod, condition, nominated }
             if pod.status.as_ref().is_some_and(|s| *s.resource_version == *current) =>
         {
-            let (reason, message) = (&condition.reason, &condition.message);
-            let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
-            json!({"status": {"conditions": [condition], "nominatedNodeName": nominated}})
+            let mut status = json!({"nominatedNodeName": nominated});
+            if let Some(crate::model::Condition { reason, message }) = condition {
+                status["conditions"] =
+                    json!([{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]);
+            }
+            json!({"status": status})
         }
         Call::Write {
             write: Write { change: ObjectChange::ResourceClaim(_, ClaimChange::Delete(meant)), .. }, ..

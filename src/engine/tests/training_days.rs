@@ -1,7 +1,7 @@
 //! Random days of a full training cluster: teams, racks, estimates that are wrong, and failovers.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
@@ -94,13 +94,15 @@ impl Job {
     }
 }
 
-/// Each eviction since the last look has to have a cause that holds, and has to have let its claimant in.
-fn check_evictions(jobs: &BTreeMap<String, Job>, step: usize, has_queues: bool, rig: &mut Rig) {
-    let bound = BTreeSet::from_iter(rig.binds().into_iter().map(|bind| bind.split(' ').next().unwrap().to_owned()));
-    for (_, call) in std::mem::take(&mut rig.calls) {
+/// Each eviction since the last look has to have a cause that holds. It has to have let its claimant in, unless a pod of
+/// higher priority has taken the room.
+fn check_evictions(jobs: &BTreeMap<String, Job>, has_queues: bool, rig: &mut Rig) {
+    let calls = std::mem::take(&mut rig.calls);
+    for (at, call) in &calls {
         let Call::Evict { victim, preemptor, step: EvictStep::Delete, cause } = call else { continue };
         let job = &jobs[victim.name.split('-').next().unwrap()];
-        let has_overrun = job.started.zip(job.estimate).is_some_and(|(start, estimate)| start + estimate <= step + 1);
+        let has_run = (EPOCH + *at).as_secs() as usize - victim.bound_at as usize;
+        let has_overrun = job.estimate.is_some_and(|steps| steps * STEP * 60 <= has_run);
         let is_justified = match cause {
             Cause::Backfill => victim.is_backfilled && (job.is_preemptible || has_overrun),
             Cause::Priority => victim.priority() < preemptor.priority(),
@@ -108,8 +110,9 @@ fn check_evictions(jobs: &BTreeMap<String, Job>, step: usize, has_queues: bool, 
             _ => false,
         };
         assert!(is_justified, "{victim} was evicted for {preemptor} as {cause:?}");
-        assert!(bound.contains(&*preemptor.name), "{victim} was evicted in vain for {preemptor}");
-        ENDED_BACKFILLS.fetch_add(usize::from(cause == Cause::Backfill), Relaxed);
+        let uses_the_room = |(_, call): &(_, Call)| matches!(call, Call::Bind { pod, .. } if pod.uid == preemptor.uid || pod.priority() > preemptor.priority());
+        assert!(calls.iter().any(uses_the_room), "{victim} was evicted in vain for {preemptor}");
+        ENDED_BACKFILLS.fetch_add(usize::from(*cause == Cause::Backfill), Relaxed);
     }
 }
 
@@ -135,7 +138,7 @@ fn run(seed: u64, is_traced: bool) {
             rig.fail_over(fixtures::config(&training::config(args.clone())));
         }
         rig.wait(60.0 * STEP as f64);
-        check_evictions(&jobs, step, has_queues, &mut rig);
+        check_evictions(&jobs, has_queues, &mut rig);
         let [nodes, pods] = ["Node", "Pod"]
             .map(|kind| Vec::<Value>::from_iter(rig.store.all().filter(|it| text(&it["kind"]) == kind).cloned()));
         assert_eq!(overcommits(&nodes, &pods), [""; 0]);

@@ -199,3 +199,13 @@ fn a_gang_on_three_nodes_shares_a_claim_that_is_still_to_be_provisioned() {
     rig.patch(data(), binding("made"));
     assert_eq!(rig.bound("g"), 3);
 }
+
+#[test]
+fn a_claim_that_names_a_node_which_was_deleted_while_berth_was_down_gets_another() {
+    let mut rig = provisioning();
+    rig.stall_watches();
+    rig.delete(node("a"));
+    rig.fail_over(crate::fixtures::config(&super::rig::built_in()));
+    rig.wait(3.0);
+    assert_eq!(selected(&rig), "b");
+}

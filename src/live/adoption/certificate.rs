@@ -11,9 +11,10 @@ use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_ti
 use tokio_rustls::rustls::{
     RootCertStore, ServerConfig,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
-    crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
+
+use crate::live::https::{provider, server_config};
 
 const DAY: Duration = Duration::from_hours(24);
 const LIFETIME: Duration = DAY.saturating_mul(365);
@@ -29,11 +30,6 @@ pub(super) struct Certificate {
     key: Vec<u8>,
     /// The one that this replaced. It stays trusted, since other replicas serve it for a few more seconds.
     previous: Vec<u8>,
-}
-
-fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "kube uses ring, and with a second provider it cannot choose")]
-    ring::default_provider().into()
 }
 
 fn since_epoch(time: SystemTime) -> Duration {
@@ -81,13 +77,7 @@ impl Certificate {
     }
 
     pub fn server_config(&self) -> anyhow::Result<Arc<ServerConfig>> {
-        let (own, key) = (CertificateDer::from_pem_slice(&self.own)?, PrivateKeyDer::from_pem_slice(&self.key)?);
-        let builder = ServerConfig::builder_with_provider(provider());
-        Ok(builder
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![own], key)?
-            .into())
+        server_config(&self.own, &self.key)
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct AdoptionOptions {
 /// Serves the webhook until the process ends. `profiles` has the names of the profiles in force.
 pub(super) fn start(
     options: &AdoptionOptions,
-    cluster: &kube::Config,
+    cluster: &super::Cluster,
     own_namespace: &str,
     profiles: watch::Receiver<Vec<Sym>>,
     health: &Arc<Health>,
@@ -46,7 +46,7 @@ pub(super) fn start(
     let reviewer = Reviewer { namespaces, profiles, health: health.clone(), results: metrics.adoptions.clone() };
     runtime.spawn(informer.run());
     runtime.spawn(renewer.run());
-    let serve = move || runtime.block_on(server::serve(listener, tls, Arc::new(reviewer)));
+    let serve = move || runtime.block_on(super::https::serve(listener, server::Webhook { tls, reviewer }));
     thread::Builder::new().name("adoption".into()).spawn(serve).context("cannot start the webhook's thread")?;
     Ok(())
 }

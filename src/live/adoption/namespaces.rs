@@ -10,7 +10,7 @@ use crate::{
     engine::{FeedEvent, Input},
     live::{
         api::{Api, Failure},
-        informer::{Consumer, Informer},
+        informer::{Consumer, Informer, LONG_WATCH_SECONDS},
     },
     model::{Kind, Labels, Object, Sym, namespace_profile},
     wire::{self, Collection},
@@ -44,7 +44,18 @@ pub(super) fn informer(api: Api) -> (Informer<NamespaceConsumer>, AdoptedNamespa
     let collection = Collection::of(Kind::Namespace);
     let path = format!("{}/{}", collection.api, collection.plural);
     let consumer = NamespaceConsumer { current, listing: None };
-    (Informer { api, path, optional: None, field_selector: None, schema: None, consumer }, AdoptedNamespaces(receiver))
+    (
+        Informer {
+            api,
+            path,
+            optional: None,
+            field_selector: None,
+            schema: None,
+            watch_seconds: LONG_WATCH_SECONDS,
+            consumer,
+        },
+        AdoptedNamespaces(receiver),
+    )
 }
 
 impl Consumer for NamespaceConsumer {
@@ -70,7 +81,7 @@ impl Consumer for NamespaceConsumer {
         match event {
             FeedEvent::Listing => self.listing = Some(LabelsByNamespace::default()),
             FeedEvent::Listed => _ = self.current.send_replace(self.listing.take().unwrap_or_default()),
-            FeedEvent::Watching | FeedEvent::Interrupted => {}
+            FeedEvent::Watching | FeedEvent::Interrupted | FeedEvent::Failed => {}
         }
     }
 

@@ -19,10 +19,10 @@ use crate::{
     },
 };
 
-/// From the time of the allocation.
-const BINDING_TIMEOUT: Duration = Duration::from_mins(10);
-
-pub(super) struct DeviceAllocator;
+pub(super) struct DeviceAllocator {
+    /// From the time of the allocation.
+    pub timeout: Duration,
+}
 
 fn write_to(claim: &ResourceClaim, change: ClaimChange) -> Write {
     Write {
@@ -155,7 +155,7 @@ impl Allocator for DeviceAllocator {
         let since = assignments(&[allocation]).find(awaits_conditions).and_then(|own| own.allocation.allocated_at);
         let waited =
             since.zip(cluster.wall_clock()).map(|(since, now)| now.saturating_sub(Duration::from_secs(since.into())));
-        BINDING_TIMEOUT.saturating_sub(waited.unwrap_or_default())
+        self.timeout.saturating_sub(waited.unwrap_or_default())
     }
 
     fn reserve(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<Allocation> {
@@ -202,7 +202,7 @@ impl Allocator for DeviceAllocator {
     /// A claim that is allocated and reserved for nobody is freed too, if it keeps the pod off some nodes.
     fn release(&self, pod: &Pod, lacks_nodes: bool, cluster: &ClusterState) -> Vec<Write> {
         let (claims, mut writes) = (&cluster.devices().claims, Vec::new());
-        if pod.claims.is_none() || cluster.devices().is_stale {
+        if pod.claims.is_none() || cluster.are_devices_down() {
             return writes;
         }
         writes.extend(claims.extended_of(&pod.uid).flat_map(|(_, state)| take_back(pod, state)));

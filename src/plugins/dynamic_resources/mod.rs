@@ -8,7 +8,7 @@ mod node_fit;
 mod results;
 mod search;
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::disabled::DevicePluginsOnly;
 use self::{
@@ -29,16 +29,19 @@ pub(crate) const PLUGIN: Descriptor = Descriptor::new(
     "DynamicResources",
     &[PreEnqueue, PreFilter, Point::Filter, PostFilter, Reserve, PreBind],
     |args, _| {
-        let [timeout] = args.args(["filterTimeout"])?;
+        let [timeout, binding_timeout] = args.args(["filterTimeout", "bindingTimeout"])?;
+        let binding_limit = binding_timeout.duration()?.unwrap_or(Duration::from_mins(10));
+        binding_timeout.require(binding_limit >= Duration::from_secs(1), "must be at least 1s")?;
         if timeout.duration()?.is_some() {
             timeout.unused("berth bounds the search for devices by its steps, not by time");
         }
         Ok(PluginParts {
-            allocator: Some(Arc::new(DeviceAllocator)),
+            allocator: Some(Arc::new(DeviceAllocator { timeout: binding_limit })),
             ..PluginParts::filter(DynamicResources::default())
         })
     },
-);
+)
+.idle_at(&[Point::Score]);
 
 /// Once the searches for one pod have taken this many steps, each further node gets only a few.
 const STEPS_PER_POD: usize = 20 * MAX_STEPS;
@@ -190,7 +193,7 @@ impl Filter for DynamicResources {
         match node_fit(pod, cluster) {
             _ if cluster.nodes().get(node).is_none() => Wake::No,
             // The pod stands for others like it, whose claims may be in another state.
-            None | Some(Err(_)) => (!pod.has_unique_claims() || cluster.devices().is_stale).into(),
+            None | Some(Err(_)) => (!pod.has_unique_claims() || cluster.are_devices_down()).into(),
             // What a pod that has left still holds makes no room yet, but spares another pod its eviction.
             Some(Ok(mut fit)) => {
                 fit.visit(node);

@@ -112,7 +112,7 @@ impl<'a> Needs<'a> {
             let allocated = own.into_iter().map(|own| (own.claim.clone(), &own.allocation)).collect();
             return Ok(Self { allocated, ..Self::default() });
         }
-        if cache.devices().is_stale {
+        if cache.are_devices_down() {
             return Err(wait("berth cannot read the objects of resource.k8s.io just now; its /readyz says why".into()));
         }
         if pod.node.is_none() {

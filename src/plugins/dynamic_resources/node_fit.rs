@@ -95,7 +95,10 @@ impl<'a> NodeFit<'a> {
     /// The verdict on the node that was last visited. The search takes its steps from `steps`.
     pub fn fit(&self, steps: &mut usize) -> Fit<'a> {
         let node = &self.cache.nodes()[self.node].node;
-        if !self.needs.allocated.iter().all(|(_, allocation)| allocation.nodes.matches(node)) {
+        let is_usable = |it: &ClaimAllocation| {
+            it.nodes.matches(node) && it.results.iter().all(|result| node.can_skip(&result.skipped_operations))
+        };
+        if !self.needs.allocated.iter().all(|(_, allocation)| is_usable(allocation)) {
             return Err(Misfit::Elsewhere);
         }
         if let Some(name) = self.plugin_shortage() {

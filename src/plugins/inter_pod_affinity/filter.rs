@@ -4,7 +4,7 @@ use super::{AWAY, NEAR, REPELLED, query, terms, what_if::Neighbourhood};
 use crate::{
     cache::{Change, NodeCounts, NodeId, NodeSet},
     framework::{ClusterState, Filter, FilterContext, Wake, WhatIf},
-    model::{AffinityKind, AffinityTerm, Pod},
+    model::{AffinityKind, AffinityTerm, Kind, Pod},
 };
 
 pub(super) struct RequiredTerms;
@@ -43,6 +43,13 @@ impl Filter for RequiredTerms {
             let near = neighbours(term, carriers, cluster);
             context.remove_contested(&near, REPELLED);
         }
+    }
+
+    fn needs(&self, kind: Kind, pod: &Pod, cluster: &ClusterState) -> bool {
+        let own = terms(pod, AffinityKind::Required).chain(terms(pod, AffinityKind::RequiredAnti));
+        let of_others = cluster.terms_near(pod).filter(|term| term.kind == AffinityKind::RequiredAnti);
+        let reads_labels = |term: &AffinityTerm| term.pods.namespace_selector.as_ref().is_some_and(|it| !it.is_empty());
+        kind == Kind::Namespace && own.map(|term| &**term).chain(of_others).any(reads_labels)
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {

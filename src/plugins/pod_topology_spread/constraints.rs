@@ -57,6 +57,11 @@ impl Defaults {
         defaults.map(|default| SpreadConstraint { pods: pods.clone(), ..default.clone() }).collect()
     }
 
+    /// Whether the pod would get a hard constraint, if a Service or a controller selected it.
+    pub fn are_hard_for(&self, pod: &Pod) -> bool {
+        pod.shape.spread.is_empty() && self.constraints.iter().any(|it| it.hard)
+    }
+
     /// Whether the pod gets the system defaults, which also score the nodes that lack a label.
     pub fn are_system_for(&self, pod: &Pod) -> bool {
         self.system && pod.shape.spread.is_empty()

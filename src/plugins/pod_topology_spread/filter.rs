@@ -8,7 +8,7 @@ use super::{Defaults, counted_nodes, label_domains};
 use crate::{
     cache::{Change, Domain, LabelDomains, NodeId, NodeSet},
     framework::{ClusterState, Filter, FilterContext, Wake, WhatIf},
-    model::{Pod, SpreadConstraint},
+    model::{Kind, Pod, SpreadConstraint},
 };
 
 const UNLABELLED: &str = "node(s) didn't match pod topology spread constraints (missing required label)";
@@ -112,6 +112,11 @@ impl Filter for HardSpread {
             context.keep(skew.topology.labelled(), UNLABELLED);
             context.remove_contested(&skew.crowded(), SKEWED);
         }
+    }
+
+    fn needs(&self, kind: Kind, pod: &Pod, _: &ClusterState) -> bool {
+        matches!(kind, Kind::Service | Kind::ReplicationController | Kind::ReplicaSet | Kind::StatefulSet)
+            && self.0.are_hard_for(pod)
     }
 
     fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {

@@ -125,6 +125,16 @@ impl Allocator for VolumeAllocator {
         volumes(allocations).filter_map(take_back).collect()
     }
 
+    /// A claim that names a node which has been deleted would never get a volume.
+    fn release(&self, pod: &Pod, _: bool, cluster: &ClusterState) -> Vec<Write> {
+        let is_stranded = |claim: &&Claim| {
+            claim.selected_node.as_ref().is_some_and(|node| cluster.nodes().find(node).is_none())
+                && !cluster.storage().is_reserved(&claim.name)
+        };
+        let delayed = claims(pod, cluster).unwrap_or_default().delayed;
+        delayed.into_iter().filter(is_stranded).map(|claim| select_node(claim, None)).collect()
+    }
+
     fn watches(&self, change: &Change) -> bool {
         matches!(change, Change::Claim(_) | Change::Storage | Change::Node(_))
     }

@@ -10,13 +10,15 @@ use crate::{
     cache::{Change, NodeSet},
     config::Point::{self, PreBind, PreFilter, PreScore, Reserve, Score},
     framework::{ClusterState, Descriptor, Filter, FilterContext, PluginParts, Wake},
-    model::{Claim, Mount, Node, Pod, Volume},
+    model::{Claim, Kind, Mount, Node, Pod, Volume},
 };
 
 pub(super) const PLUGIN: Descriptor =
     Descriptor::new("VolumeBinding", &[PreFilter, Point::Filter, PreScore, Score, Reserve, PreBind], |args, _| {
         let [timeout, shape] = args.args(["bindTimeoutSeconds", "shape"])?;
-        shape.require(!shape.is_set(), "needs the StorageCapacityScoring feature, which berth lacks")?;
+        if !shape.items()?.is_empty() {
+            shape.unused("berth does not score nodes by their free storage");
+        }
         // As in kube-scheduler, 0 is no limit.
         let seconds = timeout.int(0..=i64::MAX)?.map_or(600, |given| if given == 0 { i64::MAX } else { given });
         let timeout = Duration::from_secs(seconds.min(u32::MAX.into()) as u64);
@@ -114,6 +116,13 @@ impl Filter for VolumeBinding {
         context.note(&unserved, "node(s) didn't find available persistent volumes to bind");
         context.note(&short, "node(s) did not have enough free storage");
         context.keep_noted(&passing.minus(&unserved).minus(&short));
+    }
+
+    fn needs(&self, kind: Kind, pod: &Pod, cluster: &ClusterState) -> bool {
+        match kind {
+            Kind::CsiDriver | Kind::CsiStorageCapacity => claims(pod, cluster).is_ok_and(|it| !it.delayed.is_empty()),
+            _ => (kind.describes_volumes() || kind == Kind::CsiNode) && pod.has_volume_claims(),
+        }
     }
 
     fn wakes(&self, pod: &Pod, change: &Change, _: &ClusterState) -> Wake {

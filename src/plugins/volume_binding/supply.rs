@@ -90,7 +90,7 @@ impl<'a> Supply<'a> {
         };
         let mut allowed = nodes.and(&cache.nodes().matching(&class.allowed));
         self.unserved.unite(&nodes.minus(&allowed));
-        if storage.publishes_capacity(&class.provisioner) {
+        if storage.driver(&class.provisioner).is_some_and(|driver| driver.publishes_capacity) {
             for capacity in storage.capacities(&claim.terms.class).filter(|c| c.largest_volume >= claim.terms.bytes) {
                 cache.nodes().select(&capacity.nodes, &allowed).into_iter().for_each(|node| allowed.set(node, false));
             }

@@ -205,8 +205,14 @@ impl Row<'_> {
         let text = self.get(column)?;
         let digits =
             text.split_once('.').filter(|(_, zeros)| matches!(*zeros, "0" | "00")).map_or(text, |(whole, _)| whole);
-        let number = digits.parse::<u32>().map(u64::from);
-        number.map_err(|_| anyhow!("{column} {text:?} is not a whole number from 0 to {}", u32::MAX))
+        // A spreadsheet may show 12000 as 1.2000E+04. With no exponent, "1.000" could be a thousand.
+        let scientific = || {
+            text.parse::<f64>()
+                .ok()
+                .filter(|it| text.contains(['e', 'E']) && it.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(it))
+        };
+        let number = digits.parse::<u32>().ok().map(u64::from).or_else(|| Some(scientific()? as u64));
+        number.ok_or_else(|| anyhow!("{column} {text:?} is not a whole number from 0 to {}", u32::MAX))
     }
 
     fn size(&self, gpu_column: &str) -> Result<Value> {
@@ -327,6 +333,7 @@ mod tests {
             PODS.replace(',', ";"),
             PODS.replace(',', "\t"),
             PODS.replace("1500", "1500.0"),
+            PODS.replace("1500", "1.5000E+03"),
             format!("{PODS}\n,,,,,\n"),
         ] {
             assert_eq!(pods(&variant).unwrap(), pods(PODS).unwrap(), "{variant:?}");
@@ -337,6 +344,7 @@ mod tests {
     fn a_bad_row_gives_its_line_and_the_cause() {
         for (row, error) in [
             ("c,1.5,1,0,0,", r#"line 5: cpu_milli "1.5" is not a whole number"#),
+            ("c,1.5E+00,1,0,0,", r#"line 5: cpu_milli "1.5E+00" is not a whole number"#),
             ("c,1,,0,0,", r#"line 5: memory_mib "" is not a whole number"#),
             ("c,1,1", "line 5: 3 fields, but the header has 6"),
             ("a,1,1,0,0,", r#"line 5: name "a" is also on line 2"#),

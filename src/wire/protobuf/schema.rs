@@ -147,7 +147,9 @@ const CONTAINER: FieldType = Message(&[
     (2, "image", Text),
     (6, "ports", List(&Message(&[(2, "hostPort", Int), (4, "protocol", Text), (5, "hostIP", Text)]))),
     (8, "resources", REQUIREMENTS),
+    (9, "volumeMounts", List(&Message(&[(8, "bindMountOptions", TEXTS)]))),
     (24, "restartPolicy", Text),
+    (25, "restartPolicyRules", List(&Message(&[(1, "action", Text)]))),
 ]);
 
 const VOLUME_SOURCE: FieldType = Flattened(&[
@@ -173,6 +175,7 @@ const POD_SPEC: FieldType = Message(&[
     (5, "activeDeadlineSeconds", Int),
     (7, "nodeSelector", LABELS),
     (10, "nodeName", Text),
+    (11, "hostNetwork", Bool),
     (18, "affinity", AFFINITY),
     (19, "schedulerName", Text),
     (20, "initContainers", List(&CONTAINER)),
@@ -181,9 +184,11 @@ const POD_SPEC: FieldType = Message(&[
     (31, "preemptionPolicy", Text),
     (32, "overhead", RESOURCES),
     (33, "topologySpreadConstraints", List(&SPREAD)),
+    (37, "hostUsers", Bool),
     (38, "schedulingGates", List(&PRESENT)),
     (39, "resourceClaims", List(&POD_CLAIM)),
     (40, "resources", REQUIREMENTS),
+    (42, "workloadRef", Message(&[(1, "name", Text), (2, "podGroup", Text), (3, "podGroupReplicaKey", Text)])),
     (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
 ]);
 
@@ -198,6 +203,13 @@ const CONDITION: FieldType = Message(&[
 const CONTAINER_STATUS: FieldType =
     Message(&[(1, "name", Text), (10, "allocatedResources", RESOURCES), (11, "resources", REQUIREMENTS)]);
 
+const CLAIMED_RESOURCES: FieldType = Message(&[
+    (2, "containers", TEXTS),
+    (3, "resources", RESOURCES),
+    (4, "mapping", List(&Message(&[(1, "name", Text), (2, "quantity", Quantity)]))),
+    (5, "overhead", List(&Message(&[(1, "name", Text), (2, "perPod", Quantity), (3, "perContainer", Quantity)]))),
+]);
+
 const POD_STATUS: FieldType = Message(&[
     (1, "phase", Text),
     (2, "conditions", List(&CONDITION)),
@@ -207,6 +219,9 @@ const POD_STATUS: FieldType = Message(&[
     (11, "nominatedNodeName", Text),
     (15, "resourceClaimStatuses", List(&Message(&[(1, "name", Text), (2, "resourceClaimName", Text)]))),
     (18, "extendedResourceClaimStatus", Message(&[(2, "resourceClaimName", Text)])),
+    (19, "allocatedResources", RESOURCES),
+    (20, "resources", REQUIREMENTS),
+    (21, "nodeAllocatableResourceClaimStatuses", List(&CLAIMED_RESOURCES)),
 ]);
 
 pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC), (3, "status", POD_STATUS)];
@@ -218,7 +233,11 @@ const IMAGE: FieldType = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
 pub(crate) const NODE: Schema = &[
     (1, "metadata", METADATA),
     (2, "spec", Message(&[(4, "unschedulable", Bool), (5, "taints", List(&TAINT))])),
-    (3, "status", Message(&[(2, "allocatable", RESOURCES), (8, "images", List(&IMAGE))])),
+    (
+        3,
+        "status",
+        Message(&[(2, "allocatable", RESOURCES), (8, "images", List(&IMAGE)), (14, "declaredFeatures", TEXTS)]),
+    ),
 ];
 pub(crate) const ANNOTATED_NODE: Schema = &[(1, "metadata", ANNOTATED), NODE[1], NODE[2]];
 

@@ -79,3 +79,23 @@ fn berth_does_not_start_on_a_bad_file() {
     assert_eq!(berth.await_exit().code(), Some(1));
     assert!(berth.log().contains("TightPak"));
 }
+
+#[test]
+fn a_config_for_kube_scheduler_1_37_loads() {
+    let enabled = |names: &[&str]| json!({"enabled": Value::from_iter(names.iter().map(|name| json!({"name": name})))});
+    let plugins = json!({
+        "multiPoint": enabled(&["NodeDeclaredFeatures", "GangScheduling", "DeferredPodScheduling", "PodGroupPodsCount"]),
+        "preFilter": enabled(&["NodeUnschedulable", "TaintToleration", "NodeName"]),
+        "score": enabled(&["DynamicResources"]),
+        "placementGenerate": enabled(&["TopologyPlacementGenerator"]),
+        "placementScore": enabled(&["NodeResourcesFit"]),
+        "podGroupPostFilter": enabled(&["DefaultPreemption"]),
+    });
+    let args = json!([
+        {"name": "DynamicResources", "args": {"bindingTimeout": "5m", "filterTimeout": "10s"}},
+        {"name": "VolumeBinding", "args": {"shape": [{"utilization": 0, "score": 10}, {"utilization": 100, "score": 0}]}},
+    ]);
+    let output = validate(&with_profiles(&[json!({"schedulerName": "a", "plugins": plugins, "pluginConfig": args})]));
+    assert!(output.stderr.contains("does not score nodes by their free storage"), "{}", output.stderr);
+    assert!(output.success().contains("NodeDeclaredFeatures"));
+}

@@ -14,7 +14,7 @@ use berth_e2e::{
 use serde_json::Value;
 
 use super::{
-    users::{CPUS, NODES},
+    users::{CPUS, NODES, RACK, rack_of},
     world::{World, new_engine},
 };
 use crate::{
@@ -84,11 +84,18 @@ impl World {
         let is_justified = match cause {
             Cause::Priority => victim.priority() < preemptor.priority(),
             Cause::Reclaim => !leader.cache().share_a_queue(victim, preemptor),
+            Cause::Backfill => victim.is_backfilled,
             _ => victim.gang() == preemptor.gang(),
         };
         let waits = leader.cache().pod_id(&preemptor.uid).is_some_and(|id| leader.cache().node_of(id).is_none());
+        // Room that is reserved for another queue may be open to the preemptor only because its victim no longer counts.
+        let feasible = leader.ctx.profiles.of(preemptor).feasible(preemptor, &leader.ctx.cluster);
+        let cache = leader.cache();
+        let is_of_another_queue = |it| !cache.share_a_queue(cache.owner_of(it), preemptor);
         let fits = preemptor.gang().is_none()
-            && !leader.ctx.profiles.of(preemptor).feasible(preemptor, &leader.ctx.cluster).is_empty();
+            && feasible
+                .iter()
+                .any(|node| !cache.reservations().on(cache.nodes().name(node)).iter().any(is_of_another_queue));
         // What is left of a gang that has lost a member is of no use, and goes even if the preemptor no longer waits.
         let is_rest_of_gang =
             *cause != Cause::Release && victim.gang().is_some_and(|key| self.evicted_gangs.contains(key));
@@ -116,7 +123,11 @@ impl World {
     /// For a request that is about to take effect.
     pub fn check_landing(&mut self, call: &Call) {
         match call {
-            Call::Bind { .. } => self.count("bind"),
+            Call::Bind { pod, node, .. } => {
+                self.count("bind");
+                let is_lost = self.store.get(berth_e2e::node(node)).is_none();
+                self.gangs_on_lost_nodes.extend(pod.gang().filter(|_| is_lost).map(|key| key.name().1.to_owned()));
+            }
             Call::Evict { victim, cause, .. } => {
                 self.count("eviction");
                 let app = Value::from(victim.labels.get(&"app".into()).map(ToString::to_string));
@@ -163,6 +174,14 @@ impl World {
                 items(&pod["spec"]["resourceClaims"]).len() + usize::from(has_gpu),
                 "{pod}"
             );
+        }
+        let mut racks = BTreeMap::new();
+        for pod in
+            self.store.of(Kind::Pod).filter(|pod| pod["metadata"]["annotations"]["berth.dev/topology-required"] == RACK)
+        {
+            let Some(rack) = pod["spec"]["nodeName"].as_str().map(rack_of) else { continue };
+            let is_excused = self.gangs_on_lost_nodes.iter().any(|name| gang(pod) == Some(name));
+            assert!(*racks.entry(gang(pod)).or_insert(rack) == rack || is_excused, "a gang is in two racks");
         }
         for node in NODES {
             assert!(self.pods_on(node).map(cpus).sum::<usize>() <= CPUS, "{node} is overcommitted");
@@ -219,6 +238,7 @@ impl World {
 
         // A fresh leader has no memory to be misled by.
         let mut fresh = new_engine(None);
+        fresh.handle(Input::Epoch(Some(EPOCH + self.now)), Time::ZERO);
         self.store.all().for_each(|object| fresh.handle(fixtures::input(object, false), Time::ZERO));
         Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
         let placed = calls_of(&mut fresh, Time::ZERO)

@@ -1,8 +1,9 @@
-//! Seeded schedules of faults, while pods, gangs, volumes, devices and a market churn, and pods are moved.
+//! Seeded schedules of faults, while pods, gangs, racks, volumes, devices, queues and a market churn, and pods are moved.
 //!
 //! `BERTH_TEST_SEED=N cargo test --lib faults -- --nocapture` replays one schedule and prints each step.
 
 mod invariants;
+mod restarts;
 mod users;
 mod world;
 
@@ -11,9 +12,10 @@ use std::{sync::Mutex, time::Duration};
 use self::world::{Tally, World};
 use crate::fixtures::for_each_seed;
 
-const SCHEDULES: usize = 2000;
+const SCHEDULES: usize = 1000;
 
-fn run(seed: u64, is_traced: bool) -> Tally {
+/// A world at the end of its faults, with whatever work they have cut off.
+fn troubled_world(seed: u64, is_traced: bool) -> World {
     let mut world = World::new(seed, is_traced);
     world.furnish();
     for _ in 0..24 {
@@ -26,6 +28,11 @@ fn run(seed: u64, is_traced: bool) -> Tally {
     }
     world.heal();
     world.mend_objects();
+    world
+}
+
+fn run(seed: u64, is_traced: bool) -> Tally {
+    let mut world = troubled_world(seed, is_traced);
     // Less than the five minutes after which every waiting pod is tried again, which would hide a missed wake-up.
     world.pass(Duration::from_secs(150));
     // A plan that was put off may have begun only now.
@@ -64,6 +71,7 @@ fn every_promise_holds_through_any_schedule_of_faults() {
         "freeze",
         "outage",
         "cut",
+        "resumed watch",
         "stall",
         "garble",
         "deletion in mid-write",

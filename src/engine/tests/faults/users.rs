@@ -7,7 +7,7 @@ use berth_e2e::{
     node, object, pod,
     random::Edit,
     storage::{NO_PROVISIONER, binding, claim, class, volume},
-    tenancy::{bid, buyer, market},
+    tenancy::{bid, buyer, market, queue},
     text,
 };
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ use super::{
     super::{
         controllers::{replica, replica_set},
         devices::backing_class,
+        rig::EPOCH,
     },
     world::World,
 };
@@ -26,6 +27,16 @@ use crate::{
 
 pub const NODES: [&str; 3] = ["n0", "n1", "n2"];
 pub const CPUS: usize = 3;
+pub const RACK: &str = "topology.example/rack";
+
+/// The first two share a rack.
+pub fn rack_of(node: &str) -> &'static str {
+    if node == NODES[2] { "r2" } else { "r1" }
+}
+
+fn racked_node(name: &str) -> Value {
+    node(name).cpu(CPUS).label(RACK, rack_of(name)).into()
+}
 
 impl World {
     fn put(&mut self, object: impl Into<Value>) {
@@ -34,7 +45,7 @@ impl World {
 
     /// A volume has the name of its node. The buyers pay 1 for a CPU for 20 seconds.
     pub fn furnish(&mut self) {
-        NODES.into_iter().for_each(|name| self.put(node(name).cpu(CPUS)));
+        NODES.into_iter().for_each(|name| self.put(racked_node(name)));
         if self.has_devices {
             self.put(backing_class());
             NODES.into_iter().for_each(|name| self.put(slice(name, [gpu("whole", 80), shareable_gpu("shared")])));
@@ -65,12 +76,17 @@ impl World {
                 self.put(buyer(name, "1000000"));
                 self.put(bid("default", name, "1"));
             }
+        } else if self.dice.percent(40) {
+            self.put(queue("teams").spec(json!({"fairShare": {"halfLife": "1m"}})));
+            self.put(queue("a").parent("teams").guaranteed("cpu", 3).spec(json!({"minRuntime": "10s"})));
+            self.put(queue("b").parent("teams").max("cpu", 4));
         }
     }
 
     fn any_pod(&mut self) -> Pod {
         self.serial += 1;
         let it = pod(&format!("p{}", self.serial)).scheduler(self.dice.pick(&[SPREAD, PACK]));
+        let it = it.with(json!({"metadata": {"creationTimestamp": format!("{:.0}", jiff::Timestamp::UNIX_EPOCH + EPOCH + self.now)}}));
         let it = it.cpu(self.dice.int(1..=2)).priority(self.dice.pick(&[0, 0, 5]));
         let it = match if self.has_devices { self.dice.int(1..=7) } else { 0 } {
             1 => it.cpu(1).claim_template("whole"),
@@ -79,6 +95,8 @@ impl World {
             5 => it.cpu(1).gpus(1),
             _ => it,
         };
+        let it =
+            if self.dice.percent(40) { it.annotation("berth.dev/runtime", self.dice.pick(&["30s", "1h"])) } else { it };
         if self.store.of(Kind::Queue).next().is_some() { it.queue(self.dice.pick(&["a", "b"])) } else { it }
     }
 
@@ -128,6 +146,7 @@ impl World {
             4 | 5 => made.push(it.label("app", "solo").repels("solo").into()),
             6 => made.extend([claim(&name, "local", 1), it.claim(&name).into()]),
             7 | 8 => {
+                let it = if self.dice.percent(40) { it.annotation("berth.dev/topology-required", RACK) } else { it };
                 let member = |index| {
                     it.clone().gang(&name, 2).with(json!({"metadata": {"name": format!("{name}-{index}")}})).into()
                 };
@@ -141,7 +160,7 @@ impl World {
             12 => {
                 self.remove_node(place);
             }
-            13 => made.push(node(place).cpu(CPUS).into()),
+            13 => made.push(racked_node(place)),
             15 => {
                 let set = object("apps/v1", "ReplicaSet", "default", self.dice.pick(&["web-v1", "api-v1", "db-v1"]));
                 self.write(Edit::Patch(set, json!({"spec": {"replicas": self.dice.pick(&[0, 1, 1, 2, 3])}})));

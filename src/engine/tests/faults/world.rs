@@ -17,9 +17,11 @@ use super::super::{
     server,
 };
 use crate::{
+    config::Config,
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Note, Reply},
     fixtures::{self, Store},
     model::{Key, Kind, Time},
+    placement::Profile,
 };
 
 const LEASE: Duration = Duration::from_secs(15);
@@ -58,6 +60,8 @@ enum WorldEvent {
 struct Watch {
     owed: VecDeque<Input>,
     is_broken: bool,
+    /// It cannot resume from its version, and starts again with a list.
+    has_expired: bool,
     flows_at: Time,
 }
 
@@ -70,6 +74,8 @@ pub struct World {
     pub serial: usize,
     /// The gangs that a leader has asked to evict a member of.
     pub evicted_gangs: Vec<Key>,
+    /// The gangs with a member that was bound to a node which had gone. That member says nothing of their rack.
+    pub gangs_on_lost_nodes: Vec<String>,
     /// Consolidation's arguments, in a world where pods are moved.
     pub moves: Option<Value>,
     /// How many plans of moves the leader had when it was last looked at, and the store's version when one last began or ended.
@@ -88,12 +94,16 @@ pub struct World {
     is_traced: bool,
 }
 
-pub fn new_engine(moves: Option<&Value>) -> Engine {
+pub fn config(moves: Option<&Value>) -> Config<Profile> {
     let mut config = built_in();
     if let Some(args) = moves {
         config["profiles"][1] = consolidating(PACK, args);
     }
-    let mut engine = Engine::new(fixtures::config(&config), 0);
+    fixtures::config(&config)
+}
+
+pub fn new_engine(moves: Option<&Value>) -> Engine {
+    let mut engine = Engine::new(config(moves), 0);
     engine.withhold_statuses();
     engine.handle(Input::Lead { until: Time::MAX }, Time::ZERO);
     engine
@@ -125,6 +135,7 @@ impl World {
             leader: None,
             serial: 0,
             evicted_gangs: Vec::new(),
+            gangs_on_lost_nodes: Vec::new(),
             life: 0,
             watches: BTreeMap::new(),
             events: BTreeMap::new(),
@@ -179,7 +190,8 @@ impl World {
         (watch.is_broken, watch.flows_at) = (watch.is_broken || is_broken, watch.flows_at.max(self.now + time));
         self.plan(time, WorldEvent::Flow(kind));
         if is_broken {
-            self.tell(Input::Feed(kind, FeedEvent::Interrupted));
+            self.watches.entry(kind).or_default().has_expired |= self.dice.percent(40);
+            self.tell(Input::Feed(kind, self.dice.pick(&[FeedEvent::Interrupted, FeedEvent::Failed])));
         }
     }
 
@@ -189,11 +201,15 @@ impl World {
             return;
         }
         let mut inputs = Vec::from(std::mem::take(&mut watch.owed));
-        if std::mem::take(&mut watch.is_broken) {
+        let was_broken = std::mem::take(&mut watch.is_broken);
+        if std::mem::take(&mut watch.has_expired) {
             let listed = self.store.of(kind).map(|object| fixtures::input(object, false));
             let [listing, done, watching] =
                 [FeedEvent::Listing, FeedEvent::Listed, FeedEvent::Watching].map(|it| Input::Feed(kind, it));
             inputs = [listing].into_iter().chain(listed).chain([done, watching]).collect();
+        } else if was_broken {
+            self.count("resumed watch");
+            inputs.push(Input::Feed(kind, FeedEvent::Watching));
         }
         inputs.into_iter().for_each(|input| self.tell(input));
     }
@@ -203,10 +219,10 @@ impl World {
         self.leader = Some(new_engine(self.moves.as_ref()));
         self.tell(Input::Epoch(Some(EPOCH)));
         for kind in Kind::ALL {
+            self.watches.entry(kind).or_default().has_expired = true;
             if KINDS.contains(&kind) {
-                self.hold_watch(kind, true, self.within(50));
+                self.hold_watch(kind, false, self.within(50));
             } else {
-                self.watches.entry(kind).or_default().is_broken = true;
                 self.flow(kind);
             }
         }
@@ -239,7 +255,7 @@ impl World {
             }
             4 | 5 => {
                 self.count("cut");
-                self.hold_watch(kind, true, self.within(3000));
+                self.hold_watch(kind, true, self.within(self.dice.pick(&[500, 3000, 30_000])));
             }
             _ => {
                 self.count("stall");
