@@ -25,7 +25,7 @@ impl Cache {
     }
 
     /// A move is never urgent, so it waits for anything that bears on its pod or on the replacement.
-    pub fn do_outages_stop_moves(&self) -> bool {
-        self.outages().any(|kind| !(kind.describes_gangs() || matches!(kind, Kind::PriorityClass | Kind::Bid)))
+    pub fn outage_for_moves(&self) -> Option<Kind> {
+        self.outages().find(|kind| !(kind.describes_gangs() || matches!(kind, Kind::PriorityClass | Kind::Bid)))
     }
 }

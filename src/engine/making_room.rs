@@ -10,7 +10,7 @@ use crate::{
     cache::{PodId, ReservationKind},
     eviction::{EvictionPlan, Recheck, Search, check},
     framework::UnreserveCause,
-    model::{LineNotice, Reason, Sym},
+    model::{Kind, LineNotice, Reason, Sym},
     placement::{Diagnosis, FilterSet, PodSet, Profiles},
 };
 
@@ -50,13 +50,17 @@ impl Engine {
             return self.conclude(*finished);
         }
 
-        let may_move = !ctx.cluster.do_outages_stop_moves();
-        match may_move.then(|| self.mover.planner_for(&pods, &mut diagnosis, ctx)).flatten() {
-            Some(planner) => {
+        match (self.mover.planner_for(&pods, &mut diagnosis, ctx), ctx.cluster.outage_for_moves()) {
+            // A move might make room, so nobody is preempted either.
+            (Some(_), Some(kind)) => {
+                diagnosis.add_preemption(cannot_watch(kind));
+                self.reject(&pods, &diagnosis);
+            }
+            (Some(planner), None) => {
                 let search = Search::for_moves(pods, diagnosis, planner, &mut ctx.profiles, &ctx.cluster);
                 self.start_search(search, is_shareable);
             }
-            None => self.search_for_victims(pods, diagnosis, is_shareable),
+            (None, _) => self.search_for_victims(pods, diagnosis, is_shareable),
         }
     }
 
@@ -68,8 +72,7 @@ impl Engine {
             ctx.outbox.note(Note::PreemptionTried);
         }
         if let Some(kind) = ctx.cluster.outage_for_evictions().filter(|_| preempts) {
-            diagnosis.add_preemption(cannot_watch(kind));
-            return self.reject(&pods, &diagnosis);
+            return self.wait_to_evict(pods, diagnosis, kind);
         }
         if must_vet && pods.gang.is_some() && !self.extenders.can_vet_as_one(&pods, &ctx.cluster) {
             if preempts && diagnosis.held_as.is_none() {
@@ -200,6 +203,16 @@ impl Engine {
         self.reserve_or_reject(pods, diagnosis);
     }
 
+    /// For pods that may not evict while berth cannot watch a kind. A nomination stays, since its victims may have gone.
+    fn wait_to_evict(&mut self, pods: PodSet, mut diagnosis: Diagnosis, kind: Kind) {
+        diagnosis.add_preemption(cannot_watch(kind));
+        if self.ctx.cluster.reservations().nomination(pods.leader()).is_some() {
+            self.reject(&pods, &diagnosis);
+        } else {
+            self.reserve_or_reject(pods, diagnosis);
+        }
+    }
+
     /// Gives these members these nodes, and the other members none.
     pub(super) fn reserve(&mut self, pods: &PodSet, nodes: &[(PodId, Sym)], kind: ReservationKind) {
         let nodes = foldhash::HashMap::from_iter(nodes.iter().map(|(id, node)| (id, node)));
@@ -228,7 +241,7 @@ impl Engine {
         let ctx = &mut self.ctx;
         let pause = pods.gang.as_ref().map_or(Duration::ZERO, |_| diagnosis.work.pause());
         let pause = pause.max(self.churn.pause(pods.leader(), ctx.now()));
-        ctx.node_requests.enter(pods, diagnosis.reason(), &ctx.profiles, &ctx.queue, &ctx.cluster);
+        ctx.node_requests.enter(pods, diagnosis, &ctx.profiles, &ctx.queue, &ctx.cluster);
         let mut example = ctx.cluster.pod(pods.leader()).clone();
         for &id in &pods.members {
             self.searches.cancel_for(id, ctx);

@@ -13,22 +13,32 @@ use crate::{
     fairness::{Ledger, RequestedRoom},
     framework::ClusterState,
     model::{Pod, Reason, Sym, Time},
-    placement::{PodSet, Profile},
+    placement::{Diagnosis, PodSet, Profile},
 };
 
 /// The least time between two reviews, and what each pod adds to it.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 const PAUSE_PER_POD: Duration = Duration::from_micros(100);
 
+/// Pods that have asked for this long in vain go to the back, since no new node may suit them. It is the time that
+/// cluster-autoscaler gives a node to come up.
+const ASK_FOR: Duration = Duration::from_mins(15);
+
 /// A pod or a gang that waits for room or for a limit.
 struct NodeRequest {
     /// The first `need` ask for nodes together or not at all.
     members: Vec<PodId>,
     need: usize,
+    /// How often it has gone to the back. It begins with 1 if no node of today's would suit it even if that were empty.
+    lapses: u32,
     turn: (Reverse<i32>, u64),
+    /// Set while some of its members ask for nodes.
+    asks_until: Option<Time>,
 }
 
 struct Member {
+    /// Its request. The members above a gang's minimum each get their own once the gang has started.
+    waiter: Waiter,
     /// What its last attempt gave.
     reason: Reason,
     message: Sym,
@@ -45,6 +55,8 @@ pub(super) struct NodeRequests {
     /// The ledger's revision at the last review. `None` if a pod has come or gone since.
     reviewed_at: Option<u64>,
     not_before: Time,
+    /// When a request next goes to the back, if that would let another ask.
+    next_lapse: Option<Time>,
 }
 
 impl NodeRequests {
@@ -52,12 +64,13 @@ impl NodeRequests {
     pub fn enter(
         &mut self,
         pods: &PodSet,
-        reason: Reason,
+        diagnosis: &Diagnosis,
         profiles: &HashMap<Sym, Profile>,
         queue: &SchedulingQueue,
         cluster: &ClusterState,
     ) {
         let (id, leader) = (pods.leader(), cluster.pod(pods.leader()));
+        let (waiter, reason) = (Waiter::of(pods), diagnosis.reason());
         let applies = |ledger: &&Ledger| {
             ledger.is_limited(leader)
                 && matches!(reason, Reason::Unschedulable | Reason::QueueLimit)
@@ -68,23 +81,34 @@ impl NodeRequests {
         let Some(ledger) = cluster.ledger().filter(applies) else {
             return pods.members.iter().for_each(|id| self.forget(*id));
         };
-        if pods.members.iter().all(|id| self.members.get(id).is_some_and(|known| known.reason == reason)) {
+        if pods
+            .members
+            .iter()
+            .all(|id| self.members.get(id).is_some_and(|known| known.reason == reason && known.waiter == waiter))
+        {
             return;
         }
         for &id in &pods.members {
-            self.members.insert(id, Member { reason, message: Sym::default(), limit: None });
+            self.members.insert(id, Member { waiter: waiter.clone(), reason, message: Sym::default(), limit: None });
         }
         // A gang starts with its smallest members if it has to.
         let mut members = pods.members.to_vec();
         members.rotate_left(pods.spare());
-        let request = NodeRequest { members, need: pods.need, turn: (Reverse(leader.priority()), queue.ticket(id)) };
-        self.judge(&request, ledger, cluster);
-        self.requests.insert(Waiter::of(pods), request);
+        let lapses = u32::from(reason == Reason::Unschedulable && diagnosis.contested.is_empty());
+        let mut request = NodeRequest {
+            members,
+            need: pods.need,
+            lapses,
+            turn: (Reverse(leader.priority()), queue.ticket(id)),
+            asks_until: None,
+        };
+        self.judge(&mut request, ledger, cluster);
+        self.requests.insert(waiter, request);
         self.reviewed_at = None;
     }
 
     /// Adds the members that stay within their limits to the requested room, and gives each of the others its limit.
-    fn judge(&mut self, request: &NodeRequest, ledger: &Ledger, cluster: &ClusterState) {
+    fn judge(&mut self, request: &mut NodeRequest, ledger: &Ledger, cluster: &ClusterState) {
         let (mut granted, mut limit, mut pools) = (Vec::new(), None, (None::<&Pod>, Vec::new()));
         for pod in request.members.iter().map(|id| &**cluster.pod(*id)) {
             if pools.0.is_none_or(|last| last.shape != pod.shape) {
@@ -107,6 +131,7 @@ impl NodeRequests {
         if granted.len() < request.need.min(request.members.len()) {
             granted.drain(..).flatten().for_each(|room| self.requested.add(&room, -1));
         }
+        request.asks_until = (!granted.is_empty()).then(|| request.asks_until.unwrap_or(cluster.now + ASK_FOR));
         for (index, id) in request.members.iter().enumerate() {
             self.members
                 .entry(*id)
@@ -145,7 +170,7 @@ impl NodeRequests {
 
     pub fn next_deadline(&self, cluster: &ClusterState) -> Option<Time> {
         let ledger = cluster.ledger().filter(|_| !self.requests.is_empty())?;
-        (self.reviewed_at != Some(ledger.revision())).then_some(self.not_before)
+        if self.reviewed_at == Some(ledger.revision()) { self.next_lapse } else { Some(self.not_before) }
     }
 
     /// Judges every request again. Returns the pods whose limit has changed.
@@ -153,13 +178,16 @@ impl NodeRequests {
         let is_due = self.next_deadline(cluster).is_some_and(|at| at <= cluster.now);
         let Some(ledger) = cluster.ledger().filter(|_| is_due) else { return Vec::new() };
         let mut requests = Vec::from_iter(std::mem::take(&mut self.requests));
-        requests.sort_unstable_by_key(|(_, request)| request.turn);
+        for (_, request) in &mut requests {
+            request.lapses += u32::from(request.asks_until.take_if(|until| *until <= cluster.now).is_some());
+        }
+        requests.sort_unstable_by_key(|(_, request)| (request.lapses, request.turn));
         let mut changed = Vec::new();
         self.requested = RequestedRoom::default();
         for (waiter, mut request) in requests {
-            request.members.retain(|id| self.members.contains_key(id));
+            request.members.retain(|id| self.members.get(id).is_some_and(|member| member.waiter == waiter));
             let before = Vec::from_iter(request.members.iter().map(|id| self.members[id].limit.clone()));
-            self.judge(&request, ledger, cluster);
+            self.judge(&mut request, ledger, cluster);
             changed.extend(
                 request
                     .members
@@ -170,6 +198,8 @@ impl NodeRequests {
             );
             self.requests.extend((!request.members.is_empty()).then_some((waiter, request)));
         }
+        let holds_any_back = self.members.values().any(|member| member.limit.is_some());
+        self.next_lapse = self.requests.values().filter_map(|it| it.asks_until).min().filter(|_| holds_any_back);
         self.reviewed_at = Some(ledger.revision());
         self.not_before = cluster.now + REVIEW_EVERY.max(PAUSE_PER_POD * self.members.len() as u32);
         changed

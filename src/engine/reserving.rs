@@ -57,6 +57,7 @@ impl Engine {
         plan: &EvictionPlan,
         diagnosis: &mut Diagnosis,
     ) -> Option<EvictionPlan> {
+        self.ctx.cluster.outage_for_evictions().is_none().then_some(())?;
         let (mut placer, cluster) = self.ctx.placer();
         let evictions = plan.with_backfilled_evicted(&mut placer, cluster)?;
         self.evictor.may_start(pods, &evictions, diagnosis, &self.ctx).then_some(evictions)

@@ -6,7 +6,7 @@ use super::Assignment;
 use crate::{
     cache::{Cache, Change, PodId, ReservationKind, Seniority},
     fairness::{Ledger, QueueId, Queues},
-    model::{Key, Kind, Object, Pod, Time},
+    model::{Key, Kind, LineNotice, Object, Pod, Time},
 };
 
 /// It reads as its [`Cache`]. Every change goes through here, so that the ledger follows it at once.
@@ -106,8 +106,10 @@ impl ClusterState {
     /// Gives a pod the nomination that its status shows or, if it `may_starve`, the reservation that its message names.
     pub fn restore_reservation_of(&mut self, id: PodId, may_starve: bool) {
         let pod = self.pod(id).clone();
-        let (nominated, notice) =
-            (pod.nominated().filter(|_| !pod.terminating), may_starve.then(|| pod.line_notice()).unwrap_or_default());
+        let (nominated, notice) = (
+            pod.nominated().filter(|_| !pod.terminating),
+            if may_starve { pod.line_notice() } else { LineNotice::default() },
+        );
         let seniority =
             Seniority { since: self.created(&pod).unwrap_or_default(), serial: notice.place.unwrap_or(0) as u64 };
         self.edit(|cache| match notice.node.as_ref().filter(|_| nominated.is_none()) {

@@ -4,7 +4,10 @@
 //! small part of their round-trip time before it waits for the next response.
 
 use std::{
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -13,24 +16,22 @@ const MAX_SLEEP: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct ResponseBatcher {
-    in_flight: AtomicUsize,
+    /// Each request in flight has a clone, so one that is dropped is no longer counted.
+    in_flight: Arc<()>,
     round_trip_micros: AtomicU64,
 }
 
 impl ResponseBatcher {
-    /// The returned future must be run to completion, or the request stays counted as in flight.
     pub async fn track<T>(&self, request: impl Future<Output = T>) -> T {
-        let start = Instant::now();
-        self.in_flight.fetch_add(1, Relaxed);
+        let (start, _counted) = (Instant::now(), self.in_flight.clone());
         let answer = request.await;
-        self.in_flight.fetch_sub(1, Relaxed);
         self.round_trip_micros.store(start.elapsed().as_micros() as u64, Relaxed);
         answer
     }
 
     /// Call this when the thread is idle.
     pub fn sleep_if_busy(&self) {
-        if self.in_flight.load(Relaxed) >= MIN_IN_FLIGHT {
+        if Arc::strong_count(&self.in_flight) > MIN_IN_FLIGHT {
             std::thread::sleep(Duration::from_micros(self.round_trip_micros.load(Relaxed) / 8).min(MAX_SLEEP));
         }
     }

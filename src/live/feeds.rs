@@ -44,15 +44,7 @@ impl Informers {
                 field_selector: field_selector.map(Into::into),
                 schema: keep.schema(kind),
                 watch_seconds: if kind.is_essential() { SHORT_WATCH_SECONDS } else { LONG_WATCH_SECONDS },
-                consumer: Feed {
-                    kind,
-                    title,
-                    keep: keep.clone(),
-                    batch: Vec::new(),
-                    sender,
-                    health,
-                    is_failing: false,
-                },
+                consumer: Feed { kind, title, keep: keep.clone(), batch: Vec::new(), sender, health },
             };
             informers.spawn(informer.run());
         }
@@ -70,15 +62,10 @@ struct Feed {
     batch: Vec<Input>,
     sender: mpsc::Sender<Vec<Input>>,
     health: Arc<Health>,
-    /// An essential kind has failed, and no object has come since.
-    is_failing: bool,
 }
 
 impl Consumer for Feed {
     fn object(&mut self, json: &str, deleted: bool) -> serde_json::Result<String> {
-        if std::mem::take(&mut self.is_failing) {
-            self.health.set_failing(self.kind, false);
-        }
         let decode = if deleted { wire::decode_deleted } else { wire::decode };
         let mut decoded = decode(self.kind, json)?;
         self.keep.attach(&mut decoded.input, json);
@@ -99,13 +86,13 @@ impl Consumer for Feed {
     }
 
     fn failed(&mut self, verb: &str, failure: &Failure) {
-        if failure.code != Some(410) {
+        // A watch that has expired is routine.
+        if failure.code != Some(410) || verb == "list" {
             warn!(kind = self.title, error = %failure, "cannot {verb}");
-            self.is_failing = self.kind.is_essential();
-            self.health.set_failing(self.kind, self.is_failing);
-            // Roles that were written for an earlier release lack these two kinds, which few pods need.
-            let is_dispensable =
-                self.kind == Kind::PriorityClass || (self.kind == Kind::Job && !self.keep.infers_gangs);
+            self.health.set_failing(self.kind, self.kind.is_essential());
+            // Roles that were written for an earlier release lack these kinds, which few pods need.
+            let is_dispensable = matches!(self.kind, Kind::PriorityClass | Kind::Workload)
+                || (self.kind == Kind::Job && !self.keep.infers_gangs);
             self.health.set_problem(
                 &self.title,
                 (!is_dispensable).then(|| format!("cannot {verb} {}: {failure}", self.title)),

@@ -21,8 +21,8 @@ struct HealthState {
     synced: bool,
     stopping: bool,
     problems: BTreeMap<String, String>,
-    /// The essential kinds that cannot be listed or watched, each with when it first failed.
-    failing: BTreeMap<Kind, Instant>,
+    /// The essential kinds that cannot be listed or watched, each with when it first and last failed.
+    failing: BTreeMap<Kind, (Instant, Instant)>,
 }
 
 #[derive(Default)]
@@ -54,15 +54,17 @@ impl Health {
 
     pub fn set_failing(&self, kind: Kind, is_failing: bool) {
         if is_failing {
-            self.state().failing.entry(kind).or_insert_with(Instant::now);
+            let now = Instant::now();
+            self.state().failing.entry(kind).or_insert((now, now)).1 = now;
         } else {
             self.state().failing.remove(&kind);
         }
     }
 
     /// False once this replica has been unable to see pods or nodes for so long that another should lead.
+    /// A list that is under way is given its time.
     pub fn is_fit_to_lead(&self) -> bool {
-        self.state().failing.values().all(|since| since.elapsed() < HAND_OVER_AFTER)
+        self.state().failing.values().all(|(first, last)| *last - *first < HAND_OVER_AFTER)
     }
 
     pub fn live(&self) -> Result<(), String> {

@@ -95,7 +95,7 @@ impl<C: Consumer> Informer<C> {
             let started = Instant::now();
             let (verb, result) = match position.version {
                 Some(_) => ("watch", self.watch(&mut position).await),
-                None => ("list", self.list().await.map(|version| position.version = Some(version))),
+                None => ("list", self.list(failures > 0).await.map(|version| position.version = Some(version))),
             };
             if position.is_current && started.elapsed() > MIN_WATCH {
                 failures = 0;
@@ -130,14 +130,23 @@ impl<C: Consumer> Informer<C> {
         }
     }
 
-    async fn list(&mut self) -> Result<String, Failure> {
+    async fn list(&mut self, is_retry: bool) -> Result<String, Failure> {
         self.locate().await?;
         self.consumer.feed(FeedEvent::Listing);
         let params = ListParams { field_selector: self.field_selector.clone(), ..ListParams::default() };
         let mut pager = Pager::new(&self.path, params, self.schema);
+        // A connection that is silent should be found soon, but a server that is only slow has to get its time in the end.
+        if !is_retry {
+            pager.answer_limit = OPEN_LIMIT;
+        }
         loop {
             self.consumer.flush().await;
-            if let Some(version) = pager.next(&self.api, |item| self.consumer.object(item, false).map(drop)).await? {
+            let page = tokio::select! {
+                page = pager.next(&self.api, |item| self.consumer.object(item, false).map(drop)) => page?,
+                // The same page is asked for again.
+                () = self.api.given_up_since(std::time::Instant::now()) => None,
+            };
+            if let Some(version) = page {
                 self.consumer.feed(FeedEvent::Listed);
                 self.consumer.flush().await;
                 return Ok(version);

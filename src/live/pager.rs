@@ -33,13 +33,15 @@ pub(super) struct Pager {
     collection: Request,
     params: ListParams,
     schema: Option<Schema>,
+    /// How long the server may take to begin a page.
+    pub answer_limit: Duration,
 }
 
 impl Pager {
     /// With a `schema`, the pager asks for protobuf and passes on only the schema's fields.
     pub fn new(path: &str, params: ListParams, schema: Option<Schema>) -> Self {
         let params = params.limit(if schema.is_some() { PROTOBUF_PAGE } else { JSON_PAGE });
-        Self { collection: Request::new(path), params, schema }
+        Self { collection: Request::new(path), params, schema, answer_limit: PAGE_LIMIT }
     }
 
     /// Gives `take` the items of the next page, as JSON. After the last, returns the list's resource version.
@@ -49,7 +51,7 @@ impl Pager {
         take: impl FnMut(&str) -> serde_json::Result<()>,
     ) -> Result<Option<String>, Failure> {
         let page = async {
-            let (body, schema) = api.open(self.collection.list(&self.params), self.schema, PAGE_LIMIT).await?;
+            let (body, schema) = api.open(self.collection.list(&self.params), self.schema, self.answer_limit).await?;
             read(body, schema, take).await.map_err(Failure::unanswered)
         };
         let position = api.within(PAGE_LIMIT, page).await?;

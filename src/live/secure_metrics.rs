@@ -25,7 +25,7 @@ use super::{
 const REVIEW_LIMIT: Duration = Duration::from_secs(5);
 /// A client that was allowed is not reviewed again for this long.
 const TRUST_FOR: Duration = Duration::from_mins(1);
-/// While the API server does not answer, which is when the metrics matter most, it stays allowed for this long.
+/// While the API server is down or overloaded, which is when the metrics matter most, it stays allowed for this long.
 const TRUST_IN_OUTAGE_FOR: Duration = Duration::from_mins(30);
 const MAX_TRUSTED: usize = 256;
 /// Clients with no right to the metrics must not use up berth's share of the API server.
@@ -81,7 +81,8 @@ impl SecureMetrics {
 
     /// Gives 200, 401 or 403.
     async fn review(&self, token: &str) -> Result<StatusCode, Failure> {
-        let _turn = self.reviews.acquire().await;
+        let turn = tokio::time::timeout(REVIEW_LIMIT, self.reviews.acquire()).await;
+        let _turn = turn.map_err(|_| Failure::timed_out(REVIEW_LIMIT))?;
         let identity = self.post_review("/apis/authentication.k8s.io/v1/tokenreviews", json!({"token": token})).await?;
         if identity["authenticated"] != true {
             return Ok(StatusCode::UNAUTHORIZED);
@@ -119,7 +120,9 @@ impl SecureMetrics {
                 }
                 verdict
             }
-            Err(_) if age.is_some_and(|age| age < TRUST_IN_OUTAGE_FOR) => StatusCode::OK,
+            Err(Failure { code: None | Some(429 | 500..), .. }) if age.is_some_and(|age| age < TRUST_IN_OUTAGE_FOR) => {
+                StatusCode::OK
+            }
             Err(failure) => {
                 tracing::warn!(error = %failure, "cannot review a client of the metrics");
                 StatusCode::SERVICE_UNAVAILABLE

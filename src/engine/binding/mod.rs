@@ -370,6 +370,10 @@ impl Binder {
     /// Whether an assumed pod still fits on its node.
     pub fn choice_holds(&self, id: PodId, ctx: &mut Context) -> bool {
         let Some(pod) = ctx.cluster.get(id).filter(|pod| !pod.terminating) else { return false };
+        let lacks_a_kind = |_| ctx.profiles.get(&pod.shape.scheduler)?.outage_for(pod, &ctx.cluster);
+        if ctx.cluster.outages().next().and_then(lacks_a_kind).is_some() {
+            return false;
+        }
         if self.assumed.get(&id).is_some_and(|assumed| assumed.checked_at == ctx.revisions.unforeseen) {
             return true;
         }

@@ -139,6 +139,9 @@ impl Mover {
 
     /// Takes each plan and each surge move as far as the cluster now allows. Only a leader with a current cache calls it.
     pub fn advance(&mut self, evictor: &mut Evictor, ctx: &mut Context) {
+        if let Some(kind) = ctx.cluster.outage_for_moves().filter(|_| !self.plans.is_empty()) {
+            self.abandon_all(&super::feeds::cannot_watch(kind), evictor, ctx);
+        }
         let seen = Some((ctx.revisions.all, ctx.now()));
         if std::mem::replace(&mut self.reviewed_at, seen) == seen {
             return;

@@ -79,9 +79,8 @@ impl Mover {
     /// Goes on with one profile's pass for a while, if one is due. Returns whether it did.
     pub fn run_pass(&mut self, ctx: &mut Context) -> bool {
         let now = ctx.now();
-        let Some(index) =
-            self.profiles.iter().position(|state| state.due_at(&ctx.cluster) <= now && self.may_plan(state))
-        else {
+        let due = self.profiles.iter().position(|state| state.due_at(&ctx.cluster) <= now && self.may_plan(state));
+        let Some(index) = due.filter(|_| ctx.cluster.outage_for_moves().is_none()) else {
             return false;
         };
         let state = &mut self.profiles[index];

@@ -120,3 +120,29 @@ fn a_pod_that_preempts_or_waits_for_a_volume_shows_its_node_and_asks_for_none() 
     rig.wait(1.0);
     assert_eq!(rig.nomination("db"), None);
 }
+
+#[test]
+fn a_pod_that_no_new_node_helps_does_not_keep_the_rest_of_its_queue_from_asking() {
+    for (stuck, turns) in [(pod("stuck").claim("missing"), ["healthy", "stuck"]), (pod("stuck"), ["stuck", "healthy"])]
+    {
+        let mut rig = Rig::new();
+        rig.create_all([Value::from(node("n").cpu(4)), queue("q").max("cpu", 8).into()]);
+        rig.create(pod("filler").cpu(4).priority(9).on("n"));
+        rig.create_all([stuck.cpu(4), pod("healthy").cpu(1)]);
+        rig.wait(5.0);
+        assert_eq!(rig.asking_for_nodes(), [turns[0]]);
+        rig.wait(15.0 * 60.0);
+        assert_eq!(rig.asking_for_nodes(), [turns[1]]);
+    }
+}
+
+#[test]
+fn the_members_above_a_gangs_minimum_go_on_asking_once_it_has_started() {
+    let mut rig = Rig::new();
+    rig.create(queue("q").max("cpu", 8));
+    rig.create_all(copies(8, "g", |pod| pod.queue("q").cpu(1).gang("g", 4)));
+    rig.wait(5.0);
+    rig.create(node("n").cpu(4));
+    rig.wait(5.0);
+    assert_eq!((rig.bound("g"), rig.asking_for_nodes().len()), (4, 4));
+}

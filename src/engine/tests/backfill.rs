@@ -194,7 +194,7 @@ fn a_pod_of_higher_priority_does_not_wait_in_line() {
 fn a_new_leader_keeps_a_reservation_from_a_pod_that_it_tries_before_the_owner() {
     let mut rig = gang_waits(json!({}));
     (0..4).for_each(|rank| {
-        rig.patch(pod(&format!("g-{rank}")), json!({"metadata": {"creationTimestamp": "2027-01-15T08:00:00Z"}}))
+        rig.patch(pod(&format!("g-{rank}")), json!({"metadata": {"creationTimestamp": "2027-01-15T08:00:00Z"}}));
     });
     rig.wait(60.0);
     rig.create(job("a-long-one", "5h"));

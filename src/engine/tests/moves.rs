@@ -419,3 +419,22 @@ fn a_pod_preempts_once_the_moves_for_it_have_failed() {
     rig.wait(15.0);
     assert_eq!(rig.bound("new"), 1);
 }
+
+#[test]
+fn nothing_is_moved_or_preempted_in_its_place_while_a_kind_cannot_be_read() {
+    let feed = |event| Input::Feed(crate::model::Kind::PersistentVolumeClaim, event);
+    let mut emptying = cluster(json!({}), &["a"]);
+    emptying.deploy("web", &["a"], |pod| pod);
+    let mut making_room = scattered(json!({}));
+    for rig in [&mut emptying, &mut making_room] {
+        rig.send(feed(crate::engine::FeedEvent::Failed));
+    }
+    making_room.create(pod("new").scheduler(PACK).cpu(5).priority(100));
+    for (mut rig, moved) in [(emptying, "web0"), (making_room, "large0")] {
+        rig.wait(600.0);
+        assert!(rig.victims().is_empty());
+        rig.send(feed(crate::engine::FeedEvent::Watching));
+        rig.wait(60.0);
+        assert_eq!(rig.victims(), [moved]);
+    }
+}

@@ -97,3 +97,21 @@ fn nothing_is_evicted_while_budgets_or_queues_cannot_be_read() {
         assert_eq!((rig.victims(), rig.bound("high")), (vec!["low"], 1));
     }
 }
+
+#[test]
+fn a_pod_that_has_its_node_is_not_bound_once_a_kind_that_it_needs_is_down() {
+    let mut rig = cluster();
+    rig.create_all([
+        berth_e2e::storage::class("dynamic", "csi.example"),
+        claim("new", "dynamic", 1),
+        pod("p").claim("new").into(),
+    ]);
+    rig.send(Input::Feed(Kind::CsiNode, FeedEvent::Failed));
+    rig.create(volume("made", "dynamic", 1, "a"));
+    rig.patch(claim("new", "", 0), binding("made"));
+    rig.wait(5.0);
+    rig.assert_waits("p", "SchedulerError", "cannot read CSINode objects");
+    rig.send(Input::Feed(Kind::CsiNode, FeedEvent::Watching));
+    rig.wait(5.0);
+    assert_eq!(rig.binds(), ["p a"]);
+}

@@ -69,7 +69,9 @@ fn pod(row: &mut Row) -> Result<TraceObject> {
     ensure!(lifetime[1].is_none() || lifetime[1] >= lifetime[0], "deletion_time is before creation_time");
     let duration = time("duration")?;
     if let Some(text) = row.given("priority") {
-        spec["priority"] = text.parse::<i32>().map_err(|_| anyhow!("priority {text:?} is not a whole number"))?.into();
+        let priority = whole_number(text).and_then(|number| i32::try_from(number).ok());
+        spec["priority"] =
+            priority.ok_or_else(|| anyhow!("priority {text:?} is not a whole number of 32 bits"))?.into();
     }
     let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": pod_metadata(row, &name)?, "spec": spec});
     Ok(TraceObject { object, lifetime, duration })
@@ -77,7 +79,11 @@ fn pod(row: &mut Row) -> Result<TraceObject> {
 
 fn pod_metadata(row: &Row, name: &str) -> Result<Value> {
     let label = |column: &str| row.given(column).map(|text| label_value(column, text)).transpose();
-    let mut metadata = json!({"namespace": label("namespace")?.unwrap_or("default"), "name": name});
+    let namespace = row.given("namespace").unwrap_or("default");
+    let is_valid =
+        is_label_value(namespace) && !namespace.contains(|c: char| c.is_uppercase() || matches!(c, '_' | '.'));
+    ensure!(is_valid, "namespace {namespace:?} is not up to 63 lower-case letters, digits and dashes");
+    let mut metadata = json!({"namespace": namespace, "name": name});
     if let Some(queue) = label("queue")? {
         metadata["labels"]["berth.dev/queue"] = queue.into();
     }
@@ -94,6 +100,14 @@ fn pod_metadata(row: &Row, name: &str) -> Result<Value> {
         metadata["annotations"]["berth.dev/runtime"] = format!("{}s", row.number("runtime")?.max(1)).into();
     }
     Ok(metadata)
+}
+
+/// A spreadsheet may write 12000 as `12000.0` or `1.2000E+04`. `12.000` is refused, since it could also be 12.
+fn whole_number(text: &str) -> Option<i64> {
+    let digits =
+        text.split_once('.').filter(|(_, zeros)| matches!(*zeros, "0" | "00")).map_or(text, |(whole, _)| whole);
+    let scientific = || text.parse::<f64>().ok().filter(|number| text.contains(['e', 'E']) && number.fract() == 0.0);
+    digits.parse().ok().or_else(|| Some(scientific()? as i64))
 }
 
 fn label_value<'a>(column: &str, text: &'a str) -> Result<&'a str> {
@@ -203,15 +217,7 @@ impl Row<'_> {
 
     fn number(&self, column: &str) -> Result<u64> {
         let text = self.get(column)?;
-        let digits =
-            text.split_once('.').filter(|(_, zeros)| matches!(*zeros, "0" | "00")).map_or(text, |(whole, _)| whole);
-        // A spreadsheet may show 12000 as 1.2000E+04. With no exponent, "1.000" could be a thousand.
-        let scientific = || {
-            text.parse::<f64>()
-                .ok()
-                .filter(|it| text.contains(['e', 'E']) && it.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(it))
-        };
-        let number = digits.parse::<u32>().ok().map(u64::from).or_else(|| Some(scientific()? as u64));
+        let number = whole_number(text).and_then(|number| u32::try_from(number).ok()).map(u64::from);
         number.ok_or_else(|| anyhow!("{column} {text:?} is not a whole number from 0 to {}", u32::MAX))
     }
 
@@ -338,6 +344,15 @@ mod tests {
         ] {
             assert_eq!(pods(&variant).unwrap(), pods(PODS).unwrap(), "{variant:?}");
         }
+    }
+
+    #[test]
+    fn a_priority_is_a_number_like_any_other_and_a_namespace_is_in_lower_case() {
+        let row = |namespace| {
+            pods(&format!("name,cpu_milli,memory_mib,num_gpu,priority,namespace\na,1,2,3,-10.0,{namespace}\n"))
+        };
+        assert_eq!(row("lab").unwrap()[0].object["spec"]["priority"], -10);
+        assert!(format!("{:#}", row("LAB").unwrap_err()).contains(r#"namespace "LAB" is not"#));
     }
 
     #[test]
