@@ -79,8 +79,11 @@ impl Cache {
             let seen = succeeded.iter().filter(|pod| pod.membership.role.as_ref() == Some(name)).count();
             of_any_role = of_any_role.saturating_sub(min);
             succeeded_beyond_roles = succeeded_beyond_roles.saturating_sub(seen.min(min));
-            let has_begun = !role.is_deferred || self.gangs.ids(key).any(|id| self.pod(id).role() == Some(name));
+            let existing = || self.gangs.ids(key).filter(|id| self.pod(*id).role() == Some(name));
+            let has_begun = !role.is_deferred || existing().next().is_some();
             let left = if has_begun { min.saturating_sub(seen.max(role.succeeded as usize)) } else { 0 };
+            let only_leaders = role.leaders.map(|count| count as usize).filter(|count| existing().count() <= *count);
+            let left = left.min(only_leaders.unwrap_or(left));
             if left > 0 {
                 missing += left.saturating_sub(gang.placed_in_role(name, self).count());
                 gang.role_minimums.push((name.clone(), left));

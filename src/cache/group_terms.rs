@@ -28,12 +28,20 @@ impl Cache {
             (of_class.filter(|it| **it <= MAX_USER_PRIORITY), old.own_priority.unwrap_or(pod.priority()));
         let priority = of_class.copied().unwrap_or(own);
 
-        if (gang, queue, priority) == (old.gang.as_ref(), old.queue.as_ref(), pod.priority()) {
+        let is_queue_inherited = labelled.is_none() && queue.is_some();
+        if (gang, queue, priority, is_queue_inherited)
+            == (old.gang.as_ref(), old.queue.as_ref(), pod.priority(), old.is_queue_inherited)
+        {
             return pod;
         }
         let own_priority = (priority != own).then_some(own);
-        let membership =
-            Shared::new(Membership { gang: gang.cloned(), queue: queue.cloned(), own_priority, ..old.clone() });
+        let membership = Shared::new(Membership {
+            gang: gang.cloned(),
+            queue: queue.cloned(),
+            is_queue_inherited,
+            own_priority,
+            ..old.clone()
+        });
         Pod { shape: Shared::new(Shape { priority, membership, ..(*pod.shape).clone() }), ..pod }
     }
 

@@ -31,6 +31,19 @@ impl Cache {
             .filter_map(|key| self.gangs.pod_group(key))
     }
 
+    /// Why berth cannot do what a pod that is in no gang, or its job, asks for.
+    pub fn defect_of_lone_pod(&self, pod: &Pod) -> Option<String> {
+        let membership = Some(&pod.shape.membership).filter(|it| it.gang.is_none())?;
+        if membership.asks.needs_gang || self.groups_of(pod).any(|job| job.asks.needs_gang) {
+            let advice =
+                if membership.job.is_some() { "; Coscheduling's inferGangs would make one of its job" } else { "" };
+            return Some(format!(
+                "the pod or its job has a berth.dev/topology annotation, but the pod is in no gang{advice}"
+            ));
+        }
+        self.groups_of(pod).find_map(|job| Some(format!("on its job, {}", job.asks.defect.as_ref()?)))
+    }
+
     /// When Kubernetes would stop the pod, were it to start at `start`. A job's deadline counts from the job's start.
     pub fn deadline(&self, pod: &Pod, start: u32) -> Option<u32> {
         let of_job = |job: &PodGroup| Some(job.started.unwrap_or(start).saturating_add(job.asks.deadline?));

@@ -8,13 +8,17 @@ use std::task::Poll;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Cause, EvictionPlan, VictimGroup, budgets::BudgetUse, cost::Cost, partial_plan::Step, scope::Scope,
+    Cause, EvictionPlan, VictimGroup,
+    budgets::BudgetUse,
+    cost::{Cost, NO_BOUND},
+    partial_plan::Step,
+    scope::Scope,
     victim_selection::VictimSelector,
 };
 use crate::{
-    cache::{NodeSet, PodId},
+    cache::{NodeId, NodeSet, PodId},
     framework::ClusterState,
-    placement::{Work, suitable_nodes},
+    placement::{Profile, Work, suitable_nodes},
 };
 
 /// Where another method has been tried already, more groups than this are not worth the time that one try holds the thread.
@@ -69,9 +73,29 @@ fn cheapest_first(pods: Vec<PodId>, scope: &Scope, step: &mut Step, cluster: &Cl
     groups.into_iter().map(|(_, group)| group).collect()
 }
 
-/// The plan, if the gang can be placed with these groups and the `leaving` pods gone.
+/// A waiting pod of another job that has room reserved, which a gang that only waits can have after it.
+struct JobAhead {
+    id: PodId,
+    node: NodeId,
+    /// In seconds of Unix time. It is 0 if the gang would displace it.
+    end: u32,
+}
+
+fn jobs_ahead(nodes: &NodeSet, step: &Step, cluster: &ClusterState) -> Vec<JobAhead> {
+    let (own, mut all) = (cluster.pod(step.pods.leader()), Vec::new());
+    for node in nodes.iter().filter(|_| step.policy.waits()) {
+        for it in Profile::reservations_ahead(own, node, cluster).filter(|it| !it.pod.shape.is_service()) {
+            let end = if step.policy.is_senior_to(&it) { 0 } else { it.end.unwrap_or(NO_BOUND) };
+            all.extend(cluster.pod_id(&it.pod.uid).map(|id| JobAhead { id, node, end }));
+        }
+    }
+    all
+}
+
+/// The plan, if the gang can be placed with these groups and the `leaving` pods gone. A group may be a pod of `ahead`.
 fn try_without(
     groups: &[VictimGroup],
+    ahead: &[JobAhead],
     leaving: &[PodId],
     scope: &Scope,
     step: &mut Step,
@@ -80,7 +104,11 @@ fn try_without(
     let (key, layout) = (step.pods.gang.as_ref()?, scope.layout.narrowed_to(&scope.region));
     let mut draft = cluster.draft();
     for &id in groups.iter().flat_map(|group| &group.pods).chain(leaving) {
-        draft.take_off(id);
+        if draft.node_of(id).is_some() {
+            draft.take_off(id);
+        } else if step.policy.waits() {
+            draft.end_reservation(id);
+        }
         step.placer.work += Work::moves(1);
     }
     let assignments = draft.lend(|it| step.placer.arrange(key, step.pods, &layout, it)).ok()?;
@@ -92,7 +120,8 @@ fn try_without(
     for group in groups.iter().rev().filter(|group| group.pods.iter().any(is_near)) {
         group.clone().add_to(&mut plan.victims, cluster);
     }
-    let free_at = plan.victim_ids().filter(|_| step.policy.waits()).map(|id| step.policy.end_of(id, cluster)).max();
+    let free_at = plan.victim_ids().filter(|_| step.policy.waits()).map(|id| step.policy.end_of(id, cluster));
+    let free_at = free_at.chain(ahead.iter().filter(|it| nodes.contains(it.node)).map(|it| it.end)).max();
     plan.cost = Cost::of_waiting(plan.victims.len(), free_at.unwrap_or(0));
     plan.reservations = assignments.iter().map(|(id, it)| (*id, cluster.nodes().name(it.node).clone())).collect();
     Some(plan)
@@ -105,12 +134,18 @@ impl Clearing {
         step: &mut Step,
         cluster: &mut ClusterState,
     ) -> Poll<Option<EvictionPlan>> {
-        let residents = Vec::from_iter(
-            usable_nodes(scope, step, cluster).iter().flat_map(|node| cluster.nodes()[node].pods.iter().copied()),
-        );
+        let nodes = usable_nodes(scope, step, cluster);
+        let residents = Vec::from_iter(nodes.iter().flat_map(|node| cluster.nodes()[node].pods.iter().copied()));
         let leaving =
             Vec::from_iter(residents.iter().copied().filter(|id| step.policy.leaves_by(*id, cluster).is_some()));
-        let groups = cheapest_first(residents, scope, step, cluster);
+        let (mut groups, ahead) = (cheapest_first(residents, scope, step, cluster), jobs_ahead(&nodes, step, cluster));
+        if !ahead.is_empty() {
+            let ends = HashMap::from_iter(ahead.iter().map(|it| (it.id, it.end)));
+            groups.extend(ahead.iter().map(|it| VictimGroup { pods: vec![it.id], gang: None, cause: Cause::Priority }));
+            groups.sort_by_cached_key(|it| {
+                ends.get(&it.pods[0]).copied().unwrap_or_else(|| step.policy.end_of(it.pods[0], cluster))
+            });
+        }
         if scope.layout.is_settled_by_region() && groups.len() > MAX_GROUPS_AS_SECOND_TRY {
             return Poll::Ready(None);
         }
@@ -120,7 +155,7 @@ impl Clearing {
                 Some((enough, _)) if self.at_least < *enough => self.at_least.midpoint(*enough).min(groups.len()),
                 Some(_) => return Poll::Ready(self.best.take().map(|(_, plan)| plan)),
             };
-            match try_without(&groups[..count], &leaving, scope, step, cluster) {
+            match try_without(&groups[..count], &ahead, &leaving, scope, step, cluster) {
                 Some(plan) => self.best = Some((count, plan)),
                 None if count == groups.len() => return Poll::Ready(None),
                 None => self.at_least = count + 1,

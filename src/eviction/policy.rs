@@ -41,6 +41,8 @@ pub(super) struct VictimPolicy {
     takes_backfilled: bool,
     /// The waiting pods are preemptible themselves, so nobody gives way to them.
     is_preemptible: bool,
+    /// That of the waiting pods. Nobody of higher priority in it gives way to them.
+    own_queue: Option<QueueId>,
     /// Set for a job that gets its first reservation, and need not plan around those of its juniors.
     pub newcomer: Option<Seniority>,
     /// The Unix time at which the waiting pod was created.
@@ -75,6 +77,7 @@ impl VictimPolicy {
             movable: None,
             takes_backfilled: false,
             is_preemptible: cluster.is_preemptible(pod),
+            own_queue: cluster.ledger().map(|ledger| ledger.queue_of(pod)),
             newcomer: None,
             created: cluster.created(pod),
             overrides_budgets: false,
@@ -205,6 +208,8 @@ impl VictimPolicy {
         let pod = cluster.pod(id);
         !self.is_preemptible
             && cluster.is_backfilled(id)
+            && (pod.priority() <= self.priority
+                || cluster.ledger().map(|ledger| ledger.queue_of(pod)) != self.own_queue)
             && !cluster.is_unreclaimable(pod)
             && cluster.disruptions().budgets_of(pod).next().is_none()
     }

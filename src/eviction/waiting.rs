@@ -20,6 +20,13 @@ use crate::{
 /// Where no end is known, waiting for a job that has yet to start counts as waiting for this many pods.
 const PODS_PER_RESERVATION: usize = 1000;
 
+impl VictimPolicy {
+    /// Whether the waiting pods would displace the reservation, and so need not plan around it.
+    pub(super) fn is_senior_to(&self, reservation: &ReservationAhead) -> bool {
+        self.newcomer.is_some() && reservation.seniority > self.newcomer
+    }
+}
+
 impl VictimSelector<'_> {
     /// The pods that have to end, with those that end last kept as far as they can be.
     ///
@@ -34,8 +41,7 @@ impl VictimSelector<'_> {
     ) -> Option<Selection> {
         let (policy, cluster) = (self.policy, self.cluster);
         let own = cluster.pod(cluster.pod_id(&simulation.pod().uid)?);
-        let is_junior = |it: &ReservationAhead| policy.newcomer.is_some() && it.seniority > policy.newcomer;
-        let ahead = Profile::reservations_ahead(own, node, cluster).filter(|it| !is_junior(it));
+        let ahead = Profile::reservations_ahead(own, node, cluster).filter(|it| !policy.is_senior_to(it));
         let (lasting, passing): (Vec<_>, Vec<_>) = ahead.partition(|it| it.pod.shape.is_service());
 
         simulation.visit_with_daemons(node);

@@ -207,7 +207,9 @@ impl Tree {
     /// The leaf that a pod counts in, and whether that is one that it asked for.
     pub fn join(&self, pod: &Pod) -> (QueueId, bool) {
         let own = self.by_namespace.get(pod.namespace()).copied().unwrap_or(self.default);
-        let Some(name) = &pod.shape.membership.queue else { return (own, true) };
+        let membership = &pod.shape.membership;
+        let is_meant_for_berth = |name: &&Sym| !membership.is_queue_inherited || self.by_name.contains_key(*name);
+        let Some(name) = membership.queue.as_ref().filter(is_meant_for_berth) else { return (own, true) };
         let named =
             self.by_name.get(name).filter(|id| **id == own || self[**id].spec.namespaces.contains(pod.namespace()));
         named.map_or((own, false), |id| (*id, true))

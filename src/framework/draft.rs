@@ -100,6 +100,11 @@ impl Draft<'_> {
         node
     }
 
+    /// Supposes that a waiting pod has run and ended, whatever kind of reservation it has.
+    pub fn end_reservation(&mut self, id: PodId) {
+        self.undo.extend(self.cluster.edit(|cache| cache.unreserve(id)).map(Undo::Restore));
+    }
+
     /// Takes away the room that is kept on a node for a pod's replacement.
     pub fn unreserve_for_replacement(&mut self, pod: &Pod, node: &Sym) {
         self.undo.extend(self.cluster.edit(|cache| cache.unreserve_for_replacement(pod, node)).map(Undo::Restore));

@@ -45,6 +45,10 @@ pub(crate) struct JobAsks {
     pub estimate: Option<u32>,
     /// It may use reserved nodes for as long as they are idle.
     pub is_preemptible: bool,
+    /// It has one of berth's own topology annotations. Those of other projects may be meant for those projects alone.
+    pub needs_gang: bool,
+    /// What is wrong with its `berth.dev/runtime` or `berth.dev/preemptible`.
+    pub defect: Option<Sym>,
 }
 
 /// The members of a gang that have one function, such as the workers.
@@ -54,6 +58,8 @@ pub(crate) struct Role {
     pub min_members: u32,
     /// Its pods are created only after others have started, so the gang does not wait for them.
     pub is_deferred: bool,
+    /// Set if this many of its pods come first, and the others are created only once those have nodes.
+    pub leaders: Option<u32>,
     /// How many have succeeded, by the status of their owner.
     pub succeeded: u32,
 }
@@ -99,7 +105,7 @@ const SET_INDEX_LABELS: [&str; 2] = ["jobset.sigs.k8s.io/job-index", "ray.io/wor
 pub(crate) struct Rank<'a> {
     follows_driver: bool,
     role: Option<&'a Sym>,
-    set_index: Option<u32>,
+    pub set_index: Option<u32>,
     pub index: Option<u32>,
     /// The name is split before its last digits, so that `worker-2` comes before `worker-10`.
     name: (&'a str, usize, &'a str),

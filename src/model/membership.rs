@@ -22,6 +22,8 @@ pub(crate) struct Membership {
     pub min_members: Option<u32>,
     /// The queue that it asks for. The cache fills in that of its PodGroup.
     pub queue: Option<Sym>,
+    /// The queue is its PodGroup's, and so may be one that only Volcano has.
+    pub is_queue_inherited: bool,
     /// As `KIND/NAME`.
     pub application: Option<Sym>,
     /// It spawns the other pods of its application.

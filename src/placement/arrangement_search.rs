@@ -17,6 +17,8 @@ use crate::{
 const LIMIT: Work = Work(500_000);
 /// Each kind is a bit in a word.
 const MAX_KINDS: usize = 64;
+/// The search recurses once for each.
+const MAX_MEMBERS: usize = 2000;
 
 /// Members that can take each other's places.
 struct MemberKind {
@@ -85,7 +87,7 @@ fn counts_only_resources(pod: &Pod) -> bool {
 }
 
 impl<'a, 'p> ArrangementSearch<'a, 'p> {
-    /// `None` if there are too many kinds of member.
+    /// `None` if there are too many members, or kinds of them.
     fn new(
         placer: &'a mut Placer<'p>,
         cluster: &'a mut ClusterState,
@@ -102,7 +104,7 @@ impl<'a, 'p> ArrangementSearch<'a, 'p> {
             });
             members.push(Member { id, kind, segment: layout.segment_of.get(&id).copied() });
         }
-        (examples.len() <= MAX_KINDS).then_some(())?;
+        (examples.len() <= MAX_KINDS && members.len() <= MAX_MEMBERS).then_some(())?;
         members.sort_by_key(|it| (Reverse(size(cluster.pod(it.id))), it.segment, it.kind));
         let example_pods = || examples.iter().map(|id| &**cluster.pod(*id));
         let mut names =
@@ -257,11 +259,10 @@ impl Placer<'_> {
             {
                 Some(Outcome::Found(assignments)) => return Some(assignments),
                 Some(Outcome::Failed(_)) => {}
-                Some(Outcome::GaveUp) => {
+                Some(Outcome::GaveUp) | None => {
                     self.has_given_up = true;
                     break;
                 }
-                None => break,
             }
         }
         None

@@ -61,8 +61,9 @@ impl<'a> Placer<'a> {
 
     fn place_pod(&mut self, id: PodId, cluster: &ClusterState, lap: &mut dyn FnMut(Point)) -> Decision {
         let pod = cluster.pod(id);
-        if let Some(message) = &pod.shape.unsupported {
-            return Decision::Wait(Diagnosis::held(Reason::Unsupported, message));
+        if let Some(message) = pod.shape.unsupported.clone().or_else(|| cluster.defect_of_lone_pod(pod).map(Sym::from))
+        {
+            return Decision::Wait(Diagnosis::held(Reason::Unsupported, &message));
         }
         let mut feasible = self.profiles.of(pod).feasible(pod, cluster);
         lap(Point::Filter);

@@ -75,13 +75,33 @@ fn spans_pools(pod: &Pod, label: &Sym) -> bool {
         || shape.affinity.iter().any(|it| it.topology_key == *label)
 }
 
-/// The number of each member's segment. Members are numbered by their own indexes if those tell them all apart, so
-/// that one which has gone shifts no other.
+/// Each member's rank as a number, from the indexes that its operator has given it. `None` if those do not tell all apart.
+///
+/// Indexes that begin again in each role, or in each Job of a JobSet, are counted on. The members are sorted by rank.
+fn numbers_by_index(members: &[&Pod]) -> Option<Vec<usize>> {
+    let indexes = |pod: &&Pod| Some((pod.rank().set_index.unwrap_or(0) as usize, pod.rank().index? as usize));
+    let distinct = |numbers: Vec<usize>| (HashSet::from_iter(&numbers).len() == numbers.len()).then_some(numbers);
+    let (mut as_given, mut counted_on, mut first) = (Vec::new(), Vec::new(), 0_usize);
+    for role in members.chunk_by(|a, b| a.role() == b.role()) {
+        let indexes: Vec<_> = role.iter().map(indexes).collect::<Option<_>>()?;
+        let per_set = indexes.iter().map(|(_, index)| index + 1).max()?;
+        let numbers = indexes.iter().map(|(set, index)| (set * per_set).saturating_add(*index));
+        as_given.extend(numbers.clone());
+        counted_on.extend(numbers.map(|number| first.saturating_add(number)));
+        first = counted_on.iter().max()?.saturating_add(1);
+    }
+    distinct(as_given).or_else(|| distinct(counted_on))
+}
+
+/// The number of each member's segment. Indexes decide where they can, so that a member which has gone shifts no other.
 fn segment_numbers(mut members: Vec<PodId>, size: u32, cluster: &ClusterState) -> Vec<(PodId, usize)> {
+    // A launcher or a head has no rank among the workers.
+    let only_drives =
+        |pod: &Pod| pod.shape.membership.is_driver && pod.rank().index.is_none() && devices_of(pod).next().is_none();
+    members.retain(|id| !only_drives(cluster.pod(*id)));
     members.sort_by_cached_key(|id| cluster.pod(*id).rank());
-    let indexes: Option<Vec<u32>> = members.iter().map(|id| cluster.pod(*id).rank().index).collect();
-    let indexes = indexes.filter(|all| HashSet::from_iter(all).len() == all.len());
-    let number = |position: usize| indexes.as_ref().map_or(position, |all| all[position] as usize) / size as usize;
+    let numbers = numbers_by_index(&Vec::from_iter(members.iter().map(|id| &**cluster.pod(*id))));
+    let number = |position: usize| numbers.as_ref().map_or(position, |all| all[position]) / size as usize;
     members.into_iter().enumerate().map(|(position, id)| (id, number(position))).collect()
 }
 
@@ -188,6 +208,9 @@ impl Layout {
                 (None, Some(level)) => in_segments.entry((Some(level), u32::MAX)).or_default().extend(members),
                 (None, None) => {}
             }
+        }
+        if pods.candidates().iter().all(|id| self.exempt.contains(id)) {
+            (self.required, self.preferred) = (None, None);
         }
         for ((level, size), members) in in_segments {
             let mut numbered = segment_numbers(members, size, cluster);

@@ -44,7 +44,12 @@ impl<'a> GangSize<'a> {
             let sum: f64 = together.map(|id| cluster.pod(*id).shape.demand.takes(unit) as f64).sum();
             (sum / demand.takes(unit) as f64).ceil() as usize
         };
-        let is_alike = |id: &&PodId| cluster.pod(**id).shape.demand == *demand && !layout.exempt.contains(id);
+        let is_alike = |id: &&PodId| {
+            let (own, other) = (&largest.shape, &cluster.pod(**id).shape);
+            (&own.demand, &own.node_rule, &own.tolerations) == (&other.demand, &other.node_rule, &other.tolerations)
+                && (&own.ports, &own.affinity) == (&other.ports, &other.affinity)
+                && !layout.exempt.contains(id)
+        };
         let alike = Vec::from_iter(pods.candidates().iter().filter(is_alike));
         let at_least = alike.len().saturating_sub(pods.spare());
         let segments = layout.segments.first().map(|first| (first.level + 1, first.size)).filter(|&(depth, size)| {
@@ -76,6 +81,12 @@ impl<'a> GangSize<'a> {
 type Trees<'a> = Vec<(Option<&'a NodeSet>, DomainRoom<'a>)>;
 
 impl Layout {
+    /// The largest member that is not exempt from the gang's domain, if there is one.
+    fn largest_in_domain(&self, pods: &PodSet, cluster: &ClusterState) -> PodId {
+        let rank = |id: &PodId| (self.exempt.contains(id), Reverse(size(cluster.pod(*id))));
+        pods.candidates().iter().copied().min_by_key(rank).unwrap_or(pods.leader())
+    }
+
     fn trees<'a>(&'a self, size: &GangSize, slots: &'a dyn Fn(NodeId) -> usize, cluster: &ClusterState) -> Trees<'a> {
         let mut suitable = suitable_nodes(size.largest, cluster);
         self.within.iter().for_each(|within| suitable.intersect(within));
@@ -118,7 +129,7 @@ impl Layout {
         if !self.has_topology() {
             return self.pool_choices().into_iter().map(|pool| Region { pool: pool.cloned(), domain: None }).collect();
         }
-        let largest = cluster.pod(pods.largest(cluster));
+        let largest = cluster.pod(self.largest_in_domain(pods, cluster));
         let (size, slots) = (GangSize::new(pods, self, largest, cluster), slots_when_empty(largest, cluster));
         let trees = self.trees(&size, &slots, cluster);
         let mut choices = self.choices(&trees);
@@ -284,7 +295,7 @@ impl Placer<'_> {
         layout: &Layout,
         cluster: &mut ClusterState,
     ) -> Result<Assignments, String> {
-        let largest = cluster.pod(pods.largest(cluster)).clone();
+        let largest = cluster.pod(layout.largest_in_domain(pods, cluster)).clone();
         let size = GangSize::new(pods, layout, &largest, cluster);
         let (mut possible, mut open) = (HashMap::default(), NodeSet::default());
         for &id in pods.candidates() {

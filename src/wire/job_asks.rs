@@ -63,8 +63,11 @@ pub(super) fn read(metadata: &Metadata, deadline: Option<u64>) -> (JobAsks, Opti
         metadata.setting("berth.dev/runtime", metadata.annotations.runtime.as_ref()).map(estimate).transpose();
     let preemptible = metadata.setting("berth.dev/preemptible", metadata.annotations.preemptible.as_ref());
     let preemptible = preemptible.map_or(Ok(false), flag);
-    let defect = topology.as_ref().err().or(estimate.as_ref().err()).or(preemptible.as_ref().err()).cloned();
+    let (own_defect, it) = (estimate.as_ref().err().or(preemptible.as_ref().err()), &metadata.annotations);
+    let defect = topology.as_ref().err().or(own_defect).cloned();
     let asks = JobAsks {
+        needs_gang: it.topology_required.is_some() || it.topology_preferred.is_some() || it.topology_segment.is_some(),
+        defect: own_defect.map(|why| why.as_str().into()),
         topology: topology.unwrap_or_default(),
         deadline: deadline.map(|seconds| seconds.try_into().unwrap_or(u32::MAX)),
         estimate: estimate.unwrap_or_default(),

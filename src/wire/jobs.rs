@@ -27,6 +27,8 @@ struct JobObject<Spec> {
 struct JobStatus {
     start_time: Option<Time>,
     succeeded: u32,
+    /// As in `1,3-5`.
+    failed_indexes: String,
     replicated_jobs_status: Vec<ReplicatedJobStatus>,
     replica_statuses: BTreeMap<String, ReplicaStatus>,
 }
@@ -85,6 +87,7 @@ struct ReplicatedJob {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct JobTemplate {
+    metadata: Metadata,
     spec: JobSpec,
 }
 
@@ -162,17 +165,27 @@ fn with_roles(roles: Vec<Role>) -> PodGroup {
 }
 
 fn job(it: &JobObject<JobSpec>) -> (PodGroup, Option<u64>) {
-    let group = PodGroup { min_members: it.spec.size(), succeeded: it.status.succeeded, ..PodGroup::default() };
+    // An index that has failed for good gets no other pod, just like one that has succeeded.
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+    let finished =
+        it.status.failed_indexes.split(',').filter_map(length).fold(it.status.succeeded, u32::saturating_add);
+    let group = PodGroup { min_members: it.spec.size(), succeeded: finished, ..PodGroup::default() };
     (group, it.spec.active_deadline_seconds)
 }
 
-fn job_set(JobObject { spec, status, .. }: &JobObject<JobSetSpec>) -> (PodGroup, Option<u64>) {
+fn job_set(JobObject { metadata, spec, status }: &JobObject<JobSetSpec>) -> (PodGroup, Option<u64>) {
     let is_in_order = spec.startup_policy.startup_policy_order == "InOrder";
     let roles = spec.replicated_jobs.iter().enumerate().map(|(index, jobs)| {
         let finished =
             status.replicated_jobs_status.iter().find(|it| it.name == jobs.name).map_or(0, |it| it.succeeded);
         let size = jobs.template.spec.size();
+        let is_exclusive =
+            [metadata, &jobs.template.metadata].iter().any(|it| it.annotations.job_set_exclusive_topology.is_some());
         Role {
+            leaders: is_exclusive.then(|| jobs.replicas.unwrap_or(1)),
             is_deferred: (is_in_order && index > 0) || !jobs.depends_on.is_empty(),
             succeeded: finished.saturating_mul(size),
             ..role(&jobs.name, jobs.replicas.unwrap_or(1).saturating_mul(size))

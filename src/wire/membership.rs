@@ -98,8 +98,7 @@ pub(super) fn read(
     let application = gang.map(|(_, name)| ("Gang", &**name)).or(application).or_else(|| metadata.any_controller());
     membership.application = application.map(|(kind, name)| [kind, "/", name].concat().as_str().into());
     let bad_size = read_size(metadata, &mut membership);
-    let defect = bad_size.or(bad_ask).or_else(|| gangless_topology(metadata, &membership));
-    (membership, defect)
+    (membership, bad_size.or(bad_ask))
 }
 
 /// Returns what is wrong with the size, if anything.
@@ -116,12 +115,4 @@ fn read_size(metadata: &Metadata, membership: &mut Membership) -> Option<String>
         (_, None) => Some("the pod has the annotation berth.dev/min-members, but no label scheduling.x-k8s.io/pod-group to name its gang".into()),
         _ => None,
     }
-}
-
-/// Other projects' annotations may be meant for those projects alone, but berth's own cannot be.
-fn gangless_topology(metadata: &Metadata, membership: &Membership) -> Option<String> {
-    let it = &metadata.annotations;
-    let asks = it.topology_required.is_some() || it.topology_preferred.is_some() || it.topology_segment.is_some();
-    (asks && membership.gang.is_none() && membership.job.is_none())
-        .then(|| "the pod has a berth.dev/topology annotation, but is in no gang".into())
 }

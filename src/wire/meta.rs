@@ -97,6 +97,8 @@ pub(super) struct Annotations {
     pub kueue_slice_size: Option<Sym>,
     #[serde(rename = "kueue.x-k8s.io/workload")]
     pub kueue_workload: Option<IgnoredAny>,
+    #[serde(rename = "alpha.jobset.sigs.k8s.io/exclusive-topology")]
+    pub job_set_exclusive_topology: Option<IgnoredAny>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/exclusive-topology")]
     pub exclusive_topology: Option<IgnoredAny>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]

@@ -203,3 +203,24 @@ fn a_new_leader_keeps_a_reservation_from_a_pod_that_it_tries_before_the_owner() 
     rig.assert_waits("a-long-one", "Unschedulable", "Room is reserved for the gang default/g.");
     rig.assert_start("g-0", 1, "09:00");
 }
+
+#[test]
+fn a_gang_with_segments_is_planned_after_the_job_ahead_of_it() {
+    for runtime in ["2h", "10m"] {
+        let mut rig = gang_waits(json!({}));
+        rig.create_all(trainers("s", 4, &[&training::SEGMENTS_OF_FOUR[..], &[(RUNTIME, runtime)]].concat()));
+        rig.wait(5.0);
+        rig.assert_start("g-0", 1, "09:00");
+        rig.assert_start("s-0", 2, "10:00");
+    }
+}
+
+#[test]
+fn a_backfilled_pod_does_not_give_way_to_a_job_of_lower_priority() {
+    let mut rig = Rig::with_racks(&[("a-r1", 1)], json!({}));
+    let spot = pod("spot").gpus(8).priority(100).annotation("berth.dev/preemptible", "true");
+    rig.create(spot.annotation("berth.dev/backfilled", "true").on("a-r1-0"));
+    rig.create(job("low", "1h"));
+    rig.wait(10.0 * MINUTE);
+    assert!(rig.victims().is_empty());
+}

@@ -230,3 +230,70 @@ fn a_group_of_volcanos_gives_its_pods_a_queue_and_a_priority_but_no_system_prior
         assert_eq!(rig.report("research")["pools"]["default"]["used"]["cpu"], "2");
     }
 }
+
+#[test]
+fn what_a_job_that_is_no_gang_cannot_have_is_said_on_its_pods() {
+    for (key, value, why) in [
+        (REQUIRED, RACK, "is in no gang; Coscheduling's inferGangs"),
+        ("berth.dev/runtime", "soon", "on its job, berth.dev/runtime must be"),
+    ] {
+        let mut rig = Rig::with_racks(&[("a-r1", 2)], json!({}));
+        rig.submit(&patched(indexed_job("j", 2, 2), json!({"metadata": {"annotations": {key: value}}})));
+        rig.assert_waits("j-0", "Unsupported", why);
+    }
+}
+
+#[test]
+fn the_leaders_of_a_job_set_with_exclusive_placement_do_not_wait_for_their_followers() {
+    let exclusive = json!({"metadata": {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}}});
+    let (job, mut rig) = (patched(job_set("s", &[("w", 2, 3)]), exclusive), inferring(6));
+    rig.create(job.object.clone());
+    for (positions, bound) in [(&[0][..], 0), (&[3], 2), (&[1, 2, 4], 2), (&[5], 6)] {
+        positions.iter().for_each(|position| rig.create(job.pods[*position].clone()));
+        rig.wait(2.0);
+        assert_eq!(rig.bound("s-"), bound, "after {positions:?}");
+    }
+}
+
+#[test]
+fn a_job_does_not_wait_for_indexes_that_have_failed_for_good() {
+    let (job, mut rig) = (indexed_job("j", 5, 5), inferring(5));
+    rig.create(with(job.object, json!({"status": {"succeeded": 1, "failedIndexes": "0,2-3"}})));
+    rig.create(job_pod("j", 4));
+    assert_eq!(rig.bound("j-"), 1);
+}
+
+#[test]
+fn segments_go_by_the_workers_indexes_whoever_else_is_there() {
+    let in_pairs = json!({"metadata": {"annotations": {"berth.dev/topology-segment": RACK, "berth.dev/topology-segment-size": "2"}}});
+    let start = |job: OperatorJob| {
+        let mut rig = Rig::with_racks(&[("a-r1", 2), ("a-r2", 2)], json!({"inferGangs": true}));
+        let sized =
+            |pod: Pod| if Value::from(pod.clone()).to_string().contains("launcher") { pod } else { pod.gpus(8) };
+        let job = patched(OperatorJob { pods: job.pods.into_iter().map(sized).collect(), ..job }, in_pairs.clone());
+        rig.submit(&job);
+        (rig, job)
+    };
+    let rack = |rig: &Rig, name: &str| rack_of(&rig.node_of(name)).to_owned();
+
+    let (rig, _) = start(mpi_job("m", 4));
+    assert_eq!(
+        [0, 2].map(|rank| rack(&rig, &format!("m-worker-{rank}"))),
+        [1, 3].map(|rank| rack(&rig, &format!("m-worker-{rank}")))
+    );
+
+    let (mut rig, job) = start(job_set("s", &[("w", 2, 2)]));
+    rig.succeed("s-w-0-0");
+    rig.delete(pod("s-w-1-0"));
+    rig.create(job.pods[2].clone());
+    rig.wait(2.0);
+    assert_eq!(rack(&rig, "s-w-1-0"), rack(&rig, "s-w-1-1"));
+}
+
+#[test]
+fn a_pod_groups_queue_that_only_volcano_has_is_ignored() {
+    let mut rig = inferring(1);
+    rig.create_all([queue("own").into(), with(pod_group(VOLCANO, "g", 1), json!({"spec": {"queue": "volcanos"}}))]);
+    rig.create(pod("p").cpu(1).group(VOLCANO, "g"));
+    assert_eq!((rig.bound("p"), &rig.report("own")["pools"]["default"]["used"]["cpu"]), (1, &json!("1")));
+}

@@ -235,3 +235,20 @@ fn each_of_volcanos_subgroups_is_whole_and_in_one_rack() {
     assert!(racks[0] == racks[1] && racks[2] == racks[3], "{racks:?}");
     assert_eq!(rig.bound("g-"), 4);
 }
+
+#[test]
+fn a_member_with_a_selector_of_its_own_does_not_hide_the_nodes_of_the_others() {
+    let mut rig = cluster(&[("a-r1", 4)]);
+    let mut members = trainers("g", 4, &[(REQUIRED, RACK)]);
+    members[0] = members[0].clone().node_selector("kubernetes.io/hostname", "a-r1-2");
+    rig.create_all(members);
+    assert_eq!((rig.bound("g-"), rig.node_of("g-0")), (4, "a-r1-2".into()));
+
+    let mut rig = cluster(&[("a-r1", 1)]);
+    rig.create(node("unracked").cpu(64));
+    let head = pod("g-head").cpu(32).node_selector("kubernetes.io/hostname", "unracked").gang("g", 2);
+    rig.create_all([head.clone(), pod("g-worker").cpu(1).gang("g", 2).annotation(REQUIRED, RACK)]);
+    rig.delete(head.clone());
+    rig.create(head);
+    assert_eq!([rig.node_of("g-head"), rig.node_of("g-worker")], ["unracked", "a-r1-0"]);
+}

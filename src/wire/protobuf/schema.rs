@@ -38,6 +38,7 @@ const OWNER: FieldType = Message(&[
 ]);
 
 const ANNOTATIONS: FieldType = Picked(&[
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
     "berth.dev/adopted",
     "berth.dev/backfilled",
     "berth.dev/deletion-cost",
