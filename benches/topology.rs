@@ -2,7 +2,10 @@
 //!
 //! It times the decision for a gang that fits, and how much one that does not fit slows other pods.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use berth::harness::{Harness, Records};
 use berth_e2e::{
@@ -19,6 +22,7 @@ const RUNS: usize = 5;
 const BATCHES: usize = 5000;
 const BATCH_SIZE: usize = 20;
 const BATCHES_ALIVE: usize = 100;
+const BATCHES_PER_TURN: usize = 250;
 
 fn records(objects: impl IntoIterator<Item: Into<Value>>) -> Records {
     objects.into_iter().map(stored).collect()
@@ -63,13 +67,13 @@ fn time_decision(name: &str, block_size: usize, gpus: u64) {
     println!("{name:44}  {:10.1}  {:12.1}", median(decided), median(bound));
 }
 
-/// The engine's clock follows the real one.
-fn time_other_pods(mut engine: Harness, batches: &[Records]) -> Duration {
+/// The time that the engine takes for some of the batches. Its clock follows the real one.
+fn time_other_pods(engine: &mut Harness, batches: &[Records], turn: Range<usize>) -> Duration {
     let start = Instant::now();
     let mut last_step = start;
-    for (index, batch) in batches.iter().enumerate() {
+    for index in turn {
         index.checked_sub(BATCHES_ALIVE).into_iter().for_each(|old| engine.remove(&batches[old]));
-        engine.apply(batch.clone());
+        engine.apply(batches[index].clone());
         let mut bound = 0;
         while bound < BATCH_SIZE {
             bound += engine.step(std::mem::replace(&mut last_step, Instant::now()).elapsed()).len();
@@ -78,13 +82,16 @@ fn time_other_pods(mut engine: Harness, batches: &[Records]) -> Duration {
     start.elapsed()
 }
 
+/// An engine with the gang and one without take turns, so that both meet the same noise and the same heap.
 fn time_slowdown(name: &str, gpus: u64, batches: &[Records]) {
-    let (mut alone, mut beside) = (Vec::new(), Vec::new());
-    for _ in 0..RUNS {
-        alone.push(time_other_pods(cluster(625, 4), batches));
-        let mut engine = cluster(625, 4);
-        assert_eq!(engine.feed(gang(gpus)), 0);
-        beside.push(time_other_pods(engine, batches));
+    let (mut alone, mut beside) = (vec![Duration::ZERO; RUNS], vec![Duration::ZERO; RUNS]);
+    for run in 0..RUNS {
+        let (mut without, mut with) = (cluster(625, 4), cluster(625, 4));
+        assert_eq!(with.feed(gang(gpus)), 0);
+        for first in (0..BATCHES).step_by(BATCHES_PER_TURN) {
+            alone[run] += time_other_pods(&mut without, batches, first..first + BATCHES_PER_TURN);
+            beside[run] += time_other_pods(&mut with, batches, first..first + BATCHES_PER_TURN);
+        }
     }
     let (alone, beside) = (median(alone), median(beside));
     println!("{name:44}  {alone:10.0}  {beside:12.0}  {:5.2}", beside / alone);

@@ -233,9 +233,12 @@ impl Context {
                 Change::NodeRemoved(name) => Some(name),
                 _ => change.node().and_then(|id| cluster.nodes().get(id)).map(|state| &state.node.name),
             };
-            for id in node.into_iter().flat_map(|node| cluster.reservations().on(node)).filter_map(Reservation::pod_id)
-            {
-                self.queue.wake_pod(id, cause, now);
+            let is_one_job = |a: &Reservation, b: &Reservation| a.kind.seniority().is_some() && a.kind == b.kind;
+            for of_job in node.into_iter().flat_map(|node| cluster.reservations().on(node).chunk_by(is_one_job)) {
+                // If one member is awake, the whole gang will be tried.
+                if of_job[0].pod_id().is_some_and(|id| self.queue.is_parked(id)) {
+                    of_job.iter().filter_map(Reservation::pod_id).for_each(|id| self.queue.wake_pod(id, cause, now));
+                }
             }
         }
     }

@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use smallvec::SmallVec;
+
 use super::{FilterSet, Profile};
 use crate::{
     cache::{NodeId, NodeSet, Reservation, ReservationKind, ReservationOwner, Seniority},
@@ -196,13 +198,14 @@ pub(super) fn holding<'a>(
 /// False if there is room for `demand` beside every reservation on the node, whether or not it is active.
 fn is_tightly_reserved(node: NodeId, demand: &Demand, cluster: &ClusterState) -> bool {
     let Some(state) = cluster.nodes().get(node) else { return false };
-    let owners = || cluster.reservations().on(&state.node.name).iter().map(|it| cluster.owner_of(it));
+    let reservations = cluster.reservations().on(&state.node.name);
+    let shapes: SmallVec<[_; 8]> = reservations.iter().map(|it| &*cluster.owner_of(it).shape).collect();
     let is_short = |(name, amount): (&ResourceName, i64)| {
-        let reserved = owners().map(|owner| owner.shape.demand.takes(name));
+        let reserved = shapes.iter().map(|shape| shape.demand.takes(name));
         !state.room.level(name).has(reserved.fold(amount, i64::saturating_add))
     };
-    owners().next().is_some()
-        && (owners().any(|owner| !owner.shape.affinity.is_empty())
+    !shapes.is_empty()
+        && (shapes.iter().any(|shape| !shape.affinity.is_empty())
             || demand.requests.iter().chain([(&ResourceName::Pods, 1)]).any(is_short))
 }
 
@@ -252,7 +255,8 @@ impl Profile {
 
     /// Whether the pod fits on a feasible node only because it may use reserved room.
     pub(super) fn would_be_backfilled(&mut self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
-        if cluster.reservations().is_empty() || !holding(pod, node, None, cluster).any(|it| it.allows_backfill) {
+        let could_ever_be = !cluster.reservations().is_empty() && may_backfill(pod, Some(u32::MAX), cluster);
+        if !could_ever_be || !holding(pod, node, None, cluster).any(|it| it.allows_backfill) {
             return false;
         }
         let mut simulation = self.simulation(pod, &NodeSet::from_iter([node]), cluster);
@@ -289,7 +293,7 @@ impl Profile {
             return;
         }
         let tight = self.tightly_reserved_among(pod, feasible, cluster);
-        let reserved = self.reserved_among(pod, &tight, cluster);
+        let reserved = if tight.is_empty() { tight } else { self.reserved_among(pod, &tight, cluster) };
         if !reserved.is_empty() {
             let mut simulation = self.simulation(pod, &reserved, cluster);
             for node in reserved.iter() {

@@ -28,9 +28,9 @@ impl Work {
     /// Once a decision has done this much, it stops trying racks that would only rarely beat its best.
     pub const THOROUGH: Self = Self(200_000);
 
-    /// How long to wait before doing this again, so that it takes at most a twentieth of the thread. Small work needs no wait.
+    /// How long to wait before doing this again, so that it takes at most a fiftieth of the thread. Small work needs no wait.
     pub fn pause(self) -> Duration {
-        if self.0 < 50_000 { Duration::ZERO } else { Duration::from_micros(2 * self.0 as u64) }
+        if self.0 < 50_000 { Duration::ZERO } else { Duration::from_micros(5 * self.0 as u64) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `resources` argument of the two allocation scores.
 
+use smallvec::SmallVec;
+
 use crate::{
     config::{Field, Result},
     model::{ResourceName, Resources},
@@ -25,7 +27,7 @@ impl ScoredResources {
     }
 
     /// Name, weight and request of each resource that counts for a pod. A scalar counts only if it is requested.
-    pub fn wanted(&self, requests: &Resources) -> Vec<(&ResourceName, i64, i64)> {
+    pub fn wanted(&self, requests: &Resources) -> SmallVec<[(&ResourceName, i64, i64); 4]> {
         let all = self.0.iter().map(|(name, weight)| (name, *weight, requests.get(name)));
         all.filter(|(name, _, request)| *request > 0 || !name.is_scalar()).collect()
     }

@@ -122,7 +122,8 @@ pub(super) struct Parking {
 pub(super) struct SchedulingQueue {
     /// Decides between nodes with equal scores.
     pub seed: u64,
-    entries: HashMap<PodId, QueueEntry>,
+    /// Boxed, so that the table stays small enough for the processor's cache while thousands of pods wait.
+    entries: HashMap<PodId, Box<QueueEntry>>,
     ready: BTreeMap<(Subqueue, QueuePosition), PodId>,
     /// The fair subqueues that a pod has joined or left.
     dirty: Vec<Subqueue>,
@@ -265,17 +266,19 @@ impl SchedulingQueue {
 
     fn enter(&mut self, id: PodId, priority: i32) -> &mut QueueEntry {
         self.tickets += 1;
-        self.entries.entry(id).or_insert(QueueEntry {
-            place: Place::InFlight,
-            subqueue: Subqueue::Plain,
-            priority,
-            ticket: self.tickets,
-            history: History { first_attempt: Time::ZERO, attempts: 0 },
-            errors_in_a_row: 0,
-            backoff_until: Time::ZERO,
-            serves_backoff: false,
-            paused_until: Time::ZERO,
-            record: None,
+        self.entries.entry(id).or_insert_with(|| {
+            Box::new(QueueEntry {
+                place: Place::InFlight,
+                subqueue: Subqueue::Plain,
+                priority,
+                ticket: self.tickets,
+                history: History { first_attempt: Time::ZERO, attempts: 0 },
+                errors_in_a_row: 0,
+                backoff_until: Time::ZERO,
+                serves_backoff: false,
+                paused_until: Time::ZERO,
+                record: None,
+            })
         })
     }
 
@@ -307,7 +310,7 @@ impl SchedulingQueue {
     /// The pod stays in flight until it is parked, retried or removed.
     pub fn start_attempt(&mut self, id: PodId, is_new: bool, now: Time) {
         self.relocate(id, Place::InFlight, "");
-        if let Some(QueueEntry { history, .. }) = self.entries.get_mut(&id).filter(|_| is_new) {
+        if let Some(history) = self.entries.get_mut(&id).filter(|_| is_new).map(|entry| &mut entry.history) {
             if history.attempts == 0 {
                 history.first_attempt = now;
             }
@@ -363,7 +366,7 @@ impl SchedulingQueue {
         if !self.is_parked(id) {
             return;
         }
-        let QueueEntry { priority, ticket, backoff_until, serves_backoff, paused_until, .. } = self.entries[&id];
+        let QueueEntry { priority, ticket, backoff_until, serves_backoff, paused_until, .. } = *self.entries[&id];
         if paused_until > now {
             self.relocate(id, Place::Paused, cause);
             return self.timers.set(id, paused_until);
