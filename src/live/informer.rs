@@ -44,7 +44,7 @@ const QUIET: Duration = Duration::from_millis(25);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 /// A watch that ends sooner has failed.
 const MIN_WATCH: Duration = Duration::from_secs(1);
-/// After this many failures in a row, the pods that do not need the kind no longer wait for it.
+/// After this many failures in a row, or a 403 or a 429, the pods that do not need the kind no longer wait for it.
 const LASTING_FAILURES: u32 = 3;
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -105,7 +105,7 @@ impl<C: Consumer> Informer<C> {
             position.version.take_if(|_| matches!(failure.code, Some(400 | 404 | 410 | 504)));
             position.is_current = false;
             failures += 1;
-            let is_lasting = failure.code == Some(403) || failures >= LASTING_FAILURES;
+            let is_lasting = failure.code == Some(403) || failure.retry_after.is_some() || failures >= LASTING_FAILURES;
             self.consumer.feed(if is_lasting { FeedEvent::Failed } else { FeedEvent::Interrupted });
             self.consumer.failed(verb, &failure);
             self.consumer.flush().await;
