@@ -39,6 +39,7 @@ pub(crate) fn for_each_seed(usual: usize, run: impl Fn(u64, bool) + Sync) -> usi
     let (count, failed) = (number("BERTH_TEST_SEEDS").unwrap_or(usual), Mutex::new(Vec::new()));
     in_parallel(2, count, |seed| {
         if catch_unwind(AssertUnwindSafe(|| run(seed as u64, false))).is_err() {
+            eprintln!("That was the seed {seed}.");
             failed.lock().unwrap().push(seed);
         }
     });

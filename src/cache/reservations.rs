@@ -64,11 +64,13 @@ pub(crate) struct Reservation {
     pub since: Time,
     /// Set once all the victims of a nomination have been evicted. A later one has a higher number.
     cleared: Option<u64>,
+    /// The room of this nomination is being taken back from another queue.
+    pub is_reclaimed: bool,
 }
 
 impl Reservation {
     pub fn new(owner: ReservationOwner, kind: ReservationKind, node: &Sym, since: Time) -> Self {
-        Self { owner, kind, node: node.clone(), since, cleared: None }
+        Self { owner, kind, node: node.clone(), since, cleared: None, is_reclaimed: false }
     }
 
     /// Whether its victims were evicted before those of `other`.
@@ -125,12 +127,15 @@ impl Reservations {
         self.of(id).filter(|it| it.kind == ReservationKind::Nomination).map(|it| &it.node)
     }
 
+    pub(super) fn nomination_mut(&mut self, id: PodId) -> Option<&mut Reservation> {
+        let on_node = self.by_node.get_mut(self.node_of.get(&id)?)?;
+        on_node.iter_mut().find(|it| it.pod_id() == Some(id) && it.kind == ReservationKind::Nomination)
+    }
+
     pub(super) fn mark_cleared(&mut self, id: PodId) {
-        let on_node = self.node_of.get(&id).and_then(|node| self.by_node.get_mut(node)).into_iter().flatten();
-        for reservation in on_node.filter(|it| it.pod_id() == Some(id) && it.kind == ReservationKind::Nomination) {
-            self.cleared += 1;
-            reservation.cleared.get_or_insert(self.cleared);
-        }
+        self.cleared += 1;
+        let number = self.cleared;
+        self.nomination_mut(id).into_iter().for_each(|it| _ = it.cleared.get_or_insert(number));
     }
 
     pub(super) fn insert(&mut self, reservation: Reservation) {

@@ -316,6 +316,11 @@ impl Cache {
         self.unreserve(id)
     }
 
+    /// Records that the pod's nomination takes room back from another queue.
+    pub fn mark_reclaimed(&mut self, id: PodId) {
+        self.reservations.nomination_mut(id).into_iter().for_each(|it| it.is_reclaimed = true);
+    }
+
     /// Records that all the victims of the pod's nomination have been evicted.
     pub fn mark_cleared(&mut self, id: PodId) {
         self.reservations.mark_cleared(id);

@@ -181,6 +181,9 @@ impl Engine {
         }
         self.starvation.release(&Waiter::of(&pods), &mut self.ctx);
         self.reserve(&pods, &plan.reservations, ReservationKind::Nomination);
+        if plan.victims.iter().any(|group| group.cause.is_reclaim()) {
+            self.ctx.cluster.edit(|cache| pods.members.iter().for_each(|id| cache.mark_reclaimed(*id)));
+        }
         // A victim whose bind has not gone out has only to give its place back. The rest are then chosen again.
         let mut has_recalled = false;
         for victim in plan.victim_ids() {

@@ -77,7 +77,13 @@ impl QueueOrder {
         let woken = Cell::new(0);
         queue.wake(false, "QueueShareUpdate", cluster.now, |pod, cause| {
             let waits_for_shares = cause.contains(FilterSet::SHARES) || cause.contains(FilterSet::RESERVATIONS);
-            let wakes = waits_for_shares && !cause.contains(FilterSet::NOMINATED) && may_reclaim(pod, cluster);
+            // Past use decides whose reservations the pod has to respect.
+            let may_have_had_less = || {
+                cause.contains(FilterSet::RESERVATIONS) && cluster.ledger().is_some_and(|it| it.counts_past_use_of(pod))
+            };
+            let wakes = waits_for_shares
+                && !cause.contains(FilterSet::NOMINATED)
+                && (may_reclaim(pod, cluster) || may_have_had_less());
             woken.set(woken.get() + u32::from(wakes));
             wakes
         });

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Engine, starvation::Waiter};
+use super::{
+    Engine,
+    starvation::{REPLAN_EVERY, Waiter},
+};
 use crate::{
-    cache::ReservationKind,
+    cache::{NodeSet, ReservationKind},
     eviction::{EvictionPlan, Search},
     model::LineNotice,
     placement::{Diagnosis, PodSet},
@@ -67,6 +70,13 @@ impl Engine {
         // A backfilled pod may be due to give way then, with nothing else happening.
         let start = kind.start().map(|start| self.ctx.cluster.time_at(Duration::from_secs(start.into())));
         start.filter(|start| *start > self.ctx.now()).into_iter().for_each(|start| diagnosis.retry_by(start));
+        // While another job on its nodes is overdue, its own start slips with nothing happening.
+        let cluster = &self.ctx.cluster;
+        let nodes = NodeSet::from_iter(pods.members.iter().filter_map(|id| cluster.reserved_node(*id)));
+        let reservations = nodes.iter().flat_map(|node| cluster.reservations().on(cluster.nodes().name(node)));
+        if let Some(first) = reservations.filter(|it| it.kind != kind).filter_map(|it| it.kind.start()).min() {
+            diagnosis.retry_by(cluster.time_at(Duration::from_secs(first.into())).max(cluster.now) + REPLAN_EVERY);
+        }
         self.reject(pods, &Diagnosis { notice: Some(Box::new(notice)), ..diagnosis });
     }
 }

@@ -20,8 +20,8 @@ use crate::{
 /// From when the reservation is made, or from its start if that is known.
 const FIRST_HOLD: Duration = Duration::from_hours(1);
 const MAX_HOLD: Duration = Duration::from_hours(7 * 24);
-/// How often a job that has a reservation looks for an earlier start.
-const REPLAN_EVERY: Duration = Duration::from_secs(30);
+/// How often, at most, a job that has a reservation looks for an earlier start.
+pub(super) const REPLAN_EVERY: Duration = Duration::from_secs(30);
 /// A start that slips by fewer seconds than this is left as it is, since each change has other pods tried again.
 const SLIP_IGNORED: u32 = 30;
 /// How long it is remembered that no node could be reserved for pods of one kind.
@@ -124,6 +124,10 @@ impl Starvation {
             && !self.jobs.contains_key(&waiter)
             && self.no_nodes.0.contains(&cluster.pod(pods.leader()).equivalence_key())
         {
+            // It may be senior to the jobs whose reservations keep it out, which only a search would show.
+            if diagnosis.rejected_by.contains(FilterSet::RESERVATIONS) {
+                diagnosis.retry_by(self.no_nodes.1);
+            }
             return None;
         }
 
@@ -134,15 +138,18 @@ impl Starvation {
         let may_move = job.replan_at <= now;
         if may_move {
             job.replan_at = now + REPLAN_EVERY;
-        } else if job.held.is_some_and(|held| held.start().is_some()) {
-            diagnosis.retry_by(job.replan_at);
         }
+        let replan_at = job.replan_at;
         let nodes = if is_repair || job.is_hopeless {
             self.leave_lines(&waiter);
             cluster.nodes().existing().clone()
         } else {
             self.stand_in_lines(pods, diagnosis, rules, cluster)?
         };
+        // What has woken it may have brought an earlier start, or will once the pods that are being bound have started.
+        if !may_move {
+            diagnosis.retry_by(replan_at);
+        }
         Some(ReservationSearch { nodes, newcomer, may_move })
     }
 

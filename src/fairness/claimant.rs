@@ -63,6 +63,11 @@ impl<'a> Claimant<'a> {
         self.uncounted = PoolAmounts(self.asked.0.iter().map(reserved).collect());
     }
 
+    /// Adds `count` more pods like this one.
+    pub fn ask_for_more(&mut self, pod: &Pod, pool: PoolId, count: u32) {
+        self.asked.of_pool(pool).charge(&pod.shape.demand, count.try_into().unwrap_or(i32::MAX));
+    }
+
     /// What the queue would hold with these pods. Its pods that are leaving do not count.
     fn would_hold(&self, pool: PoolId, name: &ResourceName) -> i128 {
         let usage = self.ledger.usage(self.leaf, pool);

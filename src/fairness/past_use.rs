@@ -72,6 +72,11 @@ impl Ledger {
         }
     }
 
+    /// Whether the pod's queue, or one above it, is a child of a queue with `fairShare`.
+    pub fn counts_past_use_of(&self, pod: &Pod) -> bool {
+        self.tree.chain(self.queue_of(pod)).any(|queue| !self.accounts[queue].overuse.is_empty())
+    }
+
     /// Whether the pod's queue has had less of the node's pool, for its weight, than the rival's.
     pub fn has_had_less(&self, pod: &Pod, rival: &Pod, node: NodeId) -> bool {
         let queues = self.tree.diverging_ancestors(self.queue_of(pod), self.queue_of(rival));

@@ -88,6 +88,21 @@ fn would_come_back(nominee: &Pod, pod: &Pod, node: NodeId, cluster: &ClusterStat
         && is_within_entitlement(nominee, node, cluster)
 }
 
+/// Whether the pod's gang could only borrow, although a lone member might be entitled to room.
+///
+/// It goes by the gang's size, so members that a draft has placed count twice. That errs on the side of the nominee.
+fn gang_would_borrow(pod: &Pod, node: NodeId, cluster: &ClusterState) -> bool {
+    let would_borrow = || {
+        let group = cluster.gangs().pod_group(pod.gang()?);
+        let size = group.map(|group| group.min_members).or(pod.shape.membership.min_members)?;
+        let mut claimant = claimant(pod, node, cluster)?;
+        claimant.ignore_nominations();
+        claimant.ask_for_more(pod, cluster.ledger()?.pools.of(node)?, size.saturating_sub(1));
+        Some(!claimant.is_entitled())
+    };
+    !pod.is_critical() && would_borrow() == Some(true)
+}
+
 /// When a reservation's pod should have run and ended.
 fn end_of(kind: ReservationKind, owner: &Pod, cluster: &ClusterState) -> Option<u32> {
     let start = if kind == ReservationKind::Nomination { 0 } else { kind.start()? };
@@ -134,7 +149,8 @@ pub(super) fn respected<'a>(
 
 /// The reservations on a node that hold against `pod`. Its own nomination is among them.
 ///
-/// - Within a queue, a reservation holds against pods of no higher priority.
+/// - Within a queue, a reservation holds against pods of no higher priority. A nomination that the queue is entitled to
+///   also holds against pods that could only borrow.
 /// - Against another queue, a nomination always holds, and a starvation reservation only if that queue would be
 ///   above its entitlement, and has not had less than the owner's queue in the past.
 /// - Once a pod's victims have been evicted, a nomination whose victims go later holds against it only with a higher
@@ -165,7 +181,10 @@ pub(super) fn holding<'a>(
                 owner.priority() > pod.priority()
             }
             ReservationKind::Nomination => {
-                !is_outranked || !goes_by_priority() || would_come_back(owner, pod, node, cluster)
+                !is_outranked
+                    || !goes_by_priority()
+                    || would_come_back(owner, pod, node, cluster)
+                    || (reservation.is_reclaimed && gang_would_borrow(pod, node, cluster))
             }
             ReservationKind::Starvation { .. } if owner.gang().is_some() && owner.gang() == pod.gang() => false,
             ReservationKind::Starvation { .. }

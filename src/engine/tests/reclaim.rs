@@ -205,3 +205,13 @@ fn an_eviction_that_is_refused_or_throttled_holds_up_no_bind_and_another_victim_
         assert_eq!([rig.bound("a"), rig.bound(&first), rig.bound("b")], [1, 1, 3]);
     }
 }
+
+#[test]
+fn a_gang_that_could_only_borrow_does_not_take_the_room_that_its_queue_reclaims() {
+    let mut rig = full(3, [queue("a"), queue("b")], vec![pod("big").cpu(3).queue("b")]);
+    let never = json!({"spec": {"preemptionPolicy": "Never"}});
+    let member = |name| pod(name).cpu(1).queue("a").priority(5).with(never.clone()).gang("g", 3);
+    rig.create_all([member("g-0"), member("g-1"), member("g-2"), pod("small").cpu(1).queue("a")]);
+    rig.wait(10.0);
+    assert_eq!((rig.victims(), rig.bound("small"), rig.bound("g-")), (vec!["big".into()], 1, 0));
+}

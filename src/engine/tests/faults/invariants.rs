@@ -84,7 +84,14 @@ impl World {
         let is_justified = match cause {
             Cause::Priority => victim.priority() < preemptor.priority(),
             Cause::Reclaim => !leader.cache().share_a_queue(victim, preemptor),
-            Cause::Backfill => victim.is_backfilled,
+            // A new leader may have bound the rest of a backfilled gang, which goes whole.
+            Cause::Backfill => {
+                let mut all = leader.cache().pod_ids().map(|id| leader.cache().pod(id));
+                victim.is_backfilled
+                    || victim.gang().is_some_and(|key| {
+                        self.evicted_gangs.contains(key) || all.any(|pod| pod.is_backfilled && pod.gang() == Some(key))
+                    })
+            }
             _ => victim.gang() == preemptor.gang(),
         };
         let waits = leader.cache().pod_id(&preemptor.uid).is_some_and(|id| leader.cache().node_of(id).is_none());
@@ -196,7 +203,7 @@ impl World {
         }
     }
 
-    /// Once the faults are over: no room is leaked, every pod that fits is bound, and the rest say why not.
+    /// Once the faults are over: no room is leaked, and each pod that waits says why.
     pub fn check_rest(&self) {
         let leader = self.leader.as_ref().expect("a leader");
         assert!(!leader.has_unsettled_binds() && leader.cache().pod_ids().len() == self.store.of(Kind::Pod).count());
@@ -235,15 +242,35 @@ impl World {
             "a move's reservation is left"
         );
         assert!(cache.emptying.is_empty() && cache.detached().is_empty(), "a node or a pod is left in mid-move");
+    }
 
-        // A fresh leader has no memory to be misled by.
-        let mut fresh = new_engine(None);
-        fresh.handle(Input::Epoch(Some(EPOCH + self.now)), Time::ZERO);
-        self.store.all().for_each(|object| fresh.handle(fixtures::input(object, false), Time::ZERO));
-        Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
-        let placed = calls_of(&mut fresh, Time::ZERO)
-            .into_iter()
-            .filter(|call| matches!(call, Call::Bind { .. } | Call::Write { .. }));
+    /// No pod waits that could be placed.
+    ///
+    /// A fresh leader is the best judge, since it has no memory to be misled by. But it may reserve other nodes for the
+    /// jobs in line, and so let other pods in. Where there are such reservations, the leader itself tries every pod again.
+    pub fn check_nothing_fits(&mut self) {
+        let mut leader = self.leader.take().expect("a leader");
+        let cache = leader.cache();
+        let waiting = Vec::from_iter(cache.pod_ids().filter(|id| cache.node_of(*id).is_none()));
+        let mut has_jobs_in_line = false;
+        for &id in &waiting {
+            let reserved = cache.reservations().of(id).filter(|it| it.kind.seniority().is_some()).map(|it| &it.node);
+            assert_eq!(reserved, cache.pod(id).line_notice().node.as_ref(), "{} hides its reservation", cache.pod(id));
+            has_jobs_in_line |= reserved.is_some();
+        }
+        let calls = if has_jobs_in_line {
+            leader.ctx.diagnoses.clear();
+            waiting.into_iter().for_each(|id| leader.ctx.admit(id, ""));
+            calls_of(&mut leader, self.now)
+        } else {
+            let mut fresh = new_engine(None);
+            fresh.handle(Input::Epoch(Some(EPOCH + self.now)), Time::ZERO);
+            self.store.all().for_each(|object| fresh.handle(fixtures::input(object, false), Time::ZERO));
+            Kind::ALL.into_iter().for_each(|kind| fresh.handle(Input::Feed(kind, FeedEvent::Watching), Time::ZERO));
+            calls_of(&mut fresh, Time::ZERO)
+        };
+        calls.iter().for_each(|call| self.trace(format_args!("at the end: {}", title(call))));
+        let placed = calls.into_iter().filter(|call| matches!(call, Call::Bind { .. } | Call::Write { .. }));
         assert_eq!(Vec::from_iter(placed.map(|call| title(&call))), [""; 0], "a pod that fits was left waiting");
     }
 }

@@ -45,6 +45,7 @@ fn run(seed: u64, is_traced: bool) -> Tally {
         }
     }
     world.check_rest();
+    world.check_nothing_fits();
     world.tally
 }
 
