@@ -213,5 +213,5 @@ fn a_gang_that_could_only_borrow_does_not_take_the_room_that_its_queue_reclaims(
     let member = |name| pod(name).cpu(1).queue("a").priority(5).with(never.clone()).gang("g", 3);
     rig.create_all([member("g-0"), member("g-1"), member("g-2"), pod("small").cpu(1).queue("a")]);
     rig.wait(10.0);
-    assert_eq!((rig.victims(), rig.bound("small"), rig.bound("g-")), (vec!["big".into()], 1, 0));
+    assert_eq!((rig.victims(), rig.bound("small"), rig.bound("g-")), (vec!["big"], 1, 0));
 }
