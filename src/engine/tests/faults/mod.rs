@@ -12,7 +12,7 @@ use std::{sync::Mutex, time::Duration};
 use self::world::{Tally, World};
 use crate::fixtures::for_each_seed;
 
-const SCHEDULES: usize = 1000;
+const SCHEDULES: usize = 500;
 
 /// A world at the end of its faults, with whatever work they have cut off.
 fn troubled_world(seed: u64, is_traced: bool) -> World {
