@@ -54,19 +54,20 @@ fn main() -> Result<()> {
         return growth::run(&args.workloads, args.runs.into(), args.scale);
     }
     let contenders = if args.only.is_empty() { Contender::value_variants() } else { &args.only };
-    let mut results = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    let mut results = serde_json::json!({});
     for workload in Workload::find(&args.workloads, args.scale)? {
         println!("\n{}", report::heading(&workload.name));
-        let objects = LazyCell::new(|| measure::prepare(&workload));
+        let (objects, mut runs) = (LazyCell::new(|| measure::prepare(&workload)), BTreeMap::<_, Vec<_>>::new());
         for &contender in (0..args.runs).flat_map(|_| contenders).filter(|contender| contender.suits(&workload)) {
             let figures = measure::run(&workload, &objects, contender).context(contender.name())?;
             println!("{}", figures.row(contender.name()));
-            results.entry(workload.name.clone()).or_default().entry(contender.name()).or_default().push(figures);
+            let own = runs.entry(contender.name()).or_default();
+            own.push(figures);
+            results[&workload.name][contender.name()] = report::to_json(own);
             if let Some(path) = &args.json {
-                std::fs::write(path, serde_json::to_string_pretty(&results)?).context(path.display().to_string())?;
+                std::fs::write(path, format!("{results:#}")).context(path.display().to_string())?;
             }
         }
-        let Some(runs) = results.get(&workload.name) else { continue };
         for (name, runs) in runs.iter().filter(|_| args.runs > 1) {
             println!("{}", report::summary(name, runs));
         }

@@ -1,6 +1,7 @@
 //! The figures of a run, as rows of a table.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::spread::Spread;
 
@@ -87,4 +88,16 @@ pub fn ratios(label: &str, own: &[Figures], peer: &[Figures]) -> String {
         std::array::from_fn(|index| Some(own.values()[index]? / peer.values()[index].filter(|value| *value > 0.0)?))
     };
     spread_rows(label, &Vec::from_iter(own.iter().zip(peer).map(of_round)), |_| 4)
+}
+
+/// The median of each figure, and under `runs` the figures of each run.
+pub fn to_json(runs: &[Figures]) -> Value {
+    let runs = Vec::from_iter(runs.iter().map(|run| json!(run)));
+    let median = |name: &String| {
+        let mut values = Vec::from_iter(runs.iter().map(|run| &run[name]));
+        values.sort_by(|a, b| a.as_f64().unwrap_or(0.0).total_cmp(&b.as_f64().unwrap_or(0.0)));
+        (name.clone(), values[values.len() / 2].clone())
+    };
+    let names = runs.first().and_then(Value::as_object).into_iter().flat_map(serde_json::Map::keys);
+    Value::Object(names.map(median).chain([("runs".into(), json!(runs))]).collect())
 }

@@ -1,10 +1,10 @@
 //! What happens while a watch is down must not be missed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_e2e::proxy::{Fault, Proxy};
 use berth_e2e::tenancy::{crd, queue};
-use berth_e2e::{Cluster, node, pod};
+use berth_e2e::{Cluster, eventually, node, pod};
 use serde_json::json;
 
 /// Breaks the watches, having hidden some changes from them. `expiry` answers the next watch of pods.
@@ -98,11 +98,14 @@ fn a_kind_that_is_installed_later_is_noticed_without_polling() {
     let proxy = Proxy::start(&cluster);
     let _berth = cluster.berth().kubeconfig(proxy.kubeconfig()).start();
     let looks = || proxy.calls(|call| call.path == "/apis/berth.dev/v1alpha1").len();
-    // The looks that follow the start come after a quarter of a second, one second and four, and then after sixteen.
-    std::thread::sleep(Duration::from_secs(7));
-    let before = looks();
-    std::thread::sleep(Duration::from_secs(3));
-    assert_eq!(looks(), before);
+    // A berth that polled would look every two seconds.
+    let mut last_look = (looks(), Instant::now());
+    eventually("a pause of three seconds between two looks", || {
+        if looks() != last_look.0 {
+            last_look = (looks(), Instant::now());
+        }
+        if last_look.0 > 0 && last_look.1.elapsed() > Duration::from_secs(3) { Ok(()) } else { Err(last_look.0) }
+    });
 
     cluster.install(crd("queues"));
     cluster.create(queue("team"));
