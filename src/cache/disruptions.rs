@@ -41,6 +41,15 @@ pub(crate) struct BudgetAllowance {
     index_keys: Vec<SelectorIndexKey>,
 }
 
+/// All that the choice of victims on one node reads of a budget.
+#[derive(PartialEq)]
+struct BudgetTerms<'a> {
+    selector: &'a Selector,
+    disrupted: &'a [String],
+    allows_any: bool,
+    left: i32,
+}
+
 impl BudgetAllowance {
     pub fn left(&self) -> i32 {
         self.budget.disruptions_allowed - self.uncounted.len() as i32
@@ -55,17 +64,16 @@ impl BudgetAllowance {
         PodMatch::in_namespace(&self.name.0, Some(self.budget.selector.clone()))
     }
 
-    /// All that the choice of victims on one node reads of it.
-    fn terms(&self) -> (&Selector, &[String], bool, i32) {
+    fn terms(&self) -> BudgetTerms<'_> {
         let DisruptionBudget { selector, disruptions_allowed, disrupted } = &self.budget;
-        (selector, disrupted, *disruptions_allowed > 0, self.left().clamp(0, AMPLE))
+        BudgetTerms { selector, disrupted, allows_any: *disruptions_allowed > 0, left: self.left().clamp(0, AMPLE) }
     }
 
     /// Returns its pods, if the change matters to the choice of victims.
     fn edit_uncounted(&mut self, edit: impl FnOnce(&mut Vec<Uid>)) -> Option<PodMatch> {
-        let (.., before) = self.terms();
+        let before = self.terms().left;
         edit(&mut self.uncounted);
-        (self.terms().3 != before).then(|| self.pods())
+        (self.terms().left != before).then(|| self.pods())
     }
 }
 
@@ -153,11 +161,10 @@ impl Disruptions {
     /// This and the next two return the pods whose budgets have changed.
     pub(super) fn mark_evicting(&mut self, id: PodId, pod: &Pod, now: Time) -> Vec<PodMatch> {
         self.marks.insert(id, Mark::Leaving { gone_by: now + OVERDUE_AFTER });
-        let names = Vec::from_iter(self.budgets_of(pod).map(|allowance| allowance.name.1.clone()));
-        let Some(budgets) = self.budgets.get_mut(pod.namespace()) else { return Vec::new() };
+        let Some(Budgets { by_name, index }) = self.budgets.get_mut(pod.namespace()) else { return Vec::new() };
         let mut changed = Vec::new();
-        for name in &names {
-            let allowance = budgets.by_name.get_mut(name);
+        for name in index.near(pod) {
+            let allowance = by_name.get_mut(name).filter(|allowance| allowance.covers(pod));
             changed.extend(allowance.and_then(|it| it.edit_uncounted(|uids| uids.push(pod.uid.clone()))));
         }
         changed

@@ -92,7 +92,7 @@ pub(crate) struct Cache {
     allocations: HashMap<PodId, Vec<Allocation>>,
     gangs: Gangs,
     workloads: Workloads,
-    /// The nodes where a pod's record, its eviction state or its budgets have changed, or a reservation has ended.
+    /// The nodes where a pod's record, its eviction state or its budgets have changed, or a reservation has begun or ended.
     victim_changes: Journal,
     nominated_room: RefCell<NominatedRoom>,
     /// The old pods of surge moves, unless they are terminating.

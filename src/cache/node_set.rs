@@ -1,5 +1,8 @@
 //! Sets of nodes, one bit each.
 
+/// Tests that can stop early read this many words at a time, which lets the compiler use vector instructions.
+const CHUNK_WORDS: usize = 32;
+
 /// A node's slot in the cache. It is reused once the node and its pods are gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct NodeId(pub u32);
@@ -72,7 +75,8 @@ impl NodeSet {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).any(|(word, other)| word & other != 0)
+        let shared = |(own, other): (&[u64], &[u64])| own.iter().zip(other).fold(0, |all, (a, b)| all | a & b);
+        self.0.chunks(CHUNK_WORDS).zip(other.0.chunks(CHUNK_WORDS)).any(|chunks| shared(chunks) != 0)
     }
 
     /// Whether some of the members are in `other`, and some are not.
@@ -85,13 +89,19 @@ impl NodeSet {
         self.0.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
     }
 
+    /// It stops counting once it knows.
+    pub fn has_more_than(&self, count: usize) -> bool {
+        let mut sizes = self.0.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize);
+        sizes.try_fold(count, usize::checked_sub).is_none()
+    }
+
     /// How many members `other` has too.
     pub fn count_shared(&self, other: &Self) -> usize {
         self.0.iter().zip(&other.0).map(|(word, other)| (word & other).count_ones() as usize).sum()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.iter().all(|word| *word == 0)
+        !self.overlaps(self)
     }
 
     /// The members in slot order.

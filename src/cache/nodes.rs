@@ -41,7 +41,6 @@ pub(crate) struct NodeState {
     daemon_use: [i64; 3],
     pub load: Option<Load>,
     unreadable_pods: i32,
-    hash: u64,
 }
 
 impl NodeState {
@@ -106,7 +105,9 @@ pub(crate) struct Nodes {
     readable: NodeSet,
     tainted: NodeSet,
     being_removed: NodeSet,
-    /// The nodes that exist, by the hashes of their names.
+    /// The hash of each slot's name.
+    hashes: Vec<u64>,
+    /// The nodes that exist, by those hashes.
     ring: BTreeSet<(u64, NodeId)>,
     occupied: NodeSet,
     images: Images,
@@ -232,12 +233,12 @@ impl Nodes {
 
     /// How far after `hash` the hash of a node's name comes.
     pub fn distance(&self, id: NodeId, hash: u64) -> u64 {
-        self[id].hash.wrapping_sub(hash)
+        self.hashes[id.index()].wrapping_sub(hash)
     }
 
     /// The member of `among` whose name hashes next after `hash`. It does not depend on the order in which the nodes came.
     pub fn draw(&self, among: &NodeSet, hash: u64) -> Option<NodeId> {
-        if among.len().pow(2) <= self.ring.len() {
+        if !among.has_more_than(self.ring.len().isqrt()) {
             return among.iter().min_by_key(|id| self.distance(*id, hash));
         }
         let round = self.ring.range((hash, NodeId(0))..).chain(&self.ring);
@@ -318,8 +319,9 @@ impl Nodes {
     pub(super) fn slot(&mut self, name: &Sym) -> NodeId {
         *self.by_name.entry(name.clone()).or_insert_with(|| {
             let node = Node { name: name.clone(), ..Node::default() };
-            let hash = foldhash::quality::FixedState::default().hash_one(&**name);
-            let id = NodeId(self.slots.insert(NodeState { node, hash, ..NodeState::default() }) as u32);
+            let id = NodeId(self.slots.insert(NodeState { node, ..NodeState::default() }) as u32);
+            self.hashes.resize(self.hashes.len().max(id.index() + 1), 0);
+            self.hashes[id.index()] = foldhash::quality::FixedState::default().hash_one(&**name);
             self.existing.set(id, false);
             id
         })
@@ -366,7 +368,8 @@ impl Nodes {
         }
         state.room.set_allocatable(&state.node.allocatable);
         self.room_index.replace_allocatable(id, &old.allocatable, &state.node.allocatable);
-        _ = if exists { self.ring.insert((state.hash, id)) } else { self.ring.remove(&(state.hash, id)) };
+        let place = (self.hashes[id.index()], id);
+        _ = if exists { self.ring.insert(place) } else { self.ring.remove(&place) };
         self.tainted.set(id, !state.node.taints.is_empty());
         self.being_removed.set(id, state.node.is_being_removed);
         self.existing.set(id, exists);

@@ -3,7 +3,7 @@
 //! A preemption of many pods leaves thousands of nodes nominated. Other pods must not pay for a look at each.
 
 use super::{BitPlanes, Cache, Column, Cursor, Memo, NodeId, NodeSet, ReservationKind};
-use crate::model::ResourceName;
+use crate::model::{Pod, ResourceName};
 
 /// A number for each node, which follows its pods and its reservations.
 #[derive(Default)]
@@ -47,12 +47,15 @@ impl Cache {
         !reservations.is_empty() && reservations.iter().all(|it| it.kind == ReservationKind::Nomination && is_plain(it))
     }
 
+    /// `None` unless the node has only nominations.
+    pub fn lowest_nominee_priority(&self, node: NodeId) -> Option<i32> {
+        let owners = self.reservations.on(self.nodes.name(node)).iter().map(|it| self.owner_of(it));
+        owners.map(Pod::priority).min().filter(|_| self.has_only_nominations(node))
+    }
+
     /// Those of `among` that have only nominations, none of them of a priority below this.
     pub fn nominated_at(&self, priority: i32, among: &NodeSet) -> NodeSet {
-        let lowest = |node| {
-            let owners = self.reservations.on(self.nodes.name(node)).iter().map(|it| self.owner_of(it));
-            owners.map(|owner| from_one(owner.priority())).min().filter(|_| self.has_only_nominations(node))
-        };
+        let lowest = |node| self.lowest_nominee_priority(node).map(from_one);
         self.follow(&mut self.nominated_room.borrow_mut().priorities, lowest).at_least(from_one(priority), among)
     }
 

@@ -81,13 +81,13 @@ impl Cost {
 
     fn add(&mut self, id: PodId, cause: Cause, is_of_whole_gang: bool, cluster: &ClusterState) {
         let pod = cluster.pod(id);
-        self.add_rank(pod, cause);
+        self.add_priority(pod, cause);
         if cause.is_reclaim() || is_of_whole_gang {
             self.resources_lost = self.resources_lost.saturating_add(size(id, pod, cluster));
         }
     }
 
-    fn add_rank(&mut self, pod: &Pod, cause: Cause) {
+    fn add_priority(&mut self, pod: &Pod, cause: Cause) {
         let (priority, is_daemon) = (pod.priority(), usize::from(pod.shape.is_daemon()));
         if cause.is_reclaim() {
             self.top_reclaimed_priority = self.top_reclaimed_priority.max(Some(priority));

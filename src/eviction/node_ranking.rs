@@ -68,7 +68,7 @@ impl NodeRanking {
     /// Ranks the nodes that may cost less than the best that is ranked.
     fn rank_more(&mut self, selector: &mut VictimSelector, order: Option<&VictimOrder>, budget: Work) -> Poll<()> {
         if order.is_none() {
-            self.take_untouched(&self.untouched.clone());
+            self.unranked.extend(std::mem::take(&mut self.untouched).to_vec().into_iter().rev());
         }
         while let Some((id, least)) =
             self.unranked.pop().map(|id| (id, Cost::default())).or_else(|| self.next_untouched(selector, order?))

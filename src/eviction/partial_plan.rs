@@ -280,7 +280,7 @@ impl PartialPlan {
             let mut simulation = profile.simulation(pod, &ranking.nodes.nodes, cluster);
             let budget = Work(step.until.0.saturating_sub(step.placer.work.0));
             let key = step.policy.victims_key(pod, cluster).filter(|_| contested.is_some() && reserved.is_none());
-            let order = (ranking.nodes.nodes.len() > FEW_NODES)
+            let order = (ranking.nodes.nodes.has_more_than(FEW_NODES))
                 .then(|| step.cheapest.order(step.policy, key, cluster))
                 .flatten();
             let best = ranking.nodes.take_best(&mut selector, &mut simulation, step.refusals, order, budget);

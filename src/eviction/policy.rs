@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use super::{Cause, cost::NO_BOUND, movable::MovablePods};
 use crate::{
-    cache::{EvictionState, NodeId, PodId, Reservation, ReservationKind, Seniority},
+    cache::{EvictionState, NodeId, PodId, Seniority},
     fairness::{Claimant, PoolId, QueueId, Reclaimable},
     framework::{ClusterState, PreemptionRules},
     model::{AffinityKind, CRITICAL_PRIORITY, Demand, Key, Pod, Shape, Shared, Sym, Time},
@@ -45,6 +45,8 @@ pub(super) struct VictimPolicy {
     own_queue: Option<QueueId>,
     /// Set for a job that gets its first reservation, and need not plan around those of its juniors.
     pub newcomer: Option<Seniority>,
+    /// Set for a job that has nodes already, and takes others only if they are free before this.
+    pub start_to_beat: Option<u32>,
     /// The Unix time at which the waiting pod was created.
     created: Option<Duration>,
     overrides_budgets: bool,
@@ -89,6 +91,7 @@ impl VictimPolicy {
             is_preemptible: cluster.is_preemptible(pod),
             own_queue: cluster.ledger().map(|ledger| ledger.queue_of(pod)),
             newcomer: None,
+            start_to_beat: None,
             created: cluster.created(pod),
             overrides_budgets: false,
             priority: pod.priority(),
@@ -186,14 +189,10 @@ impl VictimPolicy {
                 && cluster.disruptions().refusal(*id, cluster.now).is_none()
                 && !(is_far_off && pod.priority() >= self.priority)
         };
-        let always_holds = |it: &Reservation| {
-            let owner = cluster.owner_of(it);
-            it.kind == ReservationKind::Nomination
-                && owner.priority() >= self.priority
-                && owner.shape.affinity.is_empty()
-        };
         let state = &cluster.nodes()[node];
-        state.pods.iter().all(is_settled) && cluster.reservations().on(&state.node.name).iter().all(always_holds)
+        state.pods.iter().all(is_settled)
+            && (cluster.reservations().on(&state.node.name).is_empty()
+                || cluster.lowest_nominee_priority(node).is_some_and(|lowest| lowest >= self.priority))
     }
 
     /// False if it allows no eviction anywhere.

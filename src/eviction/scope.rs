@@ -1,6 +1,6 @@
 //! The parts of the cluster that a plan may lie in. A plan is made for each, and the cheapest is taken.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
 
@@ -9,8 +9,11 @@ use crate::{
     fairness::{Ledger, PoolId},
     framework::ClusterState,
     model::Pod,
-    placement::{Layout, PodSet, Profile, Region, suitable_nodes},
+    placement::{Layout, PodSet, Profile, Region, suitable_nodes, tie_breaker},
 };
+
+/// A lone pod takes the cheapest plan of this many pools that have one.
+pub(super) const POOLS_COMPARED: usize = 8;
 
 #[derive(Clone, Default)]
 pub(super) struct Scope {
@@ -39,13 +42,27 @@ pub(super) enum Method {
 }
 
 /// The pools that have the pod's resources, and a node that its selectors and tolerations allow.
-pub(super) fn usable_pools(pod: &Pod, ledger: &Ledger, cluster: &ClusterState) -> Vec<PoolId> {
+fn usable_pools(pod: &Pod, ledger: &Ledger, cluster: &ClusterState) -> Vec<PoolId> {
     let suitable = suitable_nodes(pod, cluster);
     let is_suitable = |id: &PoolId| ledger.pools[*id].nodes.overlaps(&suitable);
     let mut pools = Vec::from_iter(ledger.pools.offering(pod).iter().copied().filter(is_suitable));
     if pools.is_empty() {
         pools.extend(ledger.pools.ids().filter(is_suitable));
         pools.sort_by_key(|id| &ledger.pools[*id].name);
+    }
+    pools
+}
+
+/// The pools for a lone pod to try, in order.
+///
+/// Among more pools than it compares, it starts where it has room reserved, or else at one that its name picks. If all
+/// pods started at the first, each would have to pass the pools that those before it had exhausted.
+pub(super) fn pools_to_try(id: PodId, ledger: &Ledger, cluster: &ClusterState) -> VecDeque<PoolId> {
+    let mut pools = VecDeque::from(usable_pools(cluster.pod(id), ledger, cluster));
+    if pools.len() > POOLS_COMPARED {
+        let reserved = cluster.reserved_node(id).and_then(|node| ledger.pools.of(node));
+        let first = pools.iter().position(|pool| Some(*pool) == reserved);
+        pools.rotate_left(first.unwrap_or(tie_breaker(cluster.pod(id), 0) as usize % pools.len()));
     }
     pools
 }

@@ -16,7 +16,7 @@ use super::{
     partial_plan::{PartialPlan, Step},
     policy::{VictimPolicy, claimant},
     precheck::Precheck,
-    scope::{Method, Scope, usable_pools},
+    scope::{Method, POOLS_COMPARED, Scope, pools_to_try},
     victim_selection::Refusals,
 };
 use crate::{
@@ -35,8 +35,6 @@ const BUDGET: Work = Work(if cfg!(test) { 1_500 } else { 100_000 });
 const TOPOLOGY_THOROUGHNESS: usize = 25;
 /// On how many nodes a lone pod's search tries to find the pods in its way a destination.
 const MOVE_TRIALS: usize = 64;
-/// A lone pod takes the cheapest plan of this many pools that have one.
-const POOLS_COMPARED: usize = 8;
 
 #[derive(Clone)]
 enum Goal {
@@ -160,7 +158,7 @@ impl Search {
         let scopes = match ledger {
             Some(ledger) if pods.gang.is_some() => Scope::by_pool(&pods, ledger, cluster),
             Some(ledger) => {
-                later_pools = usable_pools(cluster.pod(pods.leader()), ledger, cluster).into();
+                later_pools = pools_to_try(pods.leader(), ledger, cluster);
                 vec![later_pools.pop_front().map(|pool| Scope::of_lone_pod(pods.leader(), pool)).unwrap_or_default()]
             }
             None => vec![Scope::default()],
@@ -252,6 +250,9 @@ impl Search {
                 let before = placer.work;
                 known = self.policy(&scope, placer, cluster).map(|policy| (scope.clone(), policy));
                 until += Work(placer.work.0 - before.0);
+            }
+            if let (Goal::Wait { newcomer: None, .. }, Some((_, policy))) = (&self.goal, &mut known) {
+                policy.start_to_beat = self.found.first().map(|plan| plan.cost.free_at);
             }
             let has_reservation = self.pods.members.iter().any(|id| cluster.reserved_node(*id).is_some());
             let may_choose_victims = |policy: &VictimPolicy| {

@@ -53,16 +53,6 @@ pub(super) struct VictimSelector<'a> {
     pub work: Work,
 }
 
-/// At least this many pods have to leave the node before a pod with this demand fits, if any has to.
-fn fewest_in_the_way(demand: &Demand, node: NodeId, cluster: &ClusterState) -> usize {
-    let needed = |(name, amount): (_, i64)| {
-        let short = amount - cluster.nodes()[node].room.level(name).free();
-        let largest = cluster.pods_on(node).take_while(|_| short > 0).map(|pod| pod.shape.demand.takes(name)).max();
-        largest.filter(|largest| *largest > 0).map_or(1, |largest| (short as u64).div_ceil(largest as u64) as usize)
-    };
-    demand.plain_requests().map(needed).max().unwrap_or(1)
-}
-
 impl<'a> VictimSelector<'a> {
     pub fn new(policy: &'a VictimPolicy, budgets: &'a BudgetUse, cluster: &'a ClusterState) -> Self {
         Self { policy, cluster, budgets, gangs: HashMap::default(), work: Work::default() }
@@ -73,16 +63,17 @@ impl<'a> VictimSelector<'a> {
         let (policy, cluster) = (self.policy, self.cluster);
         let pods = &cluster.nodes().get(node)?.pods;
         self.work += if policy.moves() { Work::weigh(1 + pods.len()) } else { Work::scan(1 + pods.len()) };
-        let fewest = if policy.waits() { fewest_in_the_way(demand, node, cluster) } else { 1 };
+        if policy.waits() {
+            return self.least_wait(node, demand);
+        }
         let cost = |id: &PodId| match policy.cause(*id, cluster) {
             Some(cause) if policy.evicts() => Some(Cost::of_one(*id, cause, cluster)),
-            Some(_) if policy.waits() => Some(Cost::of_waiting(fewest, policy.end_of(*id, cluster))),
+
             Some(_) => Some(Cost::of_waiting(1, 0)),
             None => policy.leaves_by(*id, cluster).map(|_| Cost::default()),
         };
         let being_freed = cluster.claims_being_freed(node).next().map(|_| Cost::default());
-        let is_reserved = policy.waits() && !cluster.reservations().on(cluster.nodes().name(node)).is_empty();
-        pods.iter().filter_map(cost).chain(being_freed).chain(is_reserved.then(Cost::default)).min()
+        pods.iter().filter_map(cost).chain(being_freed).min()
     }
 
     /// The most important sort first. A daemon would only come back and wait, so it outranks its equals.

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::{
     EvictionPlan, Recheck,
     budgets::BudgetUse,
@@ -13,7 +15,7 @@ use super::{
 use crate::{
     cache::{NodeId, PodId},
     framework::ClusterState,
-    model::LineNotice,
+    model::{Demand, LineNotice},
     placement::{NodeSimulation, Placer, Profile, ReservationAhead},
 };
 
@@ -25,9 +27,51 @@ impl VictimPolicy {
     pub(super) fn is_senior_to(&self, reservation: &ReservationAhead) -> bool {
         self.newcomer.is_some() && reservation.seniority > self.newcomer
     }
+
+    fn is_soon_enough(&self, cost: &Cost) -> bool {
+        self.start_to_beat.is_none_or(|start| cost.free_at < start)
+    }
+}
+
+/// How many of the pods, taken in order, free this much, and when the last of those ends.
+fn enough_of(pods: &[(u32, i64)], short: i64) -> Option<(usize, u32)> {
+    let mut freed = 0_i64;
+    let last = pods.iter().position(|(_, amount)| {
+        freed = freed.saturating_add(*amount);
+        freed >= short
+    })?;
+    Some((last + 1, pods[last].0))
 }
 
 impl VictimSelector<'_> {
+    /// No wait on the node is shorter, or is for fewer pods. `None` if there is nothing to wait for, or it is too long.
+    pub(super) fn least_wait(&self, node: NodeId, demand: &Demand) -> Option<Cost> {
+        let (policy, cluster, state) = (self.policy, self.cluster, &self.cluster.nodes()[node]);
+        let mut may_wait_for_none = cluster.claims_being_freed(node).next().is_some()
+            || !cluster.reservations().on(&state.node.name).is_empty();
+        let mut ends = SmallVec::<[(u32, &Demand); 16]>::new();
+        for &id in &state.pods {
+            let end = policy.cause(id, cluster).map(|_| policy.end_of(id, cluster));
+            let is_leaving = end.is_none() && policy.leaves_by(id, cluster).is_some();
+            may_wait_for_none |= is_leaving;
+            ends.extend(end.or(is_leaving.then_some(0)).map(|end| (end, &*cluster.pod(id).shape.demand)));
+        }
+        ends.sort_unstable_by_key(|(end, _)| *end);
+        let (mut fewest, mut soonest) = (1, if may_wait_for_none { 0 } else { ends.first()?.0 });
+        for (name, amount) in demand.plain_requests() {
+            let level = state.room.level(name);
+            // A resource that the node does not have may be left to an extender.
+            if level.free() < amount && amount <= level.allocatable {
+                let mut pods: SmallVec<[_; 16]> = ends.iter().map(|(end, demand)| (*end, demand.takes(name))).collect();
+                soonest = soonest.max(enough_of(&pods, amount - level.free()).map_or(0, |(_, end)| end));
+                pods.sort_unstable_by_key(|(_, amount)| Reverse(*amount));
+                fewest = fewest.max(enough_of(&pods, amount - level.free()).map_or(0, |(count, _)| count));
+            }
+        }
+        Some(Cost::of_waiting(if may_wait_for_none { 0 } else { fewest }, soonest))
+            .filter(|cost| policy.is_soon_enough(cost))
+    }
+
     /// The pods that have to end, with those that end last kept as far as they can be.
     ///
     /// A pod that room is reserved for counts as if it ran from now until it should end. So no job is planned into the
@@ -66,7 +110,8 @@ impl VictimSelector<'_> {
                 victims.extend(group);
             }
         }
-        Some(Selection { node, victims, leaving, cost: Cost::of_waiting(count, free_at) })
+        let cost = Cost::of_waiting(count, free_at);
+        policy.is_soon_enough(&cost).then_some(Selection { node, victims, leaving, cost })
     }
 }
 

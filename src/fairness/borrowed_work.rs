@@ -3,7 +3,7 @@
 //! `protection.rs` has the rule, which goes through all of a queue's pods in a pool. It is applied again only if the
 //! answer may differ. In particular, the end of a borrowed pod changes nothing for the others.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -43,7 +43,7 @@ struct Holding {
     /// What the pods were last judged by. `None` if they have to be judged again.
     limits: Option<BindingLimits>,
     /// Other entitlements may have the same limits. These are known to, and no pod has gone since.
-    checked_with: Option<Arc<PoolEntitlements>>,
+    checked_with: Weak<PoolEntitlements>,
 }
 
 /// The pods that one claimant may take from other queues.
@@ -143,7 +143,7 @@ impl BorrowedWork {
         let was_borrowed = self.set_borrowed(pod.id, (pod.leaf, pod.pool), node, false);
         let holding = self.holding(pod.leaf, pod.pool);
         holding.pods.remove(&pod.id);
-        holding.checked_with = None;
+        holding.checked_with = Weak::new();
         // Borrowed work uses none of the entitlement. But what is left of a gang might now fit in it.
         holding.limits.take_if(|_| !was_borrowed || pod.shape.membership.gang.is_some());
         self.count_member(pod, -1);
@@ -215,10 +215,11 @@ impl Holding {
         entitlements: &Arc<PoolEntitlements>,
         ledger: &Ledger,
     ) -> bool {
-        if self.limits.is_some() && self.checked_with.as_ref().is_some_and(|old| Arc::ptr_eq(old, entitlements)) {
+        let is_checked = || self.checked_with.as_ptr() == Arc::as_ptr(entitlements);
+        if self.limits.as_ref().is_some_and(|old| (old.is_empty() && !entitlements.may_limit(leaf)) || is_checked()) {
             return false;
         }
-        self.checked_with = Some(entitlements.clone());
+        self.checked_with = Arc::downgrade(entitlements);
         let has_guarantee = ledger.tree.chain(leaf).any(|queue| ledger.guaranteed(queue, pool).is_some());
         let binding = |(name, used): (&ResourceName, i128)| {
             let it = entitlements.get(leaf, name)?;

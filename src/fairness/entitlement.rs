@@ -11,7 +11,7 @@ use std::{cell::RefCell, collections::BTreeSet, ops::Range, sync::Arc};
 use super::{
     Amounts, Ledger,
     amounts::to_float,
-    ledger::Usage,
+    ledger::{Usage, insert_sorted},
     pools::PoolId,
     tree::{QueueId, ROOT},
 };
@@ -35,22 +35,32 @@ struct Parts {
     resource: ResourceName,
     /// What the guarantees leave of the pool.
     unguaranteed: f64,
-    /// By queue: all that it gets, and the part of that which is guaranteed.
-    by_queue: Vec<(f64, f64)>,
+    /// For each queue that may want some: all that it gets, and the part of that which is guaranteed.
+    by_position: Vec<(f64, f64)>,
 }
 
 /// The entitlements to each resource that is wanted in one pool.
 pub(super) struct PoolEntitlements {
     parts: Vec<Parts>,
-    /// The leaf whose demand was corrected, if any. It may stand in for another.
+    /// Each queue that may want something, with its position in the parts. Sorted.
+    positions: Vec<(QueueId, usize)>,
+    /// Those that get less of something than they want, or have a guarantee. Sorted.
+    limited: Vec<QueueId>,
+    /// The leaf whose demand was corrected, if any. It may stand in for another, if neither has had a pod in the pool.
     shifted: Option<QueueId>,
 }
 
 impl PoolEntitlements {
+    /// If not, no part of the leaf's entitlement limits any of its pods.
+    pub fn may_limit(&self, leaf: QueueId) -> bool {
+        self.limited.binary_search(&leaf).is_ok()
+    }
+
     /// `None` for a resource that the pool's nodes do not list, which is left to someone else, such as an extender.
     pub fn get(&self, leaf: QueueId, resource: &ResourceName) -> Option<Entitlement> {
         let parts = &self.parts[self.parts.binary_search_by(|parts| parts.resource.cmp(resource)).ok()?];
-        let (total, guaranteed) = parts.by_queue[leaf];
+        let index = self.positions.binary_search_by_key(&leaf, |(id, _)| *id);
+        let (total, guaranteed) = index.map_or((0.0, 0.0), |index| parts.by_position[self.positions[index].1]);
         Some(Entitlement {
             total: whole_units(total),
             guaranteed: whole_units(guaranteed),
@@ -157,6 +167,7 @@ struct Division<'a> {
     queues: &'a [WantingQueue<'a>],
     /// In the order of `queues`.
     bounds: Vec<Bounds>,
+    wanted: Vec<f64>,
     parts: Vec<(f64, f64)>,
 }
 
@@ -164,6 +175,7 @@ struct WantingQueue<'a> {
     id: QueueId,
     usage: &'a Usage,
     weight: f64,
+    guaranteed: Option<&'a Amounts>,
     /// Their positions in the list.
     children: Range<usize>,
 }
@@ -172,7 +184,8 @@ impl Division<'_> {
     /// Works upwards from the leaves, since a parent wants what its children can take.
     fn find_bounds(&mut self) {
         let ledger = self.ledger;
-        for (position, WantingQueue { id, usage, weight, children }) in self.queues.iter().enumerate().rev() {
+        for (position, WantingQueue { id, usage, weight, guaranteed, children }) in self.queues.iter().enumerate().rev()
+        {
             let (node, of_children) = (&ledger.tree[*id], self.bounds[children.clone()].iter());
             let (least, mut most) =
                 of_children.fold((0.0, 0.0), |(least, most), it| (least + it.least, most + it.most));
@@ -180,11 +193,12 @@ impl Division<'_> {
                 let waiting = usage.pending.get(self.resource) + if self.shift.0 == *id { self.shift.1 } else { 0 };
                 let held = usage.used.get(self.resource) + usage.reserved.get(self.resource);
                 most = to_float((held + if node.closed.is_some() { 0 } else { waiting }).max(0));
+                self.wanted[position] = most;
             }
             if let Some(max) = node.own_max(&ledger.pools[self.pool].name, self.resource) {
                 most = most.min(max as f64);
             }
-            let guaranteed = ledger.guaranteed(*id, self.pool).map_or(0, |amounts| amounts.get(self.resource));
+            let guaranteed = guaranteed.map_or(0, |amounts| amounts.get(self.resource));
             let least = f64::max(least, to_float(guaranteed)).min(most);
             let most = if ledger.tree.is_outbid(*id) { least } else { most };
             self.bounds[position] = Bounds { least, most, weight: *weight };
@@ -192,19 +206,24 @@ impl Division<'_> {
     }
 
     fn hand_down(&mut self) {
-        for WantingQueue { id, children, .. } in self.queues.iter().filter(|it| !it.children.is_empty()) {
-            let ((total, guaranteed), bounds) = (self.parts[*id], &self.bounds[children.clone()]);
-            let parts = water_fill(total, bounds).zip(water_fill(guaranteed, bounds));
-            self.queues[children.clone()].iter().zip(parts).for_each(|(child, part)| self.parts[child.id] = part);
+        for (position, WantingQueue { children, .. }) in self.queues.iter().enumerate() {
+            if !children.is_empty() {
+                let ((total, guaranteed), bounds) = (self.parts[position], &self.bounds[children.clone()]);
+                let parts = water_fill(total, bounds).zip(water_fill(guaranteed, bounds));
+                self.parts[children.clone()].iter_mut().zip(parts).for_each(|(own, part)| *own = part);
+            }
         }
     }
 
-    fn run(mut self, pool_total: i128) -> Parts {
+    fn run(mut self, pool_total: i128, are_limited: &mut [bool]) -> Parts {
         self.find_bounds();
-        self.parts[ROOT] = (pool_total as f64, 0.0);
+        self.parts[0] = (pool_total as f64, 0.0);
         self.hand_down();
+        for ((is_limited, (total, _)), wanted) in are_limited.iter_mut().zip(&self.parts).zip(&self.wanted) {
+            *is_limited |= total < wanted;
+        }
         let unguaranteed = pool_total as f64 - self.bounds[0].least;
-        Parts { resource: self.resource.clone(), unguaranteed, by_queue: self.parts }
+        Parts { resource: self.resource.clone(), unguaranteed, by_position: self.parts }
     }
 }
 
@@ -253,14 +272,23 @@ impl Ledger {
 
     /// The root, and the queues that have had a pod in the pool or are about to, with parents before their children.
     fn wanting_queues(&self, pool: PoolId, shifted: QueueId) -> Vec<WantingQueue<'_>> {
-        let wanting =
-            |id| WantingQueue { id, usage: self.usage(id, pool), weight: self.weight(id, pool), children: 0..0 };
-        let is_wanting =
-            |id: &QueueId| self.accounts[*id].account.knows(pool) || self.tree.chain(shifted).any(|it| it == *id);
-        let (mut queues, mut position) = (vec![wanting(ROOT)], 0);
+        let wanting = |id| WantingQueue {
+            id,
+            usage: self.usage(id, pool),
+            weight: self.weight(id, pool),
+            guaranteed: self.guaranteed(id, pool),
+            children: 0..0,
+        };
+        let mut by_parent = self.queues_by_pool.get(&pool).cloned().unwrap_or_default();
+        self.tree.chain(shifted).for_each(|id| insert_sorted(&mut by_parent, (self.tree[id].parent, id)));
+        let (mut queues, mut position) = (Vec::with_capacity(by_parent.len() + 1), 0);
+        queues.push(wanting(ROOT));
         while position < queues.len() {
-            let first = queues.len();
-            queues.extend(self.tree[queues[position].id].children.iter().copied().filter(is_wanting).map(wanting));
+            let (id, first) = (queues[position].id, queues.len());
+            if !self.tree[id].children.is_empty() {
+                let rest = &by_parent[by_parent.partition_point(|(parent, _)| *parent < id)..];
+                queues.extend(rest.iter().take_while(|(parent, _)| *parent == id).map(|(_, child)| wanting(*child)));
+            }
             queues[position].children = first..queues.len();
             position += 1;
         }
@@ -275,15 +303,30 @@ impl Ledger {
         let wanted = BTreeSet::from_iter(
             columns.into_iter().flat_map(Amounts::iter).filter(|(_, amount)| *amount > 0).map(|(name, _)| name),
         );
-        let divide = |resource| {
-            let (bounds, parts) = (vec![Bounds::default(); queues.len()], vec![(0.0, 0.0); self.accounts.len()]);
-            let shift = (leaf, shifted.get(resource));
-            let division = Division { ledger: self, pool, resource, shift, queues: &queues, bounds, parts };
-            Some(division.run(self.pools[pool].total.find(resource)?))
-        };
-        PoolEntitlements {
-            parts: wanted.into_iter().filter_map(divide).collect(),
-            shifted: shift.map(|(leaf, _)| leaf),
+        let mut are_limited = vec![false; queues.len()];
+        for (position, WantingQueue { guaranteed, children, .. }) in queues.iter().enumerate() {
+            if are_limited[position] || guaranteed.is_some() {
+                are_limited[position] = true;
+                are_limited[children.clone()].fill(true);
+            }
         }
+        let divide = |resource| {
+            let division = Division {
+                ledger: self,
+                pool,
+                resource,
+                shift: (leaf, shifted.get(resource)),
+                queues: &queues,
+                bounds: vec![Bounds::default(); queues.len()],
+                wanted: vec![0.0; queues.len()],
+                parts: vec![(0.0, 0.0); queues.len()],
+            };
+            Some(division.run(self.pools[pool].total.find(resource)?, &mut are_limited))
+        };
+        let parts = wanted.into_iter().filter_map(divide).collect();
+        let mut positions = Vec::from_iter(queues.iter().map(|queue| queue.id).zip(0..));
+        positions.sort_unstable();
+        let limited = positions.iter().filter(|(_, position)| are_limited[*position]).map(|(id, _)| *id).collect();
+        PoolEntitlements { parts, positions, limited, shifted: shift.map(|(leaf, _)| leaf) }
     }
 }

@@ -158,6 +158,8 @@ pub(crate) struct Ledger {
     /// By queue.
     pub(super) accounts: Vec<QueueAccounts>,
     pub(super) bookings: HashMap<PodId, Booking>,
+    /// For each pool, the queues that have ever had a pod there, as sorted pairs of a parent and a child.
+    pub(super) queues_by_pool: HashMap<PoolId, Vec<(QueueId, QueueId)>>,
     /// Whether sums over the whole cluster are kept too.
     sums_pools: bool,
     pub(super) revision: u64,
@@ -167,6 +169,12 @@ pub(crate) struct Ledger {
     pub(super) quoted_at: u64,
     pub(super) entitlement_memo: RefCell<EntitlementMemo>,
     pub(super) borrowed_work: RefCell<BorrowedWork>,
+}
+
+pub(super) fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(position) = list.binary_search(&item) {
+        list.insert(position, item);
+    }
 }
 
 fn charge_within<K: Eq + std::hash::Hash>(
@@ -216,6 +224,7 @@ impl Ledger {
             pools,
             accounts,
             bookings: HashMap::default(),
+            queues_by_pool: HashMap::default(),
             sums_pools,
             revision: 1,
             demand_revision: 1,
@@ -276,6 +285,9 @@ impl Ledger {
         for queue in self.tree.chain(booking.queue).chain([ROOT]) {
             let book = &mut self.accounts[queue];
             (book.revision, book.account.revision) = (self.revision, self.revision);
+            if queue != ROOT && !book.account.knows(booking.pool) {
+                insert_sorted(self.queues_by_pool.entry(booking.pool).or_default(), (self.tree[queue].parent, queue));
+            }
             book.account.charge(booking.pool, booking, sign);
             if self.sums_pools {
                 book.account.charge(ALL, booking, sign);

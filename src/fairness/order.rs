@@ -29,7 +29,6 @@ struct Entry {
     is_outbid: bool,
     /// It decides between queues that hold the same now, such as nothing.
     overuse: f64,
-
     /// The child whose turn it is.
     next: QueueId,
 }
@@ -48,7 +47,6 @@ impl Entry {
 struct PoolOrder {
     /// By queue.
     entries: Vec<Entry>,
-
     /// The resources that are in use, each with the pool's total and whether it is used up. All shares of others are 0.
     resources: Vec<(ResourceName, f64, bool)>,
 }
@@ -141,7 +139,6 @@ impl PoolOrder {
         entry.rank.set(entry.shares.iter().map(|share| share / weight));
         entry.level = dominant(entry.shares.iter().copied()) / weight;
         entry.overuse = ledger.overuse(queue, pool);
-
         self.entries[queue] = Entry { revision, is_outbid: ledger.tree.is_outbid(queue), ..entry };
     }
 

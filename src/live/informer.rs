@@ -41,7 +41,6 @@ const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 const MIN_WATCH: Duration = Duration::from_secs(1);
 /// After this many failures in a row, or a 403 or a 429, the pods that do not need the kind no longer wait for it.
 const LASTING_FAILURES: u32 = 3;
-
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 

@@ -38,6 +38,22 @@ impl Profile {
         context
     }
 
+    /// For a plain pod, the filters see to most nominations, and this also returns the nodes where they have.
+    fn run_filters_with_nominees(
+        &mut self,
+        pod: &Pod,
+        mut context: FilterContext,
+        cluster: &ClusterState,
+    ) -> (FilterContext, Option<NodeSet>) {
+        if !self.is_plain_beside_reservations(pod, cluster) {
+            return (self.run_filters(pod, context, cluster), None);
+        }
+        context.nominated = plainly_nominated(pod, context.remaining(), cluster);
+        let mut context = self.run_filters(pod, context, cluster);
+        let nominated = std::mem::take(&mut context.nominated);
+        (context, Some(nominated))
+    }
+
     /// The nodes that pass every filter, and still would with the pods that room is reserved for there.
     pub fn feasible(&mut self, pod: &Pod, cluster: &ClusterState) -> NodeSet {
         self.feasible_among(pod, cluster.nodes().existing().clone(), cluster)
@@ -48,14 +64,9 @@ impl Profile {
     }
 
     pub(super) fn feasible_among(&mut self, pod: &Pod, nodes: NodeSet, cluster: &ClusterState) -> NodeSet {
-        let (mut context, is_plain) =
-            (FilterContext::new(nodes, false), self.is_plain_beside_reservations(pod, cluster));
-        if is_plain {
-            context.nominated = plainly_nominated(pod, context.remaining(), cluster);
-        }
-        let mut context = self.run_filters(pod, context, cluster);
-        let (nominated, mut feasible) = (std::mem::take(&mut context.nominated), context.into_remaining());
-        self.remove_reserved(pod, &mut feasible, is_plain.then_some(&nominated), cluster);
+        let (context, nominated) = self.run_filters_with_nominees(pod, FilterContext::new(nodes, false), cluster);
+        let mut feasible = context.into_remaining();
+        self.remove_reserved(pod, &mut feasible, nominated.as_ref(), cluster);
         feasible
     }
 
@@ -66,12 +77,9 @@ impl Profile {
 
     /// The reasons, for a pod whose feasible nodes, if any, are ruled out by `others`, such as extenders.
     pub fn diagnose(&mut self, pod: &Pod, cluster: &ClusterState, others: Vec<Rejection>) -> Diagnosis {
-        let mut context = FilterContext::new(cluster.nodes().existing().clone(), true);
-        if self.is_plain_beside_reservations(pod, cluster) {
-            context.nominated = plainly_nominated(pod, context.remaining(), cluster);
-        }
-        let mut context = self.run_filters(pod, context, cluster);
-        let (nominated, passed) = (std::mem::take(&mut context.nominated), context.remaining().clone());
+        let context = FilterContext::new(cluster.nodes().existing().clone(), true);
+        let (context, nominated) = self.run_filters_with_nominees(pod, context, cluster);
+        let (nominated, passed) = (nominated.unwrap_or_default(), context.remaining().clone());
         let mut findings = context.into_findings();
         let (mut kept_out, filters) = match findings.refusal {
             None => self.explain_reserved(pod, &passed, &nominated, &mut findings, cluster),

@@ -39,6 +39,7 @@ pub(crate) use self::{
     pools::{pools_of, suitable_nodes, usable_pools},
     profile::{Profile, Profiles},
     reservations::ReservationAhead,
+    scoring::tie_breaker,
     work::Work,
 };
 use crate::{

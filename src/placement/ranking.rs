@@ -9,8 +9,8 @@ use crate::{
     framework::{Classes, Reading, Score},
 };
 
-/// Fewer nodes than this are scored one by one. Tests use few, so that they take both ways.
-const MANY_NODES: usize = if cfg!(test) { 3 } else { 96 };
+/// Up to this many nodes are scored one by one. Tests use few, so that they take both ways.
+const FEW_NODES: usize = if cfg!(test) { 2 } else { 96 };
 const MAX_GROUPS: usize = 24;
 
 /// The local scores of a profile, for one demand.
@@ -29,17 +29,32 @@ fn add_formulas(local: Score, node: NodeId, formulas: FormulaTerms) -> Score {
 
 #[derive(Clone, Copy, Default)]
 struct Block {
-    /// The nodes that `best` and `top` were taken from; 0 once one of the block's nodes has changed.
+    /// The nodes that `best` and `top` were taken from.
     among: u64,
     best: Score,
     top: u64,
 }
 
+impl Block {
+    /// What is known of the other nodes holds for as long as one of the best is left.
+    fn keep(&mut self, nodes: u64) {
+        self.top &= nodes;
+        self.among &= nodes & mask(self.top != 0);
+    }
+
+    fn with(self, other: Self) -> Self {
+        let best = [self, other].iter().filter(|it| it.among != 0).map(|it| it.best).max().unwrap_or(Score::MIN);
+        let top = self.top & mask(self.best == best) | other.top & mask(other.best == best);
+        Self { among: self.among | other.among, best, top }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ranking {
     cursor: Cursor,
-    /// Nodes that were scored as one. `scores` has the others.
+    /// Nodes that were scored as one. Those that have changed since are no longer `grouped`. `scores` has the others.
     groups: Vec<(NodeSet, Score)>,
+    grouped: NodeSet,
     scores: Vec<Score>,
     scored: NodeSet,
     blocks: Vec<Block>,
@@ -57,13 +72,13 @@ impl Ranking {
         self.blocks.resize(nodes.capacity() / 64, Block::default());
         nodes.all_changes().catch_up(&mut self.cursor, |node| {
             self.scored.set(node, false);
-            self.groups.iter_mut().for_each(|(members, _)| members.set(node, false));
-            self.blocks[node.index() / 64].among = 0;
+            self.grouped.set(node, false);
+            self.blocks[node.index() / 64].keep(!node.bit());
             self.with_formulas.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
         let mut unscored = feasible.minus(&self.scored);
         self.scored.unite(&unscored);
-        if unscored.len() >= MANY_NODES {
+        if unscored.has_more_than(FEW_NODES) {
             self.score_groups(&mut unscored, nodes, local);
         }
         let list = unscored.to_vec();
@@ -75,6 +90,7 @@ impl Ranking {
 
     /// Scores the large groups of alike nodes, and takes them out of `unscored`.
     fn score_groups(&mut self, unscored: &mut NodeSet, nodes: &Nodes, local: &impl LocalTotals) {
+        self.groups.iter_mut().for_each(|(members, _)| members.intersect(&self.grouped));
         self.groups.retain(|(members, _)| !members.is_empty());
         let mut groups = Vec::new();
         nodes.for_each_equal_room(|equal| {
@@ -85,18 +101,21 @@ impl Ranking {
         });
         groups.retain(|members| !members.is_empty());
         groups.truncate(MAX_GROUPS - self.groups.len());
-        groups.iter().for_each(|members| unscored.subtract(members));
+        for members in &groups {
+            unscored.subtract(members);
+            self.grouped.unite(members);
+        }
         let examples = Vec::from_iter(groups.iter().filter_map(|members| members.iter().next()));
         self.groups.extend(groups.into_iter().zip(local.totals(&examples)));
     }
 
     pub fn score(&self, node: NodeId, formulas: FormulaTerms) -> Score {
-        let group = self.groups.iter().find(|(members, _)| members.contains(node));
+        let group = self.groups.iter().find(|(members, _)| self.grouped.contains(node) && members.contains(node));
         add_formulas(group.map_or_else(|| self.scores[node.index()], |(_, score)| *score), node, formulas)
     }
 
     fn best_of(&self, index: usize, among: u64, formulas: FormulaTerms) -> Block {
-        let (mut block, mut singles) = (Block { among, best: Score::MIN, top: 0 }, among);
+        let (mut block, grouped) = (Block { among, best: Score::MIN, top: 0 }, among & self.grouped.word(index));
         let mut offer = |nodes: u64, score: Score| {
             if score > block.best {
                 (block.best, block.top) = (score, 0);
@@ -104,16 +123,15 @@ impl Ranking {
             block.top |= if score == block.best { nodes } else { 0 };
         };
         let with_formulas = |node, local| add_formulas(local, node, formulas);
-        for (members, score) in &self.groups {
-            let members = members.word(index) & among;
-            singles &= !members;
+        for (members, score) in self.groups.iter().take_while(|_| grouped != 0) {
+            let members = members.word(index) & grouped;
             if !formulas.is_empty() {
                 NodeSet::members(index, members).for_each(|node| offer(node.bit(), with_formulas(node, *score)));
             } else if members != 0 {
                 offer(members, *score);
             }
         }
-        NodeSet::members(index, singles)
+        NodeSet::members(index, among & !grouped)
             .for_each(|node| offer(node.bit(), with_formulas(node, self.scores[node.index()])));
         block
     }
@@ -131,38 +149,53 @@ impl Ranking {
         self.with_formulas[index]
     }
 
-    /// The members of `group`, which is some of `feasible`, with the highest score.
-    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, formulas: FormulaTerms) -> NodeSet {
-        let (mut best, mut first, mut top) = (Score::MIN, 0, vec![0; group.words().len()]);
-        for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
-            let known = &self.blocks[index];
-            if wanted == 0 || (known.among == word && known.best < best && formulas.is_empty()) {
-                continue;
-            }
-            if self.blocks[index].among != word {
-                self.blocks[index] = self.best_of(index, word, &[]);
-            }
-            let mut block = self.blocks[index];
-            // This makes it a bound, which only the nodes that are best by every measure reach.
+    /// A bound for each block, which only the nodes that are best by every measure reach.
+    fn bounds_with_formulas(&self, group: &NodeSet, formulas: FormulaTerms) -> Vec<Block> {
+        let mut bounds = self.blocks.clone();
+        for (index, bound) in bounds.iter_mut().enumerate().filter(|(index, _)| group.word(*index) != 0) {
             for (weight, reading) in formulas {
                 let (points, top) = reading.top_of(index);
-                (block.best, block.top) = (block.best + weight * points, block.top & top);
-            }
-            if block.best > best && block.top & wanted == 0 {
-                block = if formulas.is_empty() {
-                    self.best_of(index, wanted, formulas)
-                } else {
-                    self.best_with_formulas(index, wanted, formulas)
-                };
-            }
-            if block.best > best {
-                (best, first) = (block.best, index);
-            }
-            if block.best == best {
-                top[index] = block.top & wanted;
+                (bound.best, bound.top) = (bound.best + weight * points, bound.top & top);
             }
         }
-        top[..first].fill(0);
+        bounds
+    }
+
+    /// The members of `group`, which is some of `feasible`, with the highest score.
+    pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, formulas: FormulaTerms) -> NodeSet {
+        for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
+            if self.blocks[index].among != word && wanted != 0 {
+                self.blocks[index].keep(word);
+                let known = self.blocks[index];
+                self.blocks[index] = known.with(self.best_of(index, word & !known.among, &[]));
+            }
+        }
+        let with_formulas = (!formulas.is_empty()).then(|| self.bounds_with_formulas(group, formulas));
+        let bounds = with_formulas.as_ref().unwrap_or(&self.blocks).iter().zip(group.words());
+
+        // Most often a member reaches the highest bound. These passes have no branch that depends on the scores.
+        let reached = |(bound, wanted): (&Block, &u64)| if bound.top & wanted == 0 { Score::MIN } else { bound.best };
+        let mut best = bounds.clone().map(reached).fold(Score::MIN, Score::max);
+        let mut top = Vec::from_iter(bounds.clone().map(|(it, wanted)| it.top & wanted & mask(it.best == best)));
+
+        let is_higher = |(_, (bound, wanted)): &(usize, (&Block, &u64))| bound.best > best && **wanted != 0;
+        let higher = Vec::from_iter(bounds.enumerate().filter(is_higher).map(|(index, (it, _))| (index, it.best)));
+        for (index, bound) in higher {
+            let block = match formulas {
+                _ if bound <= best => continue,
+                [] => self.best_of(index, group.word(index), formulas),
+                _ => self.best_with_formulas(index, group.word(index), formulas),
+            };
+            if block.best > best {
+                best = block.best;
+                top.fill(0);
+            }
+            top[index] = block.top & mask(block.best == best);
+        }
         NodeSet::from_words(top)
     }
+}
+
+fn mask(is_kept: bool) -> u64 {
+    u64::from(is_kept).wrapping_neg()
 }

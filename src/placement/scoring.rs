@@ -162,7 +162,7 @@ impl Profile {
 }
 
 /// Ties go by a hash of the pod's name: scattered like a random draw, yet the same whatever happened before.
-fn tie_breaker(pod: &Pod, seed: u64) -> u64 {
+pub(crate) fn tie_breaker(pod: &Pod, seed: u64) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(seed).build_hasher();
     hasher.write(pod.namespace().as_bytes());
     hasher.write(pod.name.as_bytes());

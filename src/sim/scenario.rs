@@ -167,11 +167,12 @@ impl Scenario {
         if !self.repack {
             scenario_run.sim.measure(loaded.loads.clone());
         }
+        scenario_run.bare =
+            loaded.pods.iter().filter(|it| it.controller.is_none()).map(|it| it.pod.uid.clone()).collect();
         let (mut moving, mut arriving) = (Vec::new(), Vec::new());
         let mut remarks = BTreeMap::<&str, usize>::new();
         let mut remark = |holds: bool, text| *remarks.entry(text).or_default() += usize::from(holds);
         for input_pod @ InputPod { pod, controller, .. } in &loaded.pods {
-            scenario_run.bare.extend(controller.is_none().then(|| pod.uid.clone()));
             let is_drained = pod.node.as_ref().is_some_and(|node| drained.contains(node));
             let can_move = !pod.shape.is_daemon();
             let is_repacked =

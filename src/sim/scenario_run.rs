@@ -58,8 +58,8 @@ pub(super) struct ScenarioRun {
     pub takeover: Option<Takeover>,
     /// In order of arrival.
     pub waiting: Vec<Arc<Pod>>,
-    /// The pods that no controller would replace. They are sorted once one has to be looked up.
-    pub bare: Vec<Uid>,
+    /// The pods that no controller would replace.
+    pub bare: HashSet<Uid>,
     replaced: usize,
 }
 
@@ -78,7 +78,7 @@ impl ScenarioRun {
         }
         let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
         let sim = Simulation::new(config, seed, call_hook, progress);
-        Ok(Self { sim, router, takeover: None, waiting: Vec::new(), bare: Vec::new(), replaced: 0 })
+        Ok(Self { sim, router, takeover: None, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
     }
 
     pub fn submit(&mut self, pod: Pod) {
@@ -90,12 +90,9 @@ impl ScenarioRun {
     /// Runs the simulation until it is idle. Each preempted pod that has a controller is replaced by a new pod.
     pub fn settle(&mut self, until: Time) {
         self.sim.settle(until);
-        if self.replaced == 0 && !self.sim.evictions.is_empty() {
-            self.bare.sort_unstable();
-        }
         while let Some(victim) = self.sim.evictions.get(self.replaced).map(|eviction| eviction.victim.clone()) {
             self.replaced += 1;
-            if self.bare.binary_search(&victim.uid).is_err() {
+            if !self.bare.contains(&victim.uid) {
                 let uid = Uid(Arc::from(format!("{} again", victim.uid.0)));
                 let replacement = self.router.assign_profile(&Pod { uid, status: None, ..(*victim).clone() });
                 self.submit(replacement);

@@ -325,15 +325,14 @@ impl SchedulingQueue {
 
     /// Sets aside a pod that no node took, until something wakes it.
     pub fn park(&mut self, id: PodId, pod: &Arc<Pod>, parking: &Parking, now: Time) {
-        let ticket = self.ticket(id);
-        self.fail(id, false, now);
-        self.entries.entry(id).and_modify(|entry| {
-            // A nominee has had its turn, and keeps its place. Its evictions wait whenever it is woken, and so does its room.
-            if parking.cause.contains(FilterSet::NOMINATED) && !parking.serves_backoff {
-                (entry.ticket, entry.backoff_until) = (ticket, now);
-            }
-            (entry.serves_backoff, entry.paused_until) = (parking.serves_backoff, now + parking.pause);
-        });
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        (entry.errors_in_a_row, entry.backoff_until) = (0, now);
+        (entry.serves_backoff, entry.paused_until) = (parking.serves_backoff, now + parking.pause);
+        let attempts = entry.history.attempts;
+        // A nominee has had its turn, and keeps its place. Its evictions wait whenever it is woken, and so does its room.
+        if parking.serves_backoff || !parking.cause.contains(FilterSet::NOMINATED) {
+            self.back_off(id, attempts, now);
+        }
         let key = self.parked.insert(id, pod, parking.cause, &parking.awaited_arrivals);
         self.relocate(id, Place::Parked(key), "ScheduleAttemptFailure");
         self.timers.set(id, parking.until.unwrap_or(Time::MAX).min(now + RETRY_PARKED_AFTER));
@@ -341,17 +340,18 @@ impl SchedulingQueue {
 
     /// Tries a pod again once its backoff is over.
     pub fn retry_later(&mut self, id: PodId, now: Time) {
-        if let Some(until) = self.fail(id, true, now) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.errors_in_a_row = entry.errors_in_a_row.saturating_add(1);
+        let errors = entry.errors_in_a_row;
+        if let Some(until) = self.back_off(id, errors, now) {
             self.relocate(id, Place::BackingOff, "ScheduleAttemptFailure");
             self.timers.set(id, until);
         }
     }
 
     /// Sends a pod to the back of its priority, and returns when its backoff ends.
-    fn fail(&mut self, id: PodId, is_error: bool, now: Time) -> Option<Time> {
+    fn back_off(&mut self, id: PodId, failures: u32, now: Time) -> Option<Time> {
         let entry = self.entries.get_mut(&id)?;
-        entry.errors_in_a_row = if is_error { entry.errors_in_a_row.saturating_add(1) } else { 0 };
-        let failures = if is_error { entry.errors_in_a_row } else { entry.history.attempts };
         let (initial, max) = self.backoff;
         entry.backoff_until = now + initial.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(max);
         self.tickets += 1;

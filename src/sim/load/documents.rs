@@ -19,6 +19,8 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 const MAX_OBJECT_BYTES: usize = 8 << 20;
 const TOO_LARGE: &str = "an object is larger than the limit of 8 MiB";
 const MAX_DEPTH: usize = 100;
+/// The parser keeps what each anchor stands for, at 200 bytes for each key or value.
+const MAX_ANCHOR_EVENTS: usize = 500_000;
 /// With their aliases expanded, all files together may be this many times as large as they are, and one object more.
 const MAX_EXPANSION: usize = 100;
 const TOO_EXPANDED: &str = "the YAML aliases expand the input past the limit of 100 times its size plus 8 MiB";
@@ -344,17 +346,16 @@ fn split_json(text: impl Read) -> Result<(), String> {
 fn split_yaml(mut text: impl Read) -> Result<(), String> {
     // The size of each object is what bounds memory, so a list may be as long as it likes.
     let budget = serde_saphyr::budget! {
-            max_reader_input_bytes: None,
-            max_documents: usize::MAX,
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
-            max_total_comment_bytes: usize::MAX,
-            max_depth: MAX_DEPTH + 10,
-    // The parser keeps what each anchor stands for, at 200 bytes for each key or value.
-    max_recorded_anchor_events: 500_000,
-            enforce_alias_anchor_ratio: false,
-        };
+        max_reader_input_bytes: None,
+        max_documents: usize::MAX,
+        max_events: usize::MAX,
+        max_nodes: usize::MAX,
+        max_total_scalar_bytes: usize::MAX,
+        max_total_comment_bytes: usize::MAX,
+        max_depth: MAX_DEPTH + 10,
+        max_recorded_anchor_events: MAX_ANCHOR_EVENTS,
+        enforce_alias_anchor_ratio: false,
+    };
     let options = serde_saphyr::options! {
         budget: budget,
         with_snippet: false,
