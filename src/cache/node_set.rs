@@ -109,6 +109,18 @@ impl NodeSet {
         self.0.iter().enumerate().flat_map(|(index, word)| Self::members(index, *word))
     }
 
+    /// The members that `other` lacks, in slot order. It is quick where those are few.
+    pub fn outside(&self, other: &Self) -> impl Iterator<Item = NodeId> {
+        let is_covered = |start: &usize| {
+            let end = self.0.len().min(start + CHUNK_WORDS);
+            let lacking = |theirs: &[u64]| self.0[*start..end].iter().zip(theirs).fold(0, |all, (a, b)| all | a & !b);
+            other.0.get(*start..end).is_some_and(|theirs| lacking(theirs) == 0)
+        };
+        let starts = (0..self.0.len()).step_by(CHUNK_WORDS).filter(move |start| !is_covered(start));
+        let indexes = starts.flat_map(|start| start..self.0.len().min(start + CHUNK_WORDS));
+        indexes.flat_map(|index| Self::members(index, self.0[index] & !other.word(index)))
+    }
+
     pub fn to_vec(&self) -> Vec<NodeId> {
         let mut list = Vec::new();
         for (index, word) in self.0.iter().enumerate().filter(|(_, word)| **word != 0) {
@@ -132,5 +144,27 @@ impl FromIterator<NodeId> for NodeSet {
         let mut set = Self::default();
         nodes.into_iter().for_each(|node| set.set(node, true));
         set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn sets_of_many_chunks_and_unequal_lengths_agree_with_their_members() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..300 {
+            let [own, mut other]: [NodeSet; 2] = std::array::from_fn(|_| {
+                let (count, slots) = (random.random_range(0..40), random.random_range(1..9_000));
+                (0..count).map(|_| NodeId(random.random_range(0..slots))).collect()
+            });
+            assert_eq!(own.overlaps(&other), own.iter().any(|node| other.contains(node)));
+            assert_eq!([own.is_empty(), own.has_more_than(7)], [own.iter().count() == 0, own.iter().count() > 7]);
+            own.iter().filter(|_| random.random_bool(0.8)).for_each(|node| other.set(node, true));
+            assert!(own.outside(&other).eq(own.iter().filter(|node| !other.contains(*node))));
+        }
     }
 }

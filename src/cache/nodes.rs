@@ -238,7 +238,8 @@ impl Nodes {
 
     /// The member of `among` whose name hashes next after `hash`. It does not depend on the order in which the nodes came.
     pub fn draw(&self, among: &NodeSet, hash: u64) -> Option<NodeId> {
-        if !among.has_more_than(self.ring.len().isqrt()) {
+        // A step along the ring takes about four times as long as a look at one member.
+        if !among.has_more_than((4 * self.ring.len()).isqrt()) {
             return among.iter().min_by_key(|id| self.distance(*id, hash));
         }
         let round = self.ring.range((hash, NodeId(0))..).chain(&self.ring);

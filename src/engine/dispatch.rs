@@ -83,7 +83,7 @@ impl Engine {
                 }
                 let (profile, took) = (pod.shape.scheduler.clone(), now.saturating_sub(sent_at));
                 ctx.outbox.note(Note::BindAnswered { profile, answer: reply.bind_answer(), took });
-                self.binder.bind_answered(&pod, id, &reply, ctx);
+                self.binder.bind_answered(id, &reply, ctx);
             }
             Call::Read { pod } => {
                 if let Some(gone) = self.binder.read_answered(&pod, id, &reply, ctx) {

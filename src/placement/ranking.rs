@@ -4,6 +4,8 @@
 //! node stands for all that have the same room. Nodes are grouped in blocks of 64, each of which remembers its best,
 //! so a search reads one entry per block.
 
+use std::hint::select_unpredictable;
+
 use crate::{
     cache::{Cursor, NodeId, NodeSet, Nodes},
     framework::{Classes, Reading, Score},
@@ -66,7 +68,7 @@ pub(super) struct Ranking {
 impl Ranking {
     /// Makes the score of every feasible node current.
     pub fn refresh(&mut self, feasible: &NodeSet, nodes: &Nodes, local: &impl LocalTotals) {
-        if self.scored.is_empty() {
+        if self.blocks.is_empty() {
             self.cursor = nodes.all_changes().head();
         }
         self.blocks.resize(nodes.capacity() / 64, Block::default());
@@ -76,12 +78,15 @@ impl Ranking {
             self.blocks[node.index() / 64].keep(!node.bit());
             self.with_formulas.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
-        let mut unscored = feasible.minus(&self.scored);
-        self.scored.unite(&unscored);
-        if unscored.has_more_than(FEW_NODES) {
+        let mut list = Vec::from_iter(feasible.outside(&self.scored).take(FEW_NODES + 1));
+        if list.len() > FEW_NODES {
+            let mut unscored = feasible.minus(&self.scored);
+            self.scored.unite(&unscored);
             self.score_groups(&mut unscored, nodes, local);
+            list = unscored.to_vec();
+        } else {
+            list.iter().for_each(|node| self.scored.set(*node, true));
         }
-        let list = unscored.to_vec();
         if !list.is_empty() {
             self.scores.resize(nodes.capacity(), 0);
             list.iter().zip(local.totals(&list)).for_each(|(node, score)| self.scores[node.index()] = score);
@@ -174,12 +179,16 @@ impl Ranking {
         let bounds = with_formulas.as_ref().unwrap_or(&self.blocks).iter().zip(group.words());
 
         // Most often a member reaches the highest bound. These passes have no branch that depends on the scores.
-        let reached = |(bound, wanted): (&Block, &u64)| if bound.top & wanted == 0 { Score::MIN } else { bound.best };
-        let mut best = bounds.clone().map(reached).fold(Score::MIN, Score::max);
+        let (mut best, mut highest) = (Score::MIN, Score::MIN);
+        for (bound, wanted) in bounds.clone() {
+            best = best.max(select_unpredictable(bound.top & wanted != 0, bound.best, Score::MIN));
+            highest = highest.max(select_unpredictable(*wanted != 0, bound.best, Score::MIN));
+        }
         let mut top = Vec::from_iter(bounds.clone().map(|(it, wanted)| it.top & wanted & mask(it.best == best)));
 
         let is_higher = |(_, (bound, wanted)): &(usize, (&Block, &u64))| bound.best > best && **wanted != 0;
-        let higher = Vec::from_iter(bounds.enumerate().filter(is_higher).map(|(index, (it, _))| (index, it.best)));
+        let higher = bounds.enumerate().take_while(|_| highest > best).filter(is_higher);
+        let higher = Vec::from_iter(higher.map(|(index, (it, _))| (index, it.best)));
         for (index, bound) in higher {
             let block = match formulas {
                 _ if bound <= best => continue,

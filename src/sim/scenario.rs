@@ -169,7 +169,7 @@ impl Scenario {
         }
         scenario_run.bare =
             loaded.pods.iter().filter(|it| it.controller.is_none()).map(|it| it.pod.uid.clone()).collect();
-        let (mut moving, mut arriving) = (Vec::new(), Vec::new());
+        let (mut moving, mut arriving): (Arrivals, Arrivals) = Default::default();
         let mut remarks = BTreeMap::<&str, usize>::new();
         let mut remark = |holds: bool, text| *remarks.entry(text).or_default() += usize::from(holds);
         for input_pod @ InputPod { pod, controller, .. } in &loaded.pods {
@@ -204,9 +204,9 @@ impl Scenario {
                 .map(|(text, count)| text.replace("PODS", &counted(*count, "pod"))),
         );
         moving.sort_by_key(|(_, input_pod)| input_pod.lifetime.created);
-        let (mut first, second): (Vec<_>, _) = arriving.into_iter().partition(|(pod, _)| pod.shape.is_daemon());
-        first.extend(moving);
-        Ok([first, second])
+        let daemons = Vec::from_iter(arriving.extract_if(.., |(pod, _)| pod.shape.is_daemon()));
+        moving.splice(..0, daemons);
+        Ok([moving, arriving])
     }
 
     /// `forced` is the profile for every pod. `before` is the cluster as it stands.

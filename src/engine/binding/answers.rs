@@ -18,17 +18,15 @@ const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(1);
 
 impl Binder {
     /// The pod that `call` was made for, and when, unless something has settled its bind since.
-    fn awaiting(&mut self, pod: &Pod, call: CallId, ctx: &Context) -> Option<(PodId, &mut AssumedPod, Time)> {
-        let id = ctx.cluster.pod_id(&pod.uid)?;
+    fn awaiting(&mut self, call: CallId) -> Option<(PodId, &mut AssumedPod, Time)> {
+        let id = *self.sent.get(&call)?;
         let assumed = self.assumed.get_mut(&id)?;
-        match assumed.step {
-            BindStep::Sent { call: sent, at } if sent == call => Some((id, assumed, at)),
-            _ => None,
-        }
+        let BindStep::Sent { at, .. } = assumed.step else { return None };
+        Some((id, assumed, at))
     }
 
-    pub fn bind_answered(&mut self, pod: &Pod, call: CallId, reply: &Reply, ctx: &mut Context) {
-        let (Some((id, assumed, _)), now) = (self.awaiting(pod, call, ctx), ctx.now()) else { return };
+    pub fn bind_answered(&mut self, call: CallId, reply: &Reply, ctx: &mut Context) {
+        let (Some((id, assumed, _)), now) = (self.awaiting(call), ctx.now()) else { return };
         // Only the API server knows what an extender did. It is not asked twice, since it may keep accounts.
         if assumed.via.is_some() {
             assumed.sends = MAX_SENDS;
@@ -68,7 +66,7 @@ impl Binder {
 
     /// Returns the pod's key if it turns out to have gone.
     pub fn read_answered(&mut self, pod: &Pod, call: CallId, reply: &Reply, ctx: &mut Context) -> Option<Key> {
-        let (id, assumed, read_at) = self.awaiting(pod, call, ctx)?;
+        let (id, assumed, read_at) = self.awaiting(call)?;
         let error = assumed.error.clone();
         match reply {
             Reply::Found { uid, node: Some(node) } if *uid == pod.uid => self.bound(id, node, ctx),

@@ -93,6 +93,7 @@ pub(super) struct Binder {
     assumed: HashMap<PodId, AssumedPod>,
     awaiting_permit: BTreeSet<PodId>,
     due: VecDeque<PodId>,
+    sent: HashMap<CallId, PodId>,
     timers: Timers<PodId>,
     writes: PreBinder,
     recent: RecentBinds,
@@ -138,11 +139,13 @@ impl Binder {
             BindStep::ToBind | BindStep::ToRead => {
                 _ = self.due.iter().position(|queued| *queued == id).map(|index| self.due.remove(index));
             }
+            BindStep::Sent { call, .. } => _ = self.sent.remove(&call),
             _ => {}
         }
         match step {
             BindStep::AwaitPermit => _ = self.awaiting_permit.insert(id),
             BindStep::ToBind | BindStep::ToRead => self.due.push_back(id),
+            BindStep::Sent { call, .. } => _ = self.sent.insert(call, id),
             _ => {}
         }
         match timer {
