@@ -41,11 +41,15 @@ impl NodeSet {
     }
 
     pub fn set(&mut self, node: NodeId, member: bool) {
-        let (index, bit) = (node.index() / 64, node.0 % 64);
-        if index >= self.0.len() {
+        let index = node.index() / 64;
+        self.set_word(index, if member { self.word(index) | node.bit() } else { self.word(index) & !node.bit() });
+    }
+
+    pub fn set_word(&mut self, index: usize, word: u64) {
+        if word != 0 && index >= self.0.len() {
             self.0.resize(index + 1, 0);
         }
-        self.0[index] = self.0[index] & !(1 << bit) | u64::from(member) << bit;
+        self.0.get_mut(index).into_iter().for_each(|own| *own = word);
     }
 
     pub fn intersect(&mut self, other: &Self) {
@@ -111,14 +115,30 @@ impl NodeSet {
 
     /// The members that `other` lacks, in slot order. It is quick where those are few.
     pub fn outside(&self, other: &Self) -> impl Iterator<Item = NodeId> {
-        let is_covered = |start: &usize| {
-            let end = self.0.len().min(start + CHUNK_WORDS);
-            let lacking = |theirs: &[u64]| self.0[*start..end].iter().zip(theirs).fold(0, |all, (a, b)| all | a & !b);
-            other.0.get(*start..end).is_some_and(|theirs| lacking(theirs) == 0)
+        self.combined_words(other, |own, other| own & !other).flat_map(|(index, word)| Self::members(index, word))
+    }
+
+    /// The indexes of the words in which the sets differ. It is quick where those are few.
+    pub fn differing_words(&self, other: &Self) -> impl Iterator<Item = usize> {
+        self.combined_words(other, |own, other| own ^ other).map(|(index, _)| index)
+    }
+
+    /// Each word of the combination that is not 0, with its index.
+    fn combined_words(
+        &self,
+        other: &Self,
+        combine: impl Fn(u64, u64) -> u64 + Copy,
+    ) -> impl Iterator<Item = (usize, u64)> {
+        let (own, others) = (self.0.as_chunks::<CHUNK_WORDS>().0, other.0.as_chunks::<CHUNK_WORDS>().0);
+        let is_zero = move |(own, other): (&[u64; CHUNK_WORDS], &[u64; CHUNK_WORDS])| {
+            own.iter().zip(other).fold(0, |all, (own, other)| all | combine(*own, *other)) == 0
         };
-        let starts = (0..self.0.len()).step_by(CHUNK_WORDS).filter(move |start| !is_covered(start));
-        let indexes = starts.flat_map(|start| start..self.0.len().min(start + CHUNK_WORDS));
-        indexes.flat_map(|index| Self::members(index, self.0[index] & !other.word(index)))
+        let length = self.0.len().max(other.0.len());
+        (0..length.div_ceil(CHUNK_WORDS))
+            .filter(move |chunk| !own.get(*chunk).zip(others.get(*chunk)).is_some_and(is_zero))
+            .flat_map(move |chunk| chunk * CHUNK_WORDS..length.min((chunk + 1) * CHUNK_WORDS))
+            .map(move |index| (index, combine(self.word(index), other.word(index))))
+            .filter(|(_, word)| *word != 0)
     }
 
     pub fn to_vec(&self) -> Vec<NodeId> {
@@ -164,6 +184,8 @@ mod tests {
             assert_eq!(own.overlaps(&other), own.iter().any(|node| other.contains(node)));
             assert_eq!([own.is_empty(), own.has_more_than(7)], [own.iter().count() == 0, own.iter().count() > 7]);
             own.iter().filter(|_| random.random_bool(0.8)).for_each(|node| other.set(node, true));
+            let differs = |index: &usize| own.word(*index) != other.word(*index);
+            assert!(own.differing_words(&other).eq((0..200).filter(differs)));
             assert!(own.outside(&other).eq(own.iter().filter(|node| !other.contains(*node))));
         }
     }

@@ -214,7 +214,7 @@ impl Nodes {
 
     /// A bound on every `NodeId::index`.
     pub fn capacity(&self) -> usize {
-        self.existing.words().len() * 64
+        self.hashes.len().next_multiple_of(64)
     }
 
     pub fn images(&self) -> &Images {
@@ -323,7 +323,6 @@ impl Nodes {
             let id = NodeId(self.slots.insert(NodeState { node, ..NodeState::default() }) as u32);
             self.hashes.resize(self.hashes.len().max(id.index() + 1), 0);
             self.hashes[id.index()] = foldhash::quality::FixedState::default().hash_one(&**name);
-            self.existing.set(id, false);
             id
         })
     }

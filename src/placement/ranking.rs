@@ -2,7 +2,7 @@
 //!
 //! A node is scored when it is first feasible and again after it changes. Where many have to be scored at once, one
 //! node stands for all that have the same room. Nodes are grouped in blocks of 64, each of which remembers its best,
-//! so a search reads one entry per block.
+//! so a search reads at most one entry per block.
 
 use std::hint::select_unpredictable;
 
@@ -60,6 +60,10 @@ pub(super) struct Ranking {
     scores: Vec<Score>,
     scored: NodeSet,
     blocks: Vec<Block>,
+    /// The nodes that the blocks were taken from. None scores more than `leading_score`, and `leaders` score that much.
+    ranked: NodeSet,
+    leaders: NodeSet,
+    leading_score: Score,
     /// The blocks that were last searched with formulas, and the scales of those.
     with_formulas: Vec<Block>,
     scales: Vec<[u64; 3]>,
@@ -75,7 +79,9 @@ impl Ranking {
         nodes.all_changes().catch_up(&mut self.cursor, |node| {
             self.scored.set(node, false);
             self.grouped.set(node, false);
+            self.leaders.set(node, false);
             self.blocks[node.index() / 64].keep(!node.bit());
+            self.ranked.set_word(node.index() / 64, self.blocks[node.index() / 64].among);
             self.with_formulas.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
         let mut list = Vec::from_iter(feasible.outside(&self.scored).take(FEW_NODES + 1));
@@ -166,29 +172,35 @@ impl Ranking {
         bounds
     }
 
+    /// Brings the blocks and the leaders up to date.
+    fn rank(&mut self, feasible: &NodeSet) {
+        for index in Vec::from_iter(feasible.differing_words(&self.ranked)) {
+            let (word, mut known) = (feasible.word(index), self.blocks[index]);
+            known.keep(word);
+            let block = known.with(self.best_of(index, word & !known.among, &[]));
+            if block.best > self.leading_score {
+                (self.leading_score, self.leaders) = (block.best, NodeSet::default());
+            }
+            self.leaders.set_word(index, block.top & mask(block.best == self.leading_score));
+            self.ranked.set_word(index, word);
+            self.blocks[index] = block;
+        }
+        if self.leaders.is_empty() {
+            (self.leading_score, self.leaders) = best_reached(&self.blocks, feasible);
+        }
+    }
+
     /// The members of `group`, which is some of `feasible`, with the highest score.
     pub fn top(&mut self, feasible: &NodeSet, group: &NodeSet, formulas: FormulaTerms) -> NodeSet {
-        for (index, (&word, &wanted)) in feasible.words().iter().zip(group.words()).enumerate() {
-            if self.blocks[index].among != word && wanted != 0 {
-                self.blocks[index].keep(word);
-                let known = self.blocks[index];
-                self.blocks[index] = known.with(self.best_of(index, word & !known.among, &[]));
-            }
+        self.rank(feasible);
+        if formulas.is_empty() && group.overlaps(&self.leaders) {
+            return group.and(&self.leaders);
         }
         let with_formulas = (!formulas.is_empty()).then(|| self.bounds_with_formulas(group, formulas));
-        let bounds = with_formulas.as_ref().unwrap_or(&self.blocks).iter().zip(group.words());
-
-        // Most often a member reaches the highest bound. These passes have no branch that depends on the scores.
-        let (mut best, mut highest) = (Score::MIN, Score::MIN);
-        for (bound, wanted) in bounds.clone() {
-            best = best.max(select_unpredictable(bound.top & wanted != 0, bound.best, Score::MIN));
-            highest = highest.max(select_unpredictable(*wanted != 0, bound.best, Score::MIN));
-        }
-        let mut top = Vec::from_iter(bounds.clone().map(|(it, wanted)| it.top & wanted & mask(it.best == best)));
-
-        let is_higher = |(_, (bound, wanted)): &(usize, (&Block, &u64))| bound.best > best && **wanted != 0;
-        let higher = bounds.enumerate().take_while(|_| highest > best).filter(is_higher);
-        let higher = Vec::from_iter(higher.map(|(index, (it, _))| (index, it.best)));
+        let bounds = with_formulas.as_ref().unwrap_or(&self.blocks);
+        let (mut best, mut top) = best_reached(bounds, group);
+        let is_higher = |(index, bound): &(usize, Score)| *bound > best && group.word(*index) != 0;
+        let higher = Vec::from_iter(bounds.iter().map(|bound| bound.best).enumerate().filter(is_higher));
         for (index, bound) in higher {
             let block = match formulas {
                 _ if bound <= best => continue,
@@ -196,13 +208,20 @@ impl Ranking {
                 _ => self.best_with_formulas(index, group.word(index), formulas),
             };
             if block.best > best {
-                best = block.best;
-                top.fill(0);
+                (best, top) = (block.best, NodeSet::default());
             }
-            top[index] = block.top & mask(block.best == best);
+            top.set_word(index, block.top & mask(block.best == best));
         }
-        NodeSet::from_words(top)
+        top
     }
+}
+
+/// The highest of the blocks' scores that a member of `group` has, and the members that have it.
+fn best_reached(blocks: &[Block], group: &NodeSet) -> (Score, NodeSet) {
+    let blocks = blocks.iter().zip(group.words());
+    let reached = |(it, wanted): (&Block, &u64)| select_unpredictable(it.top & wanted != 0, it.best, Score::MIN);
+    let best = blocks.clone().map(reached).fold(Score::MIN, Score::max);
+    (best, NodeSet::from_words(blocks.map(|(it, wanted)| it.top & wanted & mask(it.best == best)).collect()))
 }
 
 fn mask(is_kept: bool) -> u64 {
