@@ -52,6 +52,10 @@ impl NodeSet {
         self.0.get_mut(index).into_iter().for_each(|own| *own = word);
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn intersect(&mut self, other: &Self) {
         self.0.truncate(other.0.len());
         self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word &= other);

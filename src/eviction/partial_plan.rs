@@ -280,9 +280,8 @@ impl PartialPlan {
             let mut simulation = profile.simulation(pod, &ranking.nodes.nodes, cluster);
             let budget = Work(step.until.0.saturating_sub(step.placer.work.0));
             let key = step.policy.victims_key(pod, cluster).filter(|_| contested.is_some() && reserved.is_none());
-            let order = (ranking.nodes.nodes.has_more_than(FEW_NODES))
-                .then(|| step.cheapest.order(step.policy, key, cluster))
-                .flatten();
+            let has_many = ranking.nodes.nodes.has_more_than(FEW_NODES);
+            let order = has_many.then(|| step.cheapest.order(step.policy, key, cluster)).flatten();
             let best = ranking.nodes.take_best(&mut selector, &mut simulation, step.refusals, order, budget);
             #[cfg(test)]
             if let (true, Poll::Ready(best)) = (is_new, &best) {

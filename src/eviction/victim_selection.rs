@@ -68,7 +68,6 @@ impl<'a> VictimSelector<'a> {
         }
         let cost = |id: &PodId| match policy.cause(*id, cluster) {
             Some(cause) if policy.evicts() => Some(Cost::of_one(*id, cause, cluster)),
-
             Some(_) => Some(Cost::of_waiting(1, 0)),
             None => policy.leaves_by(*id, cluster).map(|_| Cost::default()),
         };

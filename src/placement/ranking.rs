@@ -6,6 +6,8 @@
 
 use std::hint::select_unpredictable;
 
+use smallvec::SmallVec;
+
 use crate::{
     cache::{Cursor, NodeId, NodeSet, Nodes},
     framework::{Classes, Reading, Score},
@@ -84,12 +86,12 @@ impl Ranking {
             self.ranked.set_word(node.index() / 64, self.blocks[node.index() / 64].among);
             self.with_formulas.get_mut(node.index() / 64).into_iter().for_each(|block| block.among = 0);
         });
-        let mut list = Vec::from_iter(feasible.outside(&self.scored).take(FEW_NODES + 1));
+        let mut list: SmallVec<[_; 128]> = feasible.outside(&self.scored).take(FEW_NODES + 1).collect();
         if list.len() > FEW_NODES {
             let mut unscored = feasible.minus(&self.scored);
             self.scored.unite(&unscored);
             self.score_groups(&mut unscored, nodes, local);
-            list = unscored.to_vec();
+            list = unscored.to_vec().into();
         } else {
             list.iter().for_each(|node| self.scored.set(*node, true));
         }
@@ -174,12 +176,15 @@ impl Ranking {
 
     /// Brings the blocks and the leaders up to date.
     fn rank(&mut self, feasible: &NodeSet) {
-        for index in Vec::from_iter(feasible.differing_words(&self.ranked)) {
+        let changed: SmallVec<[_; 32]> = feasible.differing_words(&self.ranked).collect();
+        // From the last, so that the sets grow at most once.
+        for &index in changed.iter().rev() {
             let (word, mut known) = (feasible.word(index), self.blocks[index]);
             known.keep(word);
             let block = known.with(self.best_of(index, word & !known.among, &[]));
             if block.best > self.leading_score {
-                (self.leading_score, self.leaders) = (block.best, NodeSet::default());
+                self.leading_score = block.best;
+                self.leaders.clear();
             }
             self.leaders.set_word(index, block.top & mask(block.best == self.leading_score));
             self.ranked.set_word(index, word);
@@ -208,7 +213,8 @@ impl Ranking {
                 _ => self.best_with_formulas(index, group.word(index), formulas),
             };
             if block.best > best {
-                (best, top) = (block.best, NodeSet::default());
+                best = block.best;
+                top.clear();
             }
             top.set_word(index, block.top & mask(block.best == best));
         }

@@ -215,3 +215,39 @@ fn a_gang_that_could_only_borrow_does_not_take_the_room_that_its_queue_reclaims(
     rig.wait(10.0);
     assert_eq!((rig.victims(), rig.bound("small"), rig.bound("g-")), (vec!["big"], 1, 0));
 }
+
+/// Thirty pools of one node each. The queue `b` fills those that `is_borrowed` picks, and `a` the rest.
+fn thirty_pools(is_borrowed: impl Fn(usize) -> bool) -> Rig {
+    let mut rig = Rig::unthrottled();
+    rig.create_all([queue("a"), queue("b")]);
+    for number in 0..30 {
+        let (name, team) = (format!("n{number:02}"), if is_borrowed(number) { "b" } else { "a" });
+        rig.create(node(&name).cpu(4).label("berth.dev/pool", &name));
+        rig.create_all(copies(4, &name, |pod| pod.queue(team).cpu(1).on(&name)));
+    }
+    rig
+}
+
+#[test]
+fn a_pod_finds_the_one_pool_among_many_that_has_borrowed_work() {
+    for only in [0, 13, 29] {
+        let mut rig = thirty_pools(|number| number == only);
+        rig.create(pod("claimant").queue("a").cpu(1));
+        assert_eq!((rig.node_of("claimant"), rig.victims().len()), (format!("n{only:02}"), 1));
+    }
+}
+
+#[test]
+fn claimants_take_their_half_of_each_of_many_pools_and_no_more() {
+    let mut rig = thirty_pools(|_| true);
+    // The victims still want their room, as those of a controller would.
+    for number in 0..30 {
+        let name = format!("n{number:02}");
+        let selector = json!({"nodeSelector": {"berth.dev/pool": name}});
+        let waiting = |pod: Pod| pod.queue("b").cpu(1).spec(selector.clone());
+        rig.create_all(copies(4, &format!("again-{name}"), waiting));
+    }
+    rig.create_all(copies(70, "claimant", |pod| pod.queue("a").cpu(1)));
+    rig.wait(60.0);
+    assert_eq!((rig.bound("claimant"), rig.victims().len()), (60, 60));
+}
