@@ -94,9 +94,9 @@ pub fn ratios(label: &str, own: &[Figures], peer: &[Figures]) -> String {
 pub fn to_json(runs: &[Figures]) -> Value {
     let runs = Vec::from_iter(runs.iter().map(|run| json!(run)));
     let median = |name: &String| {
-        let mut values = Vec::from_iter(runs.iter().map(|run| &run[name]));
-        values.sort_by(|a, b| a.as_f64().unwrap_or(0.0).total_cmp(&b.as_f64().unwrap_or(0.0)));
-        (name.clone(), values[values.len() / 2].clone())
+        let median = Spread::of(runs.iter().filter_map(|run| run[name].as_f64())).map(|it| it.median);
+        // A count stays a whole number.
+        (name.clone(), if runs[0][name].is_u64() { json!(median.map(|it| it as u64)) } else { json!(median) })
     };
     let names = runs.first().and_then(Value::as_object).into_iter().flat_map(serde_json::Map::keys);
     Value::Object(names.map(median).chain([("runs".into(), json!(runs))]).collect())

@@ -238,7 +238,7 @@ impl Nodes {
 
     /// The member of `among` whose name hashes next after `hash`. It does not depend on the order in which the nodes came.
     pub fn draw(&self, among: &NodeSet, hash: u64) -> Option<NodeId> {
-        // A step along the ring takes about four times as long as a look at one member.
+        // The fewer members there are, the longer the walk along the ring to one. A step on it is slower than a look at a member.
         if !among.has_more_than((4 * self.ring.len()).isqrt()) {
             return among.iter().min_by_key(|id| self.distance(*id, hash));
         }

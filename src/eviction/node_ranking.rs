@@ -12,6 +12,8 @@ use std::{
     task::{Poll, ready},
 };
 
+use smallvec::SmallVec;
+
 use super::{
     cheapest_victims::{OrderPosition, VictimOrder},
     cost::Cost,
@@ -19,7 +21,7 @@ use super::{
 };
 use crate::{
     cache::{NodeId, NodeSet},
-    model::{Demand, Shared, Sym},
+    model::{ResourceName, Sym},
     placement::{NodeSimulation, Work},
 };
 
@@ -33,7 +35,8 @@ struct RankedNode {
 }
 
 pub(super) struct NodeRanking {
-    demand: Shared<Demand>,
+    /// What the pod needs free on a node.
+    needs: SmallVec<[(ResourceName, i64); 4]>,
     pub nodes: NodeSet,
     reserved: Option<NodeId>,
     unranked: Vec<NodeId>,
@@ -44,12 +47,12 @@ pub(super) struct NodeRanking {
 }
 
 impl NodeRanking {
-    pub fn new(demand: Shared<Demand>, nodes: NodeSet, reserved: Option<NodeId>) -> Self {
+    pub fn new(needs: SmallVec<[(ResourceName, i64); 4]>, nodes: NodeSet, reserved: Option<NodeId>) -> Self {
         // The order knows nothing of the reserved node's lead over its equals.
         let unranked = Vec::from_iter(reserved.filter(|node| nodes.contains(*node)));
         let untouched = nodes.minus(&reserved.into_iter().collect());
         Self {
-            demand,
+            needs,
             nodes,
             reserved,
             unranked,
@@ -67,13 +70,13 @@ impl NodeRanking {
 
     /// Ranks the nodes that may cost less than the best that is ranked.
     fn rank_more(&mut self, selector: &mut VictimSelector, order: Option<&VictimOrder>, budget: Work) -> Poll<()> {
-        if order.is_none() {
-            self.unranked.extend(std::mem::take(&mut self.untouched).to_vec().into_iter().rev());
+        if order.is_none() && !self.untouched.is_empty() {
+            self.take_untouched(&self.untouched.clone());
         }
         while let Some((id, least)) =
             self.unranked.pop().map(|id| (id, Cost::default())).or_else(|| self.next_untouched(selector, order?))
         {
-            if let Some(cost) = selector.lower_bound(id, &self.demand) {
+            if let Some(cost) = selector.lower_bound(id, &self.needs) {
                 let (is_new_to_pod, name) = (Some(id) != self.reserved, selector.cluster.nodes().name(id).clone());
                 self.ranked.push(Reverse(RankedNode { cost: cost.max(least), is_new_to_pod, name, id }));
             }

@@ -273,7 +273,7 @@ impl PartialPlan {
                 within.iter().for_each(|within| nodes.intersect(within));
                 ShapeRanking {
                     shape: pod.shape.clone(),
-                    nodes: NodeRanking::new(pod.shape.demand.clone(), nodes, reserved),
+                    nodes: NodeRanking::new(profile.required_free(pod), nodes, reserved),
                     made_at: placed,
                 }
             });

@@ -8,7 +8,7 @@ use crate::{
     cache::{NodeSet, PodId},
     framework::ClusterState,
     model::{Pod, ResourceName, counted},
-    placement::{Placer, PodSet, Work},
+    placement::{Placer, PodSet, Profile, Work},
 };
 
 /// Finds the members that would have no node even in an empty cluster.
@@ -21,16 +21,12 @@ pub(super) struct Precheck {
 }
 
 /// How many pods like this one the nodes would hold, were they empty.
-fn capacity(pod: &Pod, nodes: &NodeSet, cluster: &ClusterState) -> usize {
-    let needs = || pod.shape.demand.plain_requests().chain([(&ResourceName::Pods, 1)]);
+fn capacity(pod: &Pod, profile: &Profile, nodes: &NodeSet, cluster: &ClusterState) -> usize {
+    let mut needs = profile.required_free(pod);
+    needs.push((ResourceName::Pods, 1));
     let copies = |node| {
-        // A resource that a node does not list may be one that the filters ignore.
-        let allocatable = needs().map(|(name, amount)| (cluster.nodes()[node].room.level(name).allocatable, amount));
-        allocatable
-            .filter(|(has, _)| *has > 0)
-            .map(|(has, amount)| (has / amount).max(1) as usize)
-            .min()
-            .unwrap_or(usize::MAX)
+        let allocatable = |name| cluster.nodes()[node].room.level(name).allocatable;
+        needs.iter().map(|(name, amount)| (allocatable(name) / amount).max(1) as usize).fold(usize::MAX, usize::min)
     };
     nodes.iter().map(copies).fold(0, usize::saturating_add)
 }
@@ -67,7 +63,7 @@ impl Precheck {
             // A limit hides the nodes that evictions could open.
             let is_limited = cluster.ledger().is_some_and(|ledger| ledger.is_limited(pod));
             let room = match () {
-                () if !is_limited => capacity(pod, &nodes, cluster),
+                () if !is_limited => capacity(pod, placer.profiles.of(pod), &nodes, cluster),
                 () if cluster.nodes().matching(&pod.shape.node_rule).is_empty() => 0,
                 () => count,
             };

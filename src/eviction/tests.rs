@@ -114,10 +114,8 @@ pub(super) fn assert_is_cheapest(
     if nodes.len() > 12 || selector.policy.moves() {
         return;
     }
-    let (demand, mut refusals, best) =
-        (simulation.pod().shape.demand.clone(), Refusals::default(), best.map(|it| it.cost));
-    let select =
-        |node| selector.lower_bound(node, &demand).and_then(|_| selector.select(node, simulation, &mut refusals));
+    let (mut refusals, best) = (Refusals::default(), best.map(|it| it.cost));
+    let select = |node| selector.lower_bound(node, &[]).and_then(|_| selector.select(node, simulation, &mut refusals));
     let least = nodes.iter().filter_map(select).map(|it| it.cost).min();
     // A node may have come free since the pod was diagnosed. That wakes the pod, so the search need not find it.
     assert!(best == least || least == Some(Cost::default()), "{}: {best:?}, not {least:?}", simulation.pod());

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cache::{NodeId, PodId},
     framework::ClusterState,
-    model::{Demand, Key},
+    model::{Key, ResourceName},
     placement::{FilterSet, Histogram, NodeSimulation, Work},
 };
 
@@ -59,12 +59,12 @@ impl<'a> VictimSelector<'a> {
     }
 
     /// No selection on the node costs less. `None` if no pod there can be out of the way.
-    pub fn lower_bound(&mut self, node: NodeId, demand: &Demand) -> Option<Cost> {
+    pub fn lower_bound(&mut self, node: NodeId, needs: &[(ResourceName, i64)]) -> Option<Cost> {
         let (policy, cluster) = (self.policy, self.cluster);
         let pods = &cluster.nodes().get(node)?.pods;
         self.work += if policy.moves() { Work::weigh(1 + pods.len()) } else { Work::scan(1 + pods.len()) };
         if policy.waits() {
-            return self.least_wait(node, demand);
+            return self.least_wait(node, needs);
         }
         let cost = |id: &PodId| match policy.cause(*id, cluster) {
             Some(cause) if policy.evicts() => Some(Cost::of_one(*id, cause, cluster)),

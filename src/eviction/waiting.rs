@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cache::{NodeId, PodId},
     framework::ClusterState,
-    model::{Demand, LineNotice},
+    model::{Demand, LineNotice, ResourceName},
     placement::{NodeSimulation, Placer, Profile, ReservationAhead},
 };
 
@@ -45,7 +45,7 @@ fn enough_of(pods: &[(u32, i64)], short: i64) -> Option<(usize, u32)> {
 
 impl VictimSelector<'_> {
     /// No wait on the node is shorter, or is for fewer pods. `None` if there is nothing to wait for, or it is too long.
-    pub(super) fn least_wait(&self, node: NodeId, demand: &Demand) -> Option<Cost> {
+    pub(super) fn least_wait(&self, node: NodeId, needs: &[(ResourceName, i64)]) -> Option<Cost> {
         let (policy, cluster, state) = (self.policy, self.cluster, &self.cluster.nodes()[node]);
         let mut may_wait_for_none = cluster.claims_being_freed(node).next().is_some()
             || !cluster.reservations().on(&state.node.name).is_empty();
@@ -58,10 +58,9 @@ impl VictimSelector<'_> {
         }
         ends.sort_unstable_by_key(|(end, _)| *end);
         let (mut fewest, mut soonest) = (1, if may_wait_for_none { 0 } else { ends.first()?.0 });
-        for (name, amount) in demand.plain_requests() {
+        for &(ref name, amount) in needs {
             let level = state.room.level(name);
-            // A resource that the node does not have may be left to an extender.
-            if level.free() < amount && amount <= level.allocatable {
+            if level.free() < amount {
                 let mut pods: SmallVec<[_; 16]> = ends.iter().map(|(end, demand)| (*end, demand.takes(name))).collect();
                 soonest = soonest.max(enough_of(&pods, amount - level.free()).map_or(0, |(_, end)| end));
                 pods.sort_unstable_by_key(|(_, amount)| Reverse(*amount));

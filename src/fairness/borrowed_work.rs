@@ -215,14 +215,17 @@ impl Holding {
         entitlements: &Arc<PoolEntitlements>,
         ledger: &Ledger,
     ) -> bool {
-        let is_checked = || self.checked_with.as_ptr() == Arc::as_ptr(entitlements);
-        if self.limits.as_ref().is_some_and(|old| (old.is_empty() && !entitlements.may_limit(leaf)) || is_checked()) {
+        if self.limits.is_some() && self.checked_with.as_ptr() == Arc::as_ptr(entitlements) {
+            return false;
+        }
+        let own = entitlements.of_leaf(leaf);
+        if self.limits.as_ref().is_some_and(Vec::is_empty) && !own.may_limit() {
             return false;
         }
         self.checked_with = Arc::downgrade(entitlements);
-        let has_guarantee = ledger.tree.chain(leaf).any(|queue| ledger.guaranteed(queue, pool).is_some());
+        let has_guarantee = own.has_guarantee();
         let binding = |(name, used): (&ResourceName, i128)| {
-            let it = entitlements.get(leaf, name)?;
+            let it = own.get(name)?;
             let limits = [
                 (it.total, has_guarantee || *name != ResourceName::Pods),
                 (it.guaranteed, has_guarantee),

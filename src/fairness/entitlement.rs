@@ -39,28 +39,54 @@ struct Parts {
     by_position: Vec<(f64, f64)>,
 }
 
+#[derive(Clone, Copy)]
+struct DividedQueue {
+    id: QueueId,
+    /// Its position in the parts.
+    position: usize,
+    has_guarantee: bool,
+    /// Whether it gets less of something than it wants.
+    is_short: bool,
+}
+
 /// The entitlements to each resource that is wanted in one pool.
 pub(super) struct PoolEntitlements {
     parts: Vec<Parts>,
-    /// Each queue that may want something, with its position in the parts. Sorted.
-    positions: Vec<(QueueId, usize)>,
-    /// Those that get less of something than they want, or have a guarantee. Sorted.
-    limited: Vec<QueueId>,
+    /// Each queue that may want something, by id.
+    queues: Vec<DividedQueue>,
     /// The leaf whose demand was corrected, if any. It may stand in for another, if neither has had a pod in the pool.
     shifted: Option<QueueId>,
 }
 
 impl PoolEntitlements {
-    /// If not, no part of the leaf's entitlement limits any of its pods.
-    pub fn may_limit(&self, leaf: QueueId) -> bool {
-        self.limited.binary_search(&leaf).is_ok()
+    pub fn of_leaf(&self, leaf: QueueId) -> LeafEntitlements<'_> {
+        let index = self.queues.binary_search_by_key(&leaf, |queue| queue.id).ok();
+        LeafEntitlements { parts: &self.parts, queue: index.map(|index| self.queues[index]) }
+    }
+}
+
+/// One leaf's entitlements in one pool.
+pub(super) struct LeafEntitlements<'a> {
+    parts: &'a [Parts],
+    /// `None` if it wants nothing there.
+    queue: Option<DividedQueue>,
+}
+
+impl LeafEntitlements<'_> {
+    /// Whether it or an ancestor has a guarantee in the pool.
+    pub fn has_guarantee(&self) -> bool {
+        self.queue.is_some_and(|queue| queue.has_guarantee)
+    }
+
+    /// If not, no part of the entitlements limits any of its pods.
+    pub fn may_limit(&self) -> bool {
+        self.queue.is_some_and(|queue| queue.has_guarantee || queue.is_short)
     }
 
     /// `None` for a resource that the pool's nodes do not list, which is left to someone else, such as an extender.
-    pub fn get(&self, leaf: QueueId, resource: &ResourceName) -> Option<Entitlement> {
+    pub fn get(&self, resource: &ResourceName) -> Option<Entitlement> {
         let parts = &self.parts[self.parts.binary_search_by(|parts| parts.resource.cmp(resource)).ok()?];
-        let index = self.positions.binary_search_by_key(&leaf, |(id, _)| *id);
-        let (total, guaranteed) = index.map_or((0.0, 0.0), |index| parts.by_position[self.positions[index].1]);
+        let (total, guaranteed) = self.queue.map_or((0.0, 0.0), |queue| parts.by_position[queue.position]);
         Some(Entitlement {
             total: whole_units(total),
             guaranteed: whole_units(guaranteed),
@@ -86,11 +112,12 @@ impl Entitlements<'_> {
         let mut last = self.last_pool.borrow_mut();
         last.take_if(|(own, _)| *own != pool);
         let (_, of_pool) = last.get_or_insert_with(|| (pool, self.of_pool(pool)));
-        match of_pool.shifted {
-            Some(stand_in) if leaf == self.shift.leaf => of_pool.get(stand_in, resource),
-            Some(stand_in) if leaf == stand_in => of_pool.get(self.shift.leaf, resource),
-            _ => of_pool.get(leaf, resource),
-        }
+        let leaf = match of_pool.shifted {
+            Some(stand_in) if leaf == self.shift.leaf => stand_in,
+            Some(stand_in) if leaf == stand_in => self.shift.leaf,
+            _ => leaf,
+        };
+        of_pool.of_leaf(leaf).get(resource)
     }
 }
 
@@ -215,12 +242,12 @@ impl Division<'_> {
         }
     }
 
-    fn run(mut self, pool_total: i128, are_limited: &mut [bool]) -> Parts {
+    fn run(mut self, pool_total: i128, queues: &mut [DividedQueue]) -> Parts {
         self.find_bounds();
         self.parts[0] = (pool_total as f64, 0.0);
         self.hand_down();
-        for ((is_limited, (total, _)), wanted) in are_limited.iter_mut().zip(&self.parts).zip(&self.wanted) {
-            *is_limited |= total < wanted;
+        for ((queue, (total, _)), wanted) in queues.iter_mut().zip(&self.parts).zip(&self.wanted) {
+            queue.is_short |= total < wanted;
         }
         let unguaranteed = pool_total as f64 - self.bounds[0].least;
         Parts { resource: self.resource.clone(), unguaranteed, by_position: self.parts }
@@ -303,11 +330,16 @@ impl Ledger {
         let wanted = BTreeSet::from_iter(
             columns.into_iter().flat_map(Amounts::iter).filter(|(_, amount)| *amount > 0).map(|(name, _)| name),
         );
-        let mut are_limited = vec![false; queues.len()];
+        let undivided = |(position, queue): (_, &WantingQueue)| DividedQueue {
+            id: queue.id,
+            position,
+            has_guarantee: false,
+            is_short: false,
+        };
+        let mut divided = Vec::from_iter(queues.iter().enumerate().map(undivided));
         for (position, WantingQueue { guaranteed, children, .. }) in queues.iter().enumerate() {
-            if are_limited[position] || guaranteed.is_some() {
-                are_limited[position] = true;
-                are_limited[children.clone()].fill(true);
+            if divided[position].has_guarantee || guaranteed.is_some() {
+                children.clone().chain([position]).for_each(|position| divided[position].has_guarantee = true);
             }
         }
         let divide = |resource| {
@@ -321,12 +353,10 @@ impl Ledger {
                 wanted: vec![0.0; queues.len()],
                 parts: vec![(0.0, 0.0); queues.len()],
             };
-            Some(division.run(self.pools[pool].total.find(resource)?, &mut are_limited))
+            Some(division.run(self.pools[pool].total.find(resource)?, &mut divided))
         };
         let parts = wanted.into_iter().filter_map(divide).collect();
-        let mut positions = Vec::from_iter(queues.iter().map(|queue| queue.id).zip(0..));
-        positions.sort_unstable();
-        let limited = positions.iter().filter(|(_, position)| are_limited[*position]).map(|(id, _)| *id).collect();
-        PoolEntitlements { parts, positions, limited, shifted: shift.map(|(leaf, _)| leaf) }
+        divided.sort_unstable_by_key(|queue| queue.id);
+        PoolEntitlements { parts, queues: divided, shifted: shift.map(|(leaf, _)| leaf) }
     }
 }

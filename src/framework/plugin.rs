@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cache::{Cache, Change, Column, NodeId, NodeSet, NodeState},
     config::Hook,
-    model::{Demand, Kind, Pod, PodMatch},
+    model::{Demand, Kind, Pod, PodMatch, ResourceName},
 };
 
 /// A plugin's score for a node, from 0 to `100 * POINT`.
@@ -67,6 +67,11 @@ pub(crate) trait Filter: Send {
     /// The part of the verdict that one node alone decides.
     fn admits(&self, _pod: &Pod, _node: &NodeState) -> bool {
         true
+    }
+
+    /// Whether it refuses a node that has less of the resource free than a pod requests.
+    fn requires_free(&self, _resource: &ResourceName) -> bool {
+        false
     }
 
     /// The verdict on one node at a time, as pods come and go there. `None` if no other pod can change it.

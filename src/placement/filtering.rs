@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::{
     Diagnosis, FilterSet, Profile,
     reservations::{Respected, plainly_nominated, respected},
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     cache::{Change, NodeId, NodeSet, NodeState},
     framework::{ClusterState, Filter, FilterContext, Rejection, Wake},
-    model::{Kind, Pod, PodMatch},
+    model::{Kind, Pod, PodMatch, ResourceName},
 };
 
 pub(super) struct FilterEntry {
@@ -112,6 +114,13 @@ impl Profile {
             node.to_mut().charge(&reservation.pod.shape, 1);
         }
         self.filters.iter().all(|entry| !entry.filters || entry.filter.admits(pod, &node))
+    }
+
+    /// Those of the pod's requests that a node must have free. The filters may leave others to an extender, or to nobody.
+    pub fn required_free(&self, pod: &Pod) -> SmallVec<[(ResourceName, i64); 4]> {
+        let is_required = |name| self.filters.iter().any(|entry| entry.filters && entry.filter.requires_free(name));
+        let requests = pod.shape.demand.plain_requests().filter(|(name, _)| is_required(*name));
+        requests.map(|(name, amount)| (name.clone(), amount)).collect()
     }
 
     /// A kind that berth cannot watch, and without which the pod might be placed wrongly.

@@ -1,7 +1,7 @@
 //! Expected starts, and the work that may use reserved nodes until then. The rig starts at 08:00.
 
 use berth_e2e::{
-    Pod, budget,
+    Pod, budget, config,
     operators::indexed_job,
     pod,
     storage::with,
@@ -14,6 +14,7 @@ use super::rig::Rig;
 use crate::fixtures;
 
 const MINUTE: f64 = 60.0;
+const LICENCE: &str = "example.com/licence";
 
 fn job(name: &str, runtime: &str) -> Pod {
     pod(name).gpus(8).annotation(RUNTIME, runtime)
@@ -223,4 +224,39 @@ fn a_backfilled_pod_does_not_give_way_to_a_job_of_lower_priority() {
     rig.create(job("low", "1h"));
     rig.wait(10.0 * MINUTE);
     assert!(rig.victims().is_empty());
+}
+
+/// Each node lists one licence, which the filter ignores.
+fn with_ignored_licences() -> Rig {
+    let ignoring = json!({"ignoredResources": [LICENCE]});
+    let profile = config::with_args(config::spreading(config::SPREAD), "NodeResourcesFit", &ignoring);
+    let mut rig = Rig::with(fixtures::config(&config::unthrottled(&[profile])));
+    rig.create_all(["a", "b"].map(|name| berth_e2e::node(name).gpus(8).resource(LICENCE, 1)));
+    rig
+}
+
+fn licensed(pod: Pod, gpus: u64) -> Pod {
+    let amounts = json!({LICENCE: "1", "nvidia.com/gpu": gpus.to_string()});
+    pod.spec(
+        json!({"containers": [{"name": "c", "image": "i", "resources": {"requests": amounts, "limits": amounts}}]}),
+    )
+}
+
+#[test]
+fn an_ignored_resource_does_not_delay_an_expected_start() {
+    let mut rig = with_ignored_licences();
+    rig.create_all([job("soon", "1h").on("a"), job("later", "2h").on("b")]);
+    rig.create(licensed(job("holder", "5h"), 0).on("a"));
+    rig.create(licensed(job("waiting", "1h"), 8));
+    rig.wait(1.0);
+    rig.assert_start("waiting", 1, "09:00");
+}
+
+#[test]
+fn an_ignored_resource_does_not_make_a_gang_too_large_to_preempt() {
+    let mut rig = with_ignored_licences();
+    rig.create_all(["a", "b"].map(|node| pod(&format!("low-{node}")).gpus(8).on(node)));
+    rig.create_all(trainers("g", 4, &[]).into_iter().map(|pod| licensed(pod, 4).priority(100)));
+    rig.wait(60.0);
+    assert_eq!((rig.victims().len(), rig.bound("g-")), (2, 4));
 }

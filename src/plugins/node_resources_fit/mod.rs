@@ -145,6 +145,10 @@ impl Filter for ResourcesFit {
         context.keep_noted(&fitting);
     }
 
+    fn requires_free(&self, resource: &ResourceName) -> bool {
+        !self.ignored.covers(resource)
+    }
+
     fn what_if<'a>(&self, pod: &'a Pod, cluster: &'a ClusterState) -> Option<Box<dyn WhatIf + 'a>> {
         Some(fit_of(self.ignored.needs(&pod.shape.demand), cluster))
     }
