@@ -3,7 +3,7 @@
 //! `protection.rs` has the rule, which goes through all of a queue's pods in a pool. It is applied again only if the
 //! answer may differ. In particular, the end of a borrowed pod changes nothing for the others.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -42,8 +42,8 @@ struct Holding {
     in_gangs: usize,
     /// What the pods were last judged by. `None` if they have to be judged again.
     limits: Option<BindingLimits>,
-    /// Other entitlements may have the same limits. These are known to, and no pod has gone since.
-    checked_with: Weak<PoolEntitlements>,
+    /// The serial number of entitlements that are known to have the same limits, if the leaf's use is as it was.
+    checked_with: Option<u64>,
 }
 
 /// The pods that one claimant may take from other queues.
@@ -109,6 +109,13 @@ impl BorrowedWork {
         self.holdings.entry(pool).or_default().entry(leaf).or_default()
     }
 
+    /// Records that a leaf's demand in a pool has changed.
+    pub fn touch(&mut self, leaf: QueueId, pool: PoolId) {
+        if let Some(holding) = self.holdings.get_mut(&pool).and_then(|holdings| holdings.get_mut(&leaf)) {
+            holding.checked_with = None;
+        }
+    }
+
     fn catch_up(&mut self, ledger: &Ledger, cache: &Cache) {
         let mut changed = std::mem::take(&mut self.with_refusals);
         cache.catch_up_on_victims(&mut self.cursors, |node| changed.set(node, true));
@@ -143,7 +150,7 @@ impl BorrowedWork {
         let was_borrowed = self.set_borrowed(pod.id, (pod.leaf, pod.pool), node, false);
         let holding = self.holding(pod.leaf, pod.pool);
         holding.pods.remove(&pod.id);
-        holding.checked_with = Weak::new();
+        holding.checked_with = None;
         // Borrowed work uses none of the entitlement. But what is left of a gang might now fit in it.
         holding.limits.take_if(|_| !was_borrowed || pod.shape.membership.gang.is_some());
         self.count_member(pod, -1);
@@ -212,17 +219,17 @@ impl Holding {
     fn follow(
         &mut self,
         (leaf, pool): (QueueId, PoolId),
-        entitlements: &Arc<PoolEntitlements>,
+        entitlements: &PoolEntitlements,
         ledger: &Ledger,
     ) -> bool {
-        if self.limits.is_some() && self.checked_with.as_ptr() == Arc::as_ptr(entitlements) {
+        if self.limits.is_some() && self.checked_with == Some(entitlements.serial) {
             return false;
         }
         let own = entitlements.of_leaf(leaf);
         if self.limits.as_ref().is_some_and(Vec::is_empty) && !own.may_limit() {
             return false;
         }
-        self.checked_with = Arc::downgrade(entitlements);
+        self.checked_with = Some(entitlements.serial);
         let has_guarantee = own.has_guarantee();
         let binding = |(name, used): (&ResourceName, i128)| {
             let it = own.get(name)?;

@@ -244,7 +244,7 @@ impl Ledger {
     /// For a change to the pools or the weights, which may move any entitlement.
     pub(super) fn forget_entitlements(&mut self) {
         self.demand_revision = self.revision;
-        self.entitlement_memo.take();
+        self.entitlement_memo.get_mut().clear();
     }
 
     /// Books a pod at a stage and on a node, or nowhere, in place of whatever it was booked as.
@@ -269,7 +269,10 @@ impl Ledger {
         }
         // What a closed queue waits for is no part of what it wants.
         if before != after || before.is_some_and(|(queue, ..)| self.tree[queue].closed.is_some()) {
-            both.into_iter().flatten().for_each(|it| self.entitlement_memo.get_mut().forget(it.pool));
+            for Booking { queue, pool, .. } in both.into_iter().flatten() {
+self.entitlement_memo.get_mut().touch(*queue, *pool);
+self.borrowed_work.get_mut().touch(*queue, *pool);
+}
         }
         // The new one comes first, so that an account that has only this pod is not closed and opened again.
         new.iter().for_each(|new| self.charge(new, 1));

@@ -6,7 +6,11 @@
 //! A queue wants what it runs and what it waits for. An evicted pod that is created again changes neither sum, so
 //! evictions do not move the entitlements that they serve.
 
+mod memo;
+
 use std::{cell::RefCell, collections::BTreeSet, ops::Range, sync::Arc};
+
+pub(super) use self::memo::EntitlementMemo;
 
 use super::{
     Amounts, Ledger,
@@ -17,12 +21,9 @@ use super::{
 };
 use crate::model::ResourceName;
 
-/// How many answers are remembered for one state of a pool's demand.
-const REMEMBERED: usize = 4;
-
 /// A leaf queue's part of one resource in one pool.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Entitlement {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entitlement  {
     pub total: i128,
     /// The part of `total` that comes from its own guarantee, or from that of an ancestor.
     pub guaranteed: i128,
@@ -31,10 +32,15 @@ pub(crate) struct Entitlement {
 }
 
 /// One resource of one pool, divided.
+#[derive(Clone)]
 struct Parts {
     resource: ResourceName,
     /// What the guarantees leave of the pool.
     unguaranteed: f64,
+    /// What is left of the pool once every queue has all that it can take. It is negative if there is too little.
+    spare: f64,
+    /// What each leaf wants, by position.
+    wanted: Vec<f64>,
     /// For each queue that may want some: all that it gets, and the part of that which is guaranteed.
     by_position: Vec<(f64, f64)>,
 }
@@ -50,7 +56,10 @@ struct DividedQueue {
 }
 
 /// The entitlements to each resource that is wanted in one pool.
+#[derive(Clone)]
 pub(super) struct PoolEntitlements {
+    /// Two with the same number limit every leaf's pods alike.
+    pub serial: u64,
     parts: Vec<Parts>,
     /// Each queue that may want something, by id.
     queues: Vec<DividedQueue>,
@@ -128,19 +137,6 @@ pub(super) struct DemandShift {
     pub by_pool: Vec<(PoolId, Amounts)>,
 }
 
-/// A leaf, and how much more it wants in one pool than the ledger shows.
-type PoolShift = Option<(QueueId, Amounts)>;
-
-/// By pool, the answers that hold until the demand there changes.
-#[derive(Default)]
-pub(super) struct EntitlementMemo(Vec<Vec<(PoolShift, Arc<PoolEntitlements>)>>);
-
-impl EntitlementMemo {
-    pub fn forget(&mut self, pool: PoolId) {
-        self.0.get_mut(pool).into_iter().for_each(Vec::clear);
-    }
-}
-
 /// The least and the most that a queue can get.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bounds {
@@ -207,6 +203,14 @@ struct WantingQueue<'a> {
     children: Range<usize>,
 }
 
+impl Usage {
+    /// What a leaf with this usage wants, if it waits for `shift` more than the ledger shows.
+    fn wanted(&self, resource: &ResourceName, shift: i128, is_closed: bool) -> f64 {
+        let waiting = if is_closed { 0 } else { self.pending.get(resource) + shift };
+        to_float((self.used.get(resource) + self.reserved.get(resource) + waiting).max(0))
+    }
+}
+
 impl Division<'_> {
     /// Works upwards from the leaves, since a parent wants what its children can take.
     fn find_bounds(&mut self) {
@@ -217,9 +221,8 @@ impl Division<'_> {
             let (least, mut most) =
                 of_children.fold((0.0, 0.0), |(least, most), it| (least + it.least, most + it.most));
             if node.children.is_empty() {
-                let waiting = usage.pending.get(self.resource) + if self.shift.0 == *id { self.shift.1 } else { 0 };
-                let held = usage.used.get(self.resource) + usage.reserved.get(self.resource);
-                most = to_float((held + if node.closed.is_some() { 0 } else { waiting }).max(0));
+                let shift = if self.shift.0 == *id { self.shift.1 } else { 0 };
+most = usage.wanted(self.resource, shift, node.closed.is_some());
                 self.wanted[position] = most;
             }
             if let Some(max) = node.own_max(&ledger.pools[self.pool].name, self.resource) {
@@ -249,52 +252,14 @@ impl Division<'_> {
         for ((queue, (total, _)), wanted) in queues.iter_mut().zip(&self.parts).zip(&self.wanted) {
             queue.is_short |= total < wanted;
         }
-        let unguaranteed = pool_total as f64 - self.bounds[0].least;
-        Parts { resource: self.resource.clone(), unguaranteed, by_position: self.parts }
+        let [unguaranteed, spare] = [self.bounds[0].least, self.bounds[0].most].map(|taken| pool_total as f64 - taken);
+        Parts { resource: self.resource.clone(), unguaranteed, spare, wanted: self.wanted, by_position: self.parts }
     }
 }
 
 impl Ledger {
     pub(super) fn entitlements(&self, shift: DemandShift) -> Entitlements<'_> {
         Entitlements { ledger: self, shift, last_pool: RefCell::default() }
-    }
-
-    fn pool_entitlements(&self, pool: PoolId, DemandShift { leaf, by_pool }: &DemandShift) -> Arc<PoolEntitlements> {
-        let shift = by_pool.iter().find(|(own, _)| *own == pool).map(|(_, amounts)| (*leaf, amounts));
-        let EntitlementMemo(memo) = &mut *self.entitlement_memo.borrow_mut();
-        memo.resize_with(self.pools.ids().end.max(pool + 1), Vec::new);
-        let is_meant = |own: &PoolShift| match (own, shift) {
-            (Some((own, amounts)), Some((leaf, wanted))) => amounts == wanted && self.are_alike_in(pool, [*own, leaf]),
-            (own, shift) => own.is_none() && shift.is_none(),
-        };
-        if let Some((_, known)) = memo[pool].iter().find(|(own, _)| is_meant(own)) {
-            return known.clone();
-        }
-        if memo[pool].len() >= REMEMBERED {
-            // The unshifted answer and the first that serves many leaves are the ones that are asked for again.
-            let is_common = |(shift, _): &(PoolShift, _)| {
-                shift.as_ref().is_none_or(|(leaf, _)| !self.accounts[*leaf].account.knows(pool))
-            };
-            memo[pool].retain(is_common);
-            memo[pool].truncate(REMEMBERED / 2);
-        }
-        let entitlements = Arc::new(self.divide(pool, shift));
-        memo[pool].push((shift.map(|(leaf, amounts)| (leaf, amounts.clone())), entitlements.clone()));
-        entitlements
-    }
-
-    /// Whether two leaves would get the same part of a pool for the same demand. Among many teams and many pools,
-    /// most are such: siblings of one weight that are new to the pool.
-    fn are_alike_in(&self, pool: PoolId, [own, other]: [QueueId; 2]) -> bool {
-        let is_plain = |leaf: QueueId| {
-            let has_quota = self.tree[leaf].spec.pools.iter().any(|quota| quota.pool == self.pools[pool].name);
-            !(has_quota
-                || self.accounts[leaf].account.knows(pool)
-                || self.tree[leaf].closed.is_some()
-                || self.tree.is_outbid(leaf))
-        };
-        let place = |leaf: QueueId| (self.tree[leaf].parent, self.weight(leaf, pool).to_bits());
-        own == other || (is_plain(own) && is_plain(other) && place(own) == place(other))
     }
 
     /// The root, and the queues that have had a pod in the pool or are about to, with parents before their children.
@@ -322,14 +287,17 @@ impl Ledger {
         queues
     }
 
-    fn divide(&self, pool: PoolId, shift: Option<(QueueId, &Amounts)>) -> PoolEntitlements {
+    /// The resources that some pod in the pool wants.
+    fn wanted_resources<'a>(&'a self, pool: PoolId, shifted: &'a Amounts) -> BTreeSet<&'a ResourceName> {
+        let all = self.usage(ROOT, pool);
+        let amounts = [&all.used, &all.reserved, &all.pending, shifted].into_iter().flat_map(Amounts::iter);
+        amounts.filter(|(_, amount)| *amount > 0).map(|(name, _)| name).collect()
+    }
+
+    fn divide(&self, pool: PoolId, shift: Option<(QueueId, &Amounts)>, serial: u64) -> PoolEntitlements {
         let none = Amounts::NONE;
         let (leaf, shifted) = shift.unwrap_or((ROOT, &none));
-        let (all, queues) = (self.usage(ROOT, pool), self.wanting_queues(pool, leaf));
-        let columns = [&all.used, &all.reserved, &all.pending, shifted];
-        let wanted = BTreeSet::from_iter(
-            columns.into_iter().flat_map(Amounts::iter).filter(|(_, amount)| *amount > 0).map(|(name, _)| name),
-        );
+        let (wanted, queues) = (self.wanted_resources(pool, shifted), self.wanting_queues(pool, leaf));
         let undivided = |(position, queue): (_, &WantingQueue)| DividedQueue {
             id: queue.id,
             position,
@@ -357,6 +325,6 @@ impl Ledger {
         };
         let parts = wanted.into_iter().filter_map(divide).collect();
         divided.sort_unstable_by_key(|queue| queue.id);
-        PoolEntitlements { parts, queues: divided, shifted: shift.map(|(leaf, _)| leaf) }
+        PoolEntitlements { serial, parts, queues: divided, shifted: shift.map(|(leaf, _)| leaf) }
     }
 }
