@@ -1,4 +1,4 @@
-# SELECTOR stands for the labels of one release's metrics. docs/runbook.md says what to do about each.
+# SELECTOR stands for the labels of one release's metrics. docs/guides/runbook.md says what to do about each.
 groups:
   - name: berth
     rules:

@@ -20,7 +20,7 @@ fn explain(cluster: &Cluster, name: &str, config: &Value) -> Value {
 
 #[test]
 fn the_recipes_do_what_they_show() {
-    assert_eq!(["formulas.md", "auctions.md"].map(|page| guide::follow(page, &["steering"], None)), [2, 2]);
+    assert_eq!(["reference/formulas.md", "reference/auctions.md"].map(|page| guide::follow(page, &["steering"], None)), [2, 2]);
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn the_expressions_in_the_manual_are_valid_and_validate_names_a_mistake() {
         std::fs::write(&file, config("NodeFormula", expression).to_string()).unwrap();
         validate(Some(file.path()))
     };
-    let page = std::fs::read_to_string(berth_e2e::repository().join("docs/formulas.md")).unwrap();
+    let page = std::fs::read_to_string(berth_e2e::repository().join("docs/reference/formulas.md")).unwrap();
     let maui = page
         .split_once("| Policy")
         .unwrap()

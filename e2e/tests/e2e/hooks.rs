@@ -46,7 +46,7 @@ fn simulate(args: &Value) -> Value {
 
 #[test]
 fn the_recipe_does_what_it_shows() {
-    assert_eq!(guide::follow("hooks.md", &["steering"], None), 1);
+    assert_eq!(guide::follow("reference/hooks.md", &["steering"], None), 1);
 }
 
 #[test]

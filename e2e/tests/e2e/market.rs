@@ -27,7 +27,7 @@ fn the_recipe_does_what_it_shows() {
     guide::run(INSTALL, Some(&cluster));
     let _controllers = upstream::controllers(&cluster, "deployment,replicaset");
     let berth = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth")).start();
-    assert_eq!(guide::follow("market.md", &["market"], Some(&cluster)), 8);
+    assert_eq!(guide::follow("guides/market.md", &["market"], Some(&cluster)), 8);
     assert!(!berth.log().to_lowercase().contains("forbidden"));
 }
 

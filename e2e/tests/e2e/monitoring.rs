@@ -62,7 +62,7 @@ fn each_alert_fires_for_its_own_trouble() {
     let cluster = Cluster::start();
     let rules = rendered(&cluster, "prometheusRule", "prometheusrule")["spec"].take();
     let alerts = items(&rules["groups"][0]["rules"]);
-    let runbook = std::fs::read_to_string(repository().join("docs/runbook.md")).unwrap();
+    let runbook = std::fs::read_to_string(repository().join("docs/guides/runbook.md")).unwrap();
     assert_eq!(Vec::from_iter(alerts.iter().map(|alert| text(&alert["alert"]))), TROUBLES.map(|(name, _)| name)[1..]);
     assert!(TROUBLES.iter().all(|(name, _)| runbook.contains(name)));
     let case = |(name, series): (&str, &[(&str, &str)])| {

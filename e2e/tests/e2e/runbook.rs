@@ -14,7 +14,7 @@ const DEFAULT: &str = "default-scheduler";
 
 /// The shell blocks of the section "berth is down".
 fn procedure() -> [String; 3] {
-    let page = fs::read_to_string(repository().join("docs/runbook.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/guides/runbook.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("berth is down")).unwrap();
     Vec::from_iter(section.split("```").filter_map(|block| Some(block.strip_prefix("sh\n")?.to_owned())))
         .try_into()

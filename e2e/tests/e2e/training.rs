@@ -44,7 +44,7 @@ fn the_guide_does_what_it_shows() {
     let _controllers = upstream::controllers(&cluster, "job,deployment,replicaset,garbagecollector,resourcequota");
     let launch = cluster.berth().kubeconfig(cluster.kubeconfig_of("berth-system", "berth"));
     let scheduler = launch.args(["--config-map", "berth-system/berth"]).start();
-    assert_eq!(guide::follow("training.md", &["teams", "training"], Some(&cluster)), 21);
+    assert_eq!(guide::follow("guides/training.md", &["teams", "training"], Some(&cluster)), 21);
     assert_eq!(scheduler.metric("berth_evictions_total"), 8);
     assert!(!scheduler.log().to_lowercase().contains("forbidden"));
 

@@ -30,7 +30,7 @@ fn the_guide_does_what_it_shows() {
     let berth = replica(&cluster, port);
     kubelets.start_over();
 
-    assert_eq!(guide::follow("savings.md", &["savings"], Some(&cluster)), 9);
+    assert_eq!(guide::follow("guides/savings.md", &["savings"], Some(&cluster)), 9);
     let nodes = std::collections::BTreeSet::from_iter(
         in_store().into_iter().map(|pod| text(&pod["spec"]["nodeName"]).to_owned()),
     );

@@ -82,5 +82,5 @@ fn the_guide_does_what_it_shows() {
     let Some(cluster) = Cluster::start().is_at_least(34).then(Cluster::with_all_device_features) else { return };
     cluster.install(berth_e2e::tenancy::crd("queues"));
     let (_berth, _controller) = (cluster.berth().start(), upstream::controllers(&cluster, CLAIM_CONTROLLER));
-    assert!(guide::follow("gpus.md", &["gpus"], Some(&cluster)) >= 8);
+    assert!(guide::follow("guides/gpus.md", &["gpus"], Some(&cluster)) >= 8);
 }

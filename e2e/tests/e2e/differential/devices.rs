@@ -89,7 +89,7 @@ fn passing_nodes(answer: Answer) -> Result<BTreeSet<String>, String> {
     }
 }
 
-/// The fault of kube-scheduler 1.34 that accounts for another verdict on a node, as `docs/differences.md` lists them.
+/// The fault of kube-scheduler 1.34 that accounts for another verdict on a node, as `docs/reference/differences.md` lists them.
 fn known_fault(berth_passes: bool, slices: &[&Value], claims: &[Value], gpus: usize) -> Option<&'static str> {
     let requests = || claims.iter().flat_map(|claim| items(&claim["requests"]));
     let partitions = || slices.iter().filter(|it| !it["sharedCounters"].is_null()).flat_map(|it| items(&it["devices"]));
