@@ -172,7 +172,7 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# A read-only picture of the cluster. It listens on the pod's loopback, so only kubectl port-forward reaches it.
+# A read-only web page that shows the cluster. It listens on the pod's loopback, so only kubectl port-forward reaches it.
 ui:
   enabled: true
   port: 10252

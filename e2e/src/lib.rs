@@ -11,6 +11,7 @@
 
 mod api;
 mod berth;
+pub mod browser;
 mod cluster;
 pub mod config;
 mod control_plane;

@@ -5,7 +5,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::{hooks::Failures, inputs::Inputs, output::Output, scheduler_check::SchedulerCheck, target::Target};
-use crate::{config, explain::explain, framework::Registry};
+use crate::{
+    config,
+    explain::{explain, extender_note, profile_position},
+    framework::Registry,
+};
 
 #[derive(clap::Args)]
 pub(super) struct ExplainArgs {
@@ -42,11 +46,8 @@ pub(super) fn main(args: &ExplainArgs, registry: &Registry) -> Result<ExitCode> 
     if args.profile.is_some() && !names().any(|name| name == wanted) {
         bail!("--profile: {}", config::unknown("profile", wanted, names()));
     }
-    let meant = config::near_miss(wanted, &config.settings.schedulers).map_or(wanted, |name| name);
-    let index = names().position(|name| name == meant).unwrap_or(0);
-    if config.settings.extenders.iter().any(|extender| extender.manages(&pod.shape.demand.requests)) {
-        loaded.notes.push("the config's extenders also have a say, and were not asked".into());
-    }
+    let index = profile_position(wanted, &config);
+    loaded.notes.extend(extender_note(&pod, &config));
 
     let failures = Failures::connect(&mut loaded, &config.profiles, args.inputs.may_call_hooks())?;
     loaded.place_earlier_pods(position, text.load(registry)?, args.profile.as_deref())?;

@@ -41,7 +41,7 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "DIR", requires = "secure_metrics")]
     metrics_cert_dir: Option<PathBuf>,
 
-    /// Where to serve a read-only picture of the cluster, with no authentication, such as 127.0.0.1:10252
+    /// Where to serve a read-only web page of the cluster, with no authentication, such as 127.0.0.1:10252
     #[arg(long, value_name = "ADDR")]
     ui: Option<String>,
 

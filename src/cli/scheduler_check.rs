@@ -2,10 +2,9 @@
 
 use super::inputs::Inputs;
 use crate::{
-    config::{Settings, near_miss},
+    config::Settings,
     explain::{Cause, CauseKind, Explanation},
     live::{self, LeaseState},
-    model::{Reason, Sym},
     sim::InputPod,
 };
 
@@ -27,29 +26,9 @@ impl SchedulerCheck<'_> {
             }
             return;
         }
-        if input_pod.names_no_scheduler() {
-            return;
+        if !input_pod.names_no_scheduler() {
+            explanation.add_other_scheduler(pod, profiles, self.has_config);
         }
-        let name = pod.shape.scheduler_or_default();
-        let names = Vec::from_iter(profiles.iter().map(|profile| &**profile)).join(", ");
-        // berth leaves `Unsupported` on the pods of a profile that it drops. Any other reason is another scheduler's.
-        let dropped = Reason::Unsupported.because(Sym::default()).reason;
-        if !waits || pod.scheduler_condition().is_some_and(|shown| shown.reason != dropped) {
-            let note =
-                format!("the pod's schedulerName is {name:?}, so berth leaves it alone; the profiles are {names}");
-            return explanation.notes.push(note);
-        }
-        let (kind, advice) = match near_miss(name, profiles) {
-            Some(meant) => (CauseKind::MistypedScheduler, format!("did you mean {meant:?}?")),
-            None if self.has_config => (CauseKind::UnknownScheduler, format!("the profiles are {names}")),
-            None => (
-                CauseKind::UnknownScheduler,
-                format!("no installed berth was found, and the built-in profiles are {names}"),
-            ),
-        };
-        let message =
-            format!("its schedulerName {name:?} is no profile of berth's, so berth leaves it alone; {advice}");
-        explanation.add_cause(Cause { kind, message });
     }
 
     fn check_leader(&self, explanation: &mut Explanation, was_tried: bool) {

@@ -11,9 +11,12 @@ use super::{
     price_file,
 };
 use crate::{
+    config::Config,
+    explain::explain_for_report,
     framework::Registry,
-    report::{Picture, SimulationReport},
-    sim::{NodeShape, Scenario},
+    placement::Profile,
+    report::{Details, Picture, PodState, SimulationReport},
+    sim::{LoadedCluster, NodeShape, Scenario},
 };
 
 /// The exit code of `--fail-on-pending`. An error is 1, and a wrong flag 2.
@@ -62,13 +65,25 @@ pub(super) struct SimulateArgs {
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Output,
 
-    /// Also write a picture of the result, as one HTML file
+    /// Also write the result as a web page, in one HTML file
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
     /// Exit with 3 if a pod is left pending
     #[arg(long)]
     fail_on_pending: bool,
+}
+
+/// The cluster as it stands. `for_report` is another copy of the config, if details and explanations are needed.
+fn picture_before(loaded: &LoadedCluster, config: &Config<Profile>, for_report: Option<Config<Profile>>) -> Picture {
+    let (mut cluster, profiles) = (loaded.cache(&config.profiles), &config.settings.schedulers);
+    let mut picture = Picture::with_conditions(&cluster, profiles, |state| state != PodState::Terminating);
+    if let Some(mut config) = for_report.filter(|_| picture.summary.nodes_used > 0) {
+        picture.set_topology(Profile::rack_labels(&config.profiles));
+        let details = picture.details.insert(Details::of(&cluster, profiles));
+        explain_for_report(details, &mut config, &mut cluster);
+    }
+    picture
 }
 
 pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> {
@@ -117,18 +132,21 @@ pub(super) fn main(args: SimulateArgs, registry: &Registry) -> Result<ExitCode> 
         notes.insert("the input has no nodes; add some with -f, or size them with --add-nodes".into());
     }
 
-    let before = Picture::with_conditions(&loaded.cache(&parsed.profiles), |_| true);
+    let for_report = || page.as_ref().map(|_| config.load(registry)).transpose();
+    let before = picture_before(&loaded, &parsed, for_report()?);
     let scenario = Scenario { repack, consolidate, only_namespace, prices, drain, add_nodes, replay, seed };
     let progress = progress_bar("Placing", "{human_pos}/{human_len} pods");
     let forced = profile.iter().map(|name| Some(&**name)).chain(profile.is_empty().then_some(None));
-    let run = |forced| scenario.run((&loaded, &before), config.load(registry)?, forced, &mut notes, &progress);
+    let run = |forced| {
+        scenario.run((&loaded, &before), (config.load(registry)?, for_report()?), forced, &mut notes, &progress)
+    };
     let runs = forced.map(run).collect::<Result<Vec<_>>>()?;
     drop(progress);
 
-    let report =
+    let mut report =
         SimulationReport { before, runs, notes: loaded.notes.drain(..).chain(notes).chain(failures.notes()).collect() };
     if let Some(path) = page {
-        std::fs::write(&path, report.page()).with_context(|| path.display().to_string())?;
+        std::fs::write(&path, report.page()?).with_context(|| path.display().to_string())?;
     }
     output.print(&report, &report.notes)?;
     let fails = fail_on_pending && report.runs.iter().any(|run| !run.pending.is_empty());

@@ -106,7 +106,7 @@ impl Engine {
         }
         let binds_fail = || pods.members.iter().any(|id| ctx.queue.errors_in_a_row(*id) > 0);
         let decision = if gang.to_release.is_some() && binds_fail() {
-            let message = format!("the binds of the gang {:?} keep failing", key.name().1);
+            let message = format!("the binds of the gang {} keep failing", key.full_name());
             Decision::Wait(Diagnosis::held(Reason::WaitingForGang, &message))
         } else {
             self.decide(&pods, &mut |_| {})
@@ -149,13 +149,21 @@ impl Engine {
         self.evictor.cancel_preemption_for(id, ctx);
         self.binder.release(id, false, ctx);
         ctx.cluster.edit(|cache| cache.unreserve(id));
-        let is_quiet = !ctx.reports.has(id) && why.held_as == Some(Reason::WaitingForGang);
+        let is_incomplete = why.held_as == Some(Reason::WaitingForGang);
+        let is_quiet = is_incomplete && !ctx.reports.has(id);
         if let Some(until) = self.gangs.is_being_created_until(key, ctx.now()).filter(|_| is_quiet) {
             why.retry_by(until);
             return ctx.park(id, &why, Duration::ZERO);
         }
         self.gangs.record_failure(key, &why);
         self.statuses.touch(key);
+        if let Some(due) = self.gangs.follow_count(key, ctx).filter(|_| is_incomplete) {
+            why.retry_by(due);
+            let reason = why.reason().because(why.message.clone()).reason;
+            if ctx.cluster.pod(id).scheduler_condition().is_some_and(|shown| shown.reason == reason) {
+                return ctx.park(id, &why, Duration::ZERO);
+            }
+        }
         ctx.reject_like(id, &ctx.cluster.pod(id).clone(), &why, Duration::ZERO);
     }
 

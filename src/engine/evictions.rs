@@ -469,18 +469,24 @@ fn record_eviction(plan: PlanId, victim: &Victim, preemptor: &Arc<Pod>, ctx: &mu
     let (now, by) = (ctx.now(), preemptor.clone());
     // The plan may have been cancelled meanwhile, and the mark taken off.
     ctx.cluster.edit(|cache| cache.mark_evicting(victim.id));
+    let assumed_on = || ctx.cluster.node_of(victim.id).map(|node| ctx.cluster.nodes().name(node).clone());
+    let node = victim.pod.node.clone().or_else(assumed_on).unwrap_or_default();
     let what = match victim.cause {
-        Cause::Priority => {
-            let assumed_on = || ctx.cluster.node_of(victim.id).map(|node| ctx.cluster.nodes().name(node).clone());
-            EventKind::Preempted { by, node: victim.pod.node.clone().or_else(assumed_on).unwrap_or_default() }
-        }
+        Cause::Priority => EventKind::Preempted { by, node: node.clone() },
         Cause::Backfill => EventKind::GaveWay { by },
         Cause::Reclaim | Cause::Override => EventKind::Reclaimed { by, why: victim.why.clone() },
         Cause::Release => EventKind::Released,
         Cause::Move | Cause::Orphan => EventKind::Moved { why: victim.why.clone() },
     };
     ctx.reports.raise(Event { pod: victim.pod.clone(), at: now, what });
-    ctx.outbox.note(Note::Evicted(victim.cause));
+    let Victim { pod, cause, why, .. } = victim;
+    ctx.outbox.note(Note::Evicted {
+        victim: pod.clone(),
+        node,
+        by: preemptor.clone(),
+        cause: *cause,
+        why: why.clone(),
+    });
     if let Some(record) = ctx.cluster.pod_id(&preemptor.uid).and_then(|id| ctx.queue.record_mut(id)) {
         record.preemption.pause(plan, "the room that was freed for the pod did not go to it", now);
     }

@@ -51,9 +51,9 @@ impl GangPermit {
             if is_complete {
                 binder.release_from_gang(id);
             } else {
-                let name = key.name().1;
+                let name = key.full_name();
                 let message =
-                    format!("the pod has a node, and others of the gang {name:?} wait for a permit or a volume");
+                    format!("the pod has a node, and others of the gang {name} wait for a permit or a volume");
                 ctx.report(id, Reason::WaitingForGang, message.into());
             }
         }

@@ -14,6 +14,8 @@ use crate::{
 
 /// A controller makes a gang's pods one by one, and the first of them need not be told that the rest are missing.
 const TIME_TO_CREATE: Duration = Duration::from_secs(1);
+/// A new count of members has to last this long for each of them, before their reasons are written again.
+const TIME_FOR_A_WRITE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct GangState {
@@ -28,6 +30,9 @@ pub(super) struct GangState {
     permit: Option<GangPermit>,
     /// Why it last could not start.
     pub last_failure: Option<Condition>,
+    /// How many members waited when it was last found incomplete, and when that count is to be written to them all.
+    waiting_members: usize,
+    count_is_due_at: Time,
 }
 
 /// A gang that has the members to be tried.
@@ -116,12 +121,12 @@ impl GangStates {
             (repair_by, is_overdue)
         };
         let breakage = is_broken.then(|| {
-            let (name, placed, min) = (key.name().1, gang.placed.len(), gang.min.unwrap_or_default());
+            let (name, placed, min) = (key.full_name(), gang.placed.len(), gang.min.unwrap_or_default());
             let release = rules
                 .release_broken_after
                 .map(|after| format!(", which are evicted if that lasts {}", show_duration(after.as_secs())));
             format!(
-                "the gang {name:?} is broken: it has only {placed} of the {min} members that it needs{}",
+                "the gang {name} is broken: it has only {placed} of the {min} members that it needs{}",
                 release.unwrap_or_default()
             )
         });
@@ -131,6 +136,20 @@ impl GangStates {
     /// Set while the gang is so new that its controller may still be creating members.
     pub fn is_being_created_until(&self, key: &Key, now: Time) -> Option<Time> {
         Some(self.get(key)?.first_seen + TIME_TO_CREATE).filter(|until| *until > now)
+    }
+
+    /// An incomplete gang's reason counts its members, and a large gang gains or loses them one by one. This returns
+    /// until when the count is too new to be worth a write for every member.
+    pub fn follow_count(&mut self, key: &Key, ctx: &mut Context) -> Option<Time> {
+        let (now, count) = (ctx.now(), ctx.cluster.gang_members(key).unplaced.len());
+        let state = self.state(key, now);
+        if state.waiting_members != count {
+            // While an earlier count is not due yet, every member is already parked with a time to try again.
+            ctx.news.touch_gang(Some(key).filter(|_| state.count_is_due_at <= now), true);
+            state.waiting_members = count;
+            state.count_is_due_at = now + TIME_TO_CREATE.max(TIME_FOR_A_WRITE * count as u32);
+        }
+        Some(state.count_is_due_at).filter(|due| *due > now)
     }
 
     pub fn record_failure(&mut self, key: &Key, why: &Diagnosis) {

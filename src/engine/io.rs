@@ -282,7 +282,14 @@ pub(crate) enum Note {
         node: Sym,
         victims: usize,
     },
-    Evicted(Cause),
+    /// `why` is the text of the victim's event, if it is reclaimed or moved.
+    Evicted {
+        victim: Arc<Pod>,
+        node: Sym,
+        by: Arc<Pod>,
+        cause: Cause,
+        why: Sym,
+    },
     /// The pod's replacement is ready on the node `to`.
     Moved {
         profile: Sym,

@@ -323,12 +323,17 @@ impl Engine {
         self.ctx.cluster.pod_ids().for_each(|id| self.ctx.queue.wake_pod(id, "", now));
     }
 
-    pub fn serves(&self, scheduler: &Sym) -> bool {
-        self.ctx.profiles.contains_key(scheduler)
-    }
-
     pub fn cache(&self) -> &ClusterState {
         &self.ctx.cluster
+    }
+
+    /// Lends out the cluster state, for a question that has to try changes. `look` must undo them all.
+    pub fn inspect<T>(&mut self, look: impl FnOnce(&mut ClusterState) -> T) -> T {
+        self.ctx.cluster.draft().lend(look)
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.ctx.leads(self.ctx.now())
     }
 
     pub fn waiting(&self, state: QueueState) -> usize {

@@ -118,7 +118,7 @@ pub(super) fn explain(
                 None => obstacles.extend(budgets(&claimant, nodes, cluster)),
             }
             obstacles.extend(claimant.explain_guarantees());
-            "neither pods of lower priority in its queue, nor pods of queues over their share, can make room".into()
+            "neither pods of lower priority in its queue, nor pods that other queues run on borrowed room, can make room".into()
         }
         None if pods.gang.is_some() => "no pods of lower priority can make room for all of it".into(),
         None => {

@@ -110,7 +110,7 @@ impl EvictionPlan {
         };
         let pod = cluster.pod(self.reservations[0].0);
         let queue = ledger.name(ledger.queue_of(pod));
-        let gang = pod.gang().map(|key| format!(" and its gang {:?}", key.name().1)).unwrap_or_default();
+        let gang = pod.gang().map(|key| format!(" and its gang {}", key.full_name())).unwrap_or_default();
         let cause = if pod.is_critical() {
             format!(
                 "Evicted for the system-critical pod {pod}{gang}, of the queue {queue:?}. Only a guarantee protects a pod from that."

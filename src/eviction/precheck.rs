@@ -69,16 +69,11 @@ impl Precheck {
             };
             let Some(spare) = self.spare.checked_sub(count.saturating_sub(room)) else {
                 self.failure = Some(if room == 0 {
-                    format!(
-                        "{} fits on no node, whatever is evicted: {}",
-                        pod.name,
-                        diagnosis.message.trim_end_matches('.')
-                    )
+                    format!("{pod} fits on no node, whatever is evicted: {}", diagnosis.message.trim_end_matches('.'))
                 } else {
                     format!(
-                        "even with no other pod, the nodes hold only {room} of the {} like {}",
-                        counted(count, "member"),
-                        pod.name
+                        "even with no other pod, the nodes hold only {room} of the {} like {pod}",
+                        counted(count, "member")
                     )
                 });
                 return Poll::Ready(false);

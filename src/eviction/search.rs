@@ -217,10 +217,10 @@ impl Search {
         progress
     }
 
-    /// Searches to the end, for a caller that has no other pods to serve.
-    pub fn run_to_end(&mut self, placer: &mut Placer, cluster: &mut ClusterState) {
+    /// Runs up to `runs` times in a row, with nothing remembered from other searches. Returns whether it has ended.
+    pub fn run_alone(&mut self, runs: usize, placer: &mut Placer, cluster: &mut ClusterState) -> bool {
         let mut cheapest = CheapestVictims::default();
-        while self.run(placer, &mut cheapest, cluster).is_pending() {}
+        (0..runs).any(|_| self.run(placer, &mut cheapest, cluster).is_ready())
     }
 
     fn run_scopes(

@@ -29,7 +29,7 @@ pub(crate) fn plans_for(
     let Ok(mut search) = Search::for_victims(PodSet::lone(id), diagnosis, alternatives, profile, cluster) else {
         return Vec::new();
     };
-    search.run_to_end(&mut Placer::new(profile, &PodHints::default()), cluster);
+    search.run_alone(usize::MAX, &mut Placer::new(profile, &PodHints::default()), cluster);
     search.finish(profile, cluster).2
 }
 

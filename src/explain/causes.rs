@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::Explanation;
 use crate::{
     cache::{Cache, NodeId, NodeSet},
+    config::near_miss,
     framework::ClusterState,
-    model::{Pod, ResourceName},
+    model::{Pod, ResourceName, Sym},
     placement::Profile,
 };
 
@@ -35,6 +36,29 @@ impl Explanation {
     pub fn add_cause(&mut self, cause: Cause) {
         self.causes.push(cause);
         self.causes.sort_by_key(|cause| cause.kind);
+    }
+
+    /// For a pod that names none of the `profiles`: a cause if nobody seems to schedule it, and else a note.
+    /// `has_config` is false if those are the built-in ones, because no config was given or found.
+    pub fn add_other_scheduler(&mut self, pod: &Pod, profiles: &[Sym], has_config: bool) {
+        let name = pod.shape.scheduler_or_default();
+        let names = Vec::from_iter(profiles.iter().map(|profile| &**profile)).join(", ");
+        if pod.node.is_some() || pod.terminating || pod.has_foreign_condition() {
+            let note =
+                format!("the pod's schedulerName is {name:?}, so berth leaves it alone; the profiles are {names}");
+            return self.notes.push(note);
+        }
+        let (kind, advice) = match near_miss(name, profiles) {
+            Some(meant) => (CauseKind::MistypedScheduler, format!("did you mean {meant:?}?")),
+            None if has_config => (CauseKind::UnknownScheduler, format!("the profiles are {names}")),
+            None => (
+                CauseKind::UnknownScheduler,
+                format!("no installed berth was found, and the built-in profiles are {names}"),
+            ),
+        };
+        let message =
+            format!("its schedulerName {name:?} is no profile of berth's, so berth leaves it alone; {advice}");
+        self.add_cause(Cause { kind, message });
     }
 
     /// Adds what is wrong with a waiting pod itself, which no node takes.

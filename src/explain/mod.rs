@@ -1,19 +1,22 @@
 //! Why a pod waits, or why it is where it is. The names of the serialized fields are a public format.
 
 mod causes;
+mod for_page;
 mod node;
 mod scores;
 mod text;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
 pub(crate) use self::causes::{Cause, CauseKind};
+pub(crate) use self::for_page::{explain_for_report, node_text, pod_text};
 pub(crate) use self::node::{NodeExplanation, explain_node};
 use self::scores::{Scores, ask_hook};
 use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
+    config::{Config, near_miss},
     engine::HookCaller,
     eviction::{ReservationSearch, Search},
     fairness::BuyerAccount,
@@ -23,6 +26,7 @@ use crate::{
 };
 
 const NEAREST: usize = 3;
+const CUT_SHORT: &str = "a long search for pods to evict or wait for was left out here; berth explain does it in full";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -89,10 +93,24 @@ pub(crate) struct Explanation {
     /// The pod's node comes first, followed by the best of the others.
     scores: Vec<Scores>,
     pub notes: Vec<String>,
+    /// How many runs a search may take.
+    #[serde(skip)]
+    search_runs: usize,
 }
 
 fn name(node: NodeId, cache: &Cache) -> Sym {
     cache.nodes().name(node).clone()
+}
+
+/// The profile to judge a pod by: the one of this name, or the one that it is a misspelling of, or else the first.
+pub(crate) fn profile_position(name: &str, config: &Config<Profile>) -> usize {
+    let meant = near_miss(name, &config.settings.schedulers).map_or(name, |meant| meant);
+    config.profiles.iter().position(|profile| *profile.name == *meant).unwrap_or(0)
+}
+
+pub(crate) fn extender_note(pod: &Pod, config: &Config<Profile>) -> Option<String> {
+    let is_managed = config.settings.extenders.iter().any(|extender| extender.manages(&pod.shape.demand.requests));
+    is_managed.then(|| "the config's extenders also have a say, and were not asked".into())
 }
 
 /// Looks at the cluster as it would be without the pod.
@@ -102,14 +120,24 @@ pub(crate) fn explain(
     call_hook: Option<&HookCaller>,
     cache: &mut ClusterState,
 ) -> Explanation {
-    let pod = cache.pod(id).clone();
+    explain_within(usize::MAX, (id, &cache.pod(id).clone()), profile, call_hook, cache)
+}
+
+/// The same with a limit on searches. `pod` is the cache's record, or one that has more of a placed pod.
+fn explain_within(
+    search_runs: usize,
+    (id, pod): (PodId, &Arc<Pod>),
+    profile: &mut Profile,
+    call_hook: Option<&HookCaller>,
+    cache: &mut ClusterState,
+) -> Explanation {
     let shown = pod.status.as_ref().and_then(|status| status.condition.as_ref());
     let mut it = Explanation {
         pod: pod.to_string(),
         profile: profile.name.clone(),
-        queue: cache.ledger().map(|ledger| ledger.name(ledger.queue_of(&pod)).clone()),
+        queue: cache.ledger().map(|ledger| ledger.name(ledger.queue_of(pod)).clone()),
         gang: pod.gang().map(|key| key.name().1.into()),
-        account: cache.ledger().and_then(|ledger| Some(ledger.buyer_of(&pod)?.1.clone())),
+        account: cache.ledger().and_then(|ledger| Some(ledger.buyer_of(pod)?.1.clone())),
         state: PodState::Placed,
         causes: Vec::new(),
         node: pod.node.clone(),
@@ -126,11 +154,12 @@ pub(crate) fn explain(
         auction: None,
         scores: Vec::new(),
         notes: Vec::new(),
+        search_runs,
     };
     if pod.node.is_none() {
         it.message = if pod.terminating {
             Some("the pod is being deleted".into())
-        } else if profile.gates(&pod) {
+        } else if profile.gates(pod) {
             Some("the pod has scheduling gates, and is left alone until they are all removed".into())
         } else {
             pod.shape.unsupported.clone()
@@ -141,17 +170,17 @@ pub(crate) fn explain(
         }
     }
     let (feasible, hints) = cache.without(id, |cache| {
-        let feasible = profile.feasible(&pod, cache);
-        let hook_points = call_hook.and_then(|call_hook| ask_hook(&pod, &feasible, profile, call_hook, cache));
+        let feasible = profile.feasible(pod, cache);
+        let hook_points = call_hook.and_then(|call_hook| ask_hook(pod, &feasible, profile, call_hook, cache));
         (feasible, PodHints { hook_points, ..PodHints::default() })
     });
     it.feasible_nodes = feasible.len();
     let auction = if pod.node.is_none() { it.decide(id, profile, &hints, cache) } else { None };
     if pod.node.is_none() && feasible.is_empty() {
-        it.find_causes(&pod, profile, cache);
+        it.find_causes(pod, profile, cache);
     }
     if it.state != PodState::Held {
-        cache.without(id, |cache| it.compare_nodes(&pod, feasible, &hints, profile, cache));
+        cache.without(id, |cache| it.compare_nodes(pod, feasible, &hints, profile, cache));
     }
     it.auction = auction.or(it.auction);
     it
@@ -214,6 +243,15 @@ impl Explanation {
         None
     }
 
+    /// Returns whether the search has ended.
+    fn run_search(&mut self, search: &mut Search, placer: &mut Placer, cluster: &mut ClusterState) -> bool {
+        let has_ended = search.run_alone(self.search_runs, placer, cluster);
+        if !has_ended && self.notes.iter().all(|note| note != CUT_SHORT) {
+            self.notes.push(CUT_SHORT.into());
+        }
+        has_ended
+    }
+
     /// Returns the diagnosis, which says why if there is no plan.
     fn plan_evictions(
         &mut self,
@@ -223,11 +261,13 @@ impl Explanation {
         placer: &mut Placer,
         cluster: &mut ClusterState,
     ) -> Diagnosis {
-        let mut search = match Search::for_victims(pods, diagnosis, None, placer.profiles, cluster) {
+        let mut search = match Search::for_victims(pods, diagnosis.clone(), None, placer.profiles, cluster) {
             Ok(search) => search,
             Err(diagnosis) => return diagnosis,
         };
-        search.run_to_end(placer, cluster);
+        if !self.run_search(&mut search, placer, cluster) {
+            return diagnosis;
+        }
         let (_, diagnosis, plans) = search.finish(placer.profiles, cluster);
         self.preemption = plans.first().map(|plan| {
             let (_, node) = plan.reservations.iter().find(|(member, _)| *member == id).unwrap_or(&plan.reservations[0]);
@@ -254,7 +294,9 @@ impl Explanation {
             let wanted =
                 ReservationSearch { nodes: cluster.nodes().existing().clone(), newcomer: None, may_move: true };
             let mut search = Search::for_reservation(pods, diagnosis.clone(), wanted, placer.profiles, cluster);
-            search.run_to_end(placer, cluster);
+            if !self.run_search(&mut search, placer, cluster) {
+                return;
+            }
             let plan = search.finish(placer.profiles, cluster).2.into_iter().next();
             notice = plan.map(|plan| plan.notice(None, plan.start(), cluster)).unwrap_or_default();
         }

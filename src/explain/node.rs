@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    cache::NodeId,
+    cache::{NodeId, ReservationKind},
     consolidation::{Assessment, MovePlanner, assess},
     framework::{ClusterState, MoveRules},
     model::{Sym, counted},
@@ -43,6 +43,8 @@ pub(crate) struct NodeExplanation {
     pods: usize,
     /// New pods go to it only if they fit on no node that is kept.
     is_surplus: bool,
+    #[serde(skip)]
+    is_reserved: bool,
     state: NodeVerdict,
     /// The first cause for which it stays.
     reason: Option<String>,
@@ -99,6 +101,7 @@ pub(crate) fn explain_node(
         unit: prices.unit(),
         pods: pods.len(),
         is_surplus,
+        is_reserved: cluster.active_reservations(node).any(|(it, _)| it.kind != ReservationKind::Daemon),
         state: match blocker {
             _ if pods.is_empty() => NodeVerdict::Empty,
             None => NodeVerdict::CanBeEmptied,
@@ -119,6 +122,9 @@ impl Display for NodeExplanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { node, cost, .. } = self;
         let verdict = match (self.state, &self.reason) {
+            (NodeVerdict::Empty, _) if self.is_reserved => {
+                format!("{node} has no pod to move, but it is reserved for a waiting pod.")
+            }
             (NodeVerdict::Empty, _) => format!("{node} is empty, so an autoscaler can remove it."),
             (_, None) => format!("{node} can be emptied, by moving {}.", counted(self.pods, "pod")),
             (_, Some(reason)) => format!("{node} stays in use, because {reason}."),

@@ -71,9 +71,10 @@ impl Display for Explanation {
         {
             writeln!(f, "Its status says: {}", printable(shown))?;
         }
-        let membership = [("queue", self.queue.as_deref()), ("gang", self.gang.as_deref())];
-        let membership: Vec<_> =
-            membership.into_iter().filter_map(|(what, name)| Some(format!("the {what} {:?}", name?))).collect();
+        let namespace = self.pod.split('/').next().unwrap_or_default();
+        let queue = self.queue.iter().map(|name| format!("the queue {name:?}"));
+        let gang = self.gang.iter().map(|name| format!("the gang {}", printable(&format!("{namespace}/{name}"))));
+        let membership = Vec::from_iter(queue.chain(gang));
         if !membership.is_empty() {
             writeln!(f, "It is in {}.", membership.join(" and "))?;
         }

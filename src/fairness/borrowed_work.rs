@@ -216,12 +216,7 @@ impl BorrowedWork {
 
 impl Holding {
     /// Takes the limits that hold now. Returns whether the pods have to be judged again.
-    fn follow(
-        &mut self,
-        (leaf, pool): (QueueId, PoolId),
-        entitlements: &PoolEntitlements,
-        ledger: &Ledger,
-    ) -> bool {
+    fn follow(&mut self, (leaf, pool): (QueueId, PoolId), entitlements: &PoolEntitlements, ledger: &Ledger) -> bool {
         if self.limits.is_some() && self.checked_with == Some(entitlements.serial) {
             return false;
         }

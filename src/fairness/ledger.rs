@@ -270,9 +270,9 @@ impl Ledger {
         // What a closed queue waits for is no part of what it wants.
         if before != after || before.is_some_and(|(queue, ..)| self.tree[queue].closed.is_some()) {
             for Booking { queue, pool, .. } in both.into_iter().flatten() {
-self.entitlement_memo.get_mut().touch(*queue, *pool);
-self.borrowed_work.get_mut().touch(*queue, *pool);
-}
+                self.entitlement_memo.get_mut().touch(*queue, *pool);
+                self.borrowed_work.get_mut().touch(*queue, *pool);
+            }
         }
         // The new one comes first, so that an account that has only this pod is not closed and opened again.
         new.iter().for_each(|new| self.charge(new, 1));

@@ -11,6 +11,7 @@ use super::{
     ledger::Account,
     market::{BuyerAccount, SellerTerms},
     pools::PoolId,
+    standing::QueueTerms,
     tree::{Fault, QueueId},
 };
 use crate::model::Sym;
@@ -28,6 +29,9 @@ pub(crate) struct Holdings {
     pub headroom: Amounts,
     /// The dominant share of the pool that `used` is, from 0 to 1.
     pub share: f64,
+    /// Set for a queue in `reports_with_terms`.
+    #[serde(flatten)]
+    pub terms: Option<QueueTerms>,
 }
 
 /// By pool, what every queue has there that has no pod there and no limit. Most queues are such in most pools.
@@ -107,6 +111,7 @@ impl Ledger {
                 pending: with_starving(&usage.pending, -1),
                 headroom: self.headroom(queue, pool, user),
                 share: self.share(account, pool),
+                terms: None,
             };
             (!is_idle || wanted(pool)).then(|| {
                 let holdings = if is_idle && !has_limits {
@@ -175,5 +180,20 @@ impl Ledger {
     pub fn reports(&self) -> Vec<QueueReport> {
         let mut idle = IdleHoldings::default();
         self.queues().into_iter().map(|queue| self.report_with(queue, &mut idle)).collect()
+    }
+
+    /// `reports`, with each queue's terms in the pools where it has pods or a quota.
+    pub fn reports_with_terms(&self) -> Vec<QueueReport> {
+        let mut reports = self.reports();
+        for (queue, report) in self.queues().into_iter().zip(&mut reports) {
+            let has_quota =
+                |pool: PoolId| self.tree[queue].spec.pools.iter().any(|quota| quota.pool == self.pools[pool].name);
+            for pool in self.pools.ids().filter(|pool| self.accounts[queue].account.knows(*pool) || has_quota(*pool)) {
+                if let Some(holdings) = report.pools.get_mut(&self.pools[pool].name) {
+                    Arc::make_mut(holdings).terms = Some(self.terms(queue, pool));
+                }
+            }
+        }
+        reports
     }
 }

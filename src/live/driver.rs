@@ -25,14 +25,13 @@ use super::{
     reload::Reloader,
     replies::reply,
     signals::Signals,
-    ui::PictureRequest,
+    ui::{PageRequest, RecentChanges},
 };
 use crate::{
     config::{Config, Point, Settings},
     engine::{Call, CallId, Effect, Engine, FeedEvent, Input, Reply},
     model::{Kind, Sym, Time},
     placement::Profile,
-    report::Picture,
     wire::{Requests, RetainedFields},
 };
 
@@ -54,7 +53,8 @@ pub(super) struct EventLoop {
     pub extenders: Extenders,
     pub hooks: HookClient,
     pub keep: RetainedFields,
-    pub picture_requests: mpsc::Receiver<PictureRequest>,
+    pub page_requests: mpsc::Receiver<PageRequest>,
+    pub changes: RecentChanges,
     pub refresh_requests: mpsc::Receiver<RefreshRequest>,
     /// The profiles in force, for the adoption webhook.
     pub profile_names: watch::Sender<Vec<Sym>>,
@@ -173,9 +173,11 @@ impl EventLoop {
                     self.refresh_metrics(&mut next_survey);
                     _ = scrape.send(());
                 }
-                Some(ask) = self.picture_requests.recv() => {
-                    let draw = || Picture::with_conditions(self.engine.cache(), |pod| self.engine.serves(&pod.shape.scheduler));
-                    _ = ask.send(synced.then(draw));
+                Some(request) = self.page_requests.recv() => {
+                    // The page is told that the cluster has not been read yet, by the lack of an answer.
+                    if synced {
+                        request.answer(&mut self.engine, &self.settings, &self.reloader, &self.changes);
+                    }
                 }
                 Some(batch) = async { feeds.as_mut()?.inputs.recv().await } => {
                     batch.into_iter().for_each(|input| self.handle(input));
@@ -294,6 +296,7 @@ impl EventLoop {
     fn carry_out(&mut self, placing: Duration) {
         let now = self.now();
         for effect in self.engine.effects() {
+            self.changes.record(&effect);
             match effect {
                 Effect::Call(id, Call::Score(question)) => {
                     let hooks = self.hooks.clone();

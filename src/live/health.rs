@@ -19,10 +19,22 @@ const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(10);
 struct HealthState {
     last_turn: Option<Instant>,
     synced: bool,
+    /// When the cache was last known to be current.
+    last_current: Option<Instant>,
     stopping: bool,
     problems: BTreeMap<String, String>,
     /// The essential kinds that cannot be listed or watched, each with when it first and last failed.
     failing: BTreeMap<Kind, (Instant, Instant)>,
+}
+
+/// How far the page can trust what berth knows.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Freshness {
+    engine_idle_seconds: Option<u64>,
+    /// `None` until the cluster has been read.
+    cache_age_seconds: Option<u64>,
+    problems: Vec<String>,
 }
 
 #[derive(Default)]
@@ -39,6 +51,7 @@ impl Health {
         state.last_turn = Some(at);
         // Renewing a watch must not make the pod unready. A real failure sets `problem` instead.
         state.synced |= synced;
+        state.last_current = synced.then_some(at).or(state.last_current);
     }
 
     pub fn stopping(&self) {
@@ -77,6 +90,15 @@ impl Health {
     /// Whether the event loop has run in the last few seconds.
     pub fn is_responsive(&self) -> bool {
         self.state().last_turn.is_some_and(|at| at.elapsed() < UNRESPONSIVE_AFTER)
+    }
+
+    pub fn freshness(&self) -> Freshness {
+        let state = self.state();
+        Freshness {
+            engine_idle_seconds: state.last_turn.map(|at| at.elapsed().as_secs()),
+            cache_age_seconds: state.last_current.map(|at| at.elapsed().as_secs()),
+            problems: state.problems.values().cloned().collect(),
+        }
     }
 
     pub fn ready(&self) -> Result<(), String> {

@@ -266,7 +266,7 @@ impl Metrics {
             Note::EventDropped => self.events_dropped.inc(),
             Note::PreemptionTried => self.preemption_attempts.inc(),
             Note::Preempting { victims, .. } => self.preemption_victims.observe(*victims as f64),
-            Note::Evicted(cause) => self.evictions.with_label_values(&[cause.as_str()]).inc(),
+            Note::Evicted { cause, .. } => self.evictions.with_label_values(&[cause.as_str()]).inc(),
             Note::Hook { profile, news } => match news {
                 HookNews::Answered => self.hook_calls.with_label_values(&["success", profile]).inc(),
                 HookNews::Failed(_) => self.hook_calls.with_label_values(&["error", profile]).inc(),

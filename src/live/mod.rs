@@ -130,8 +130,8 @@ async fn schedule(
     let kubeconfig = kubeconfig.or_else(|| local.as_ref()?.settings.client.kubeconfig.clone());
     let cluster = Cluster::find(kubeconfig.as_deref(), context.as_deref()).await?;
     let api = Api::connect(&cluster)?;
-    let picture_requests =
-        serve_http(&listen, ui.as_deref(), side, &health, secure_metrics.is_none().then_some(&metrics))?;
+    serve_probes(&listen, side, &health, secure_metrics.is_none().then_some(&metrics))?;
+    let page_requests = serve_page(ui.as_deref(), &cluster, side, &health)?;
     secure_metrics.iter().try_for_each(|options| serve_secure_metrics(options, &cluster, side, &metrics))?;
 
     let in_force = first.clone().and_then(|version| version.content.ok()).unwrap_or_default();
@@ -195,7 +195,8 @@ async fn schedule(
         extenders,
         hooks,
         keep,
-        picture_requests,
+        page_requests,
+        changes: ui::RecentChanges::default(),
         refresh_requests,
         profile_names,
         api,
@@ -229,23 +230,27 @@ async fn resign(
     Ok(())
 }
 
-/// Starts serving the probes, the metrics and the picture. Returns the requests for the picture.
-fn serve_http(
-    listen: &str,
-    ui: Option<&str>,
-    side: &Handle,
-    health: &Arc<Health>,
-    metrics: Option<&Metrics>,
-) -> anyhow::Result<mpsc::Receiver<ui::PictureRequest>> {
+fn serve_probes(listen: &str, side: &Handle, health: &Arc<Health>, metrics: Option<&Metrics>) -> anyhow::Result<()> {
     let listener = server::listen("--listen", listen)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     side.spawn(server::serve(listener, health.clone(), metrics.map(|it| it.exporter.clone())));
-    let (ask, picture_requests) = mpsc::channel(1);
-    if let Some(listener) = ui.map(|address| server::listen("--ui", address)).transpose()? {
+    Ok(())
+}
+
+/// Starts serving the page, if there is an address for it. Returns its requests.
+fn serve_page(
+    address: Option<&str>,
+    cluster: &Cluster,
+    side: &Handle,
+    health: &Arc<Health>,
+) -> anyhow::Result<mpsc::Receiver<ui::PageRequest>> {
+    let (ask, requests) = mpsc::channel(1);
+    if let Some(address) = address {
+        let (_on_side, listener) = (side.enter(), server::listen("--ui", address)?);
         tracing::info!(address = %listener.local_addr()?, "serving the picture");
-        side.spawn(ui::serve(listener, ask));
+        side.spawn(ui::serve(listener, ask, health.clone(), Api::connect(cluster)?));
     }
-    Ok(picture_requests)
+    Ok(requests)
 }
 
 fn serve_secure_metrics(

@@ -6,6 +6,7 @@ use super::{Labels, NodeFeature, NodeFeatures, RawObject, Resources, Sym};
 
 /// What scheduling needs of a Node. Heartbeats leave it equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact in the API")]
 pub(crate) struct Node {
     pub name: Sym,
     pub labels: Labels,
@@ -13,6 +14,8 @@ pub(crate) struct Node {
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// Its Ready condition is not true. That is only shown: as with kube-scheduler, the taints that follow keep pods off.
+    pub is_not_ready: bool,
     pub features: NodeFeatures,
     /// The annotation by which it asks autoscalers to leave it alone.
     pub opt_out: Option<&'static str>,
@@ -54,4 +57,12 @@ pub(crate) enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
+}
+
+/// As kubectl writes it.
+impl std::fmt::Display for Taint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { key, value, effect } = self;
+        write!(f, "{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })
+    }
 }

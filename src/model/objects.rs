@@ -191,6 +191,11 @@ impl Key {
         }
     }
 
+    /// As `NAMESPACE/NAME`, which is how messages name a namespaced object.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.name().0, self.name().1)
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Self::Pod(_) => Kind::Pod,

@@ -125,6 +125,12 @@ impl Pod {
         self.status.as_ref()?.nominated.as_ref()
     }
 
+    /// Whether another scheduler has said why it waits, for a pod that names none of berth's profiles. berth itself
+    /// leaves `Unsupported` on the pods of a profile that it drops.
+    pub fn has_foreign_condition(&self) -> bool {
+        self.scheduler_condition().is_some_and(|shown| &*shown.reason != "Unsupported")
+    }
+
     /// Why a scheduler has said that it waits. The API server itself writes the condition of a gated pod.
     pub fn scheduler_condition(&self) -> Option<&Condition> {
         self.status.as_ref()?.condition.as_ref().filter(|shown| &*shown.reason != "SchedulingGated")
@@ -180,6 +186,12 @@ impl Shape {
     /// The scheduler that it names, as the API server would fill that in.
     pub fn scheduler_or_default(&self) -> &str {
         if self.scheduler.is_empty() { DEFAULT_SCHEDULER } else { &self.scheduler }
+    }
+
+    /// A copy with the parts that matter only for choosing a node taken from `other`.
+    pub fn with_placement_rules_of(&self, other: &Self) -> Self {
+        let Self { namespace, scheduler, priority, owner, membership, mobility, demand, .. } = self.clone();
+        Self { namespace, scheduler, priority, owner, membership, mobility, demand, ..other.clone() }
     }
 
     /// Whether it runs on a node because the node exists.

@@ -8,7 +8,7 @@ use crate::{
     cache::{Cache, NodeId, NodeSet, PodId},
     fairness::Amounts,
     framework::{Assignment, ClusterState, Rejection},
-    model::{Key, Pod, Reason},
+    model::{Key, Pod, Reason, counted},
 };
 
 /// They hold in this order: a later one may count on an earlier one.
@@ -16,6 +16,12 @@ pub(crate) type Assignments = Vec<(PodId, Assignment)>;
 
 fn nodes_of(assignments: &Assignments) -> Vec<(PodId, NodeId)> {
     assignments.iter().map(|(id, assignment)| (*id, assignment.node)).collect()
+}
+
+/// The words that follow a gang's name when only `placed` of the `need` members that it lacks would fit.
+pub(super) fn lacks_room(need: usize, placed: usize, in_one_pool: bool) -> String {
+    let pool = if in_one_pool { " in one pool" } else { "" };
+    format!("needs room for {} at once{pool}, and there is room for {placed}", counted(need, "more member"))
 }
 
 /// How each member chooses among the nodes that would take it.
@@ -80,7 +86,7 @@ impl Placer<'_> {
         pods: &PodSet,
         cluster: &mut ClusterState,
     ) -> Result<SmallVec<[Placement; 1]>, Diagnosis> {
-        let cannot_start = |why: &str| format!("the gang {:?} cannot start: {why}", key.name().1);
+        let cannot_start = |why: &str| format!("the gang {} cannot start: {why}", key.full_name());
         let woken_by_anything = |diagnosis| Diagnosis { rejected_by: FilterSet::ALL, ..diagnosis };
         let has_queues = self.profiles.of(cluster.pod(pods.leader())).has_queues(cluster);
         if let Some(why) = has_queues.then(|| exceeded_limit(pods, cluster)).flatten() {
@@ -133,7 +139,9 @@ impl Placer<'_> {
             let as_nominated = is_settled.then(|| draft.lend(|it| self.try_placements(&nominated, it)).ok()).flatten();
             match as_nominated.map_or_else(|| draft.lend(|it| self.place_by_topology(pods, layout, it)), Ok) {
                 Ok(assignments) => return Ok(assignments),
-                Err(why) => self.diagnose_topology(pods, layout, &format!("the gang {:?} {why}", key.name().1), &draft),
+                Err(why) => {
+                    self.diagnose_topology(pods, layout, &format!("the gang {} {why}", key.full_name()), &draft)
+                }
             }
         } else {
             match self.place_by_score(key, pods, layout, cluster) {
@@ -202,9 +210,8 @@ impl Placer<'_> {
             }
         }
         let Shortfall { placed, member, mut diagnosis } = best.expect("a layout with no topology has a region");
-        let (name, need, member) = (key.name().1, pods.need, &cluster.pod(member).name);
-        let together = if layout.pools.is_empty() { "together" } else { "together in one pool" };
-        let summary = format!("the gang {name:?} needs {need} more placed {together}, and only {placed} can be");
+        let (name, need, member) = (key.full_name(), pods.need, cluster.pod(member));
+        let summary = format!("the gang {name} {}", lacks_room(need, placed, !layout.pools.is_empty()));
         diagnosis.message = format!("{summary}. For {member}: {}", diagnosis.message).into();
         Err(diagnosis)
     }

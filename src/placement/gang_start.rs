@@ -27,14 +27,14 @@ fn waiting_for_gang(message: &str) -> Diagnosis {
 }
 
 fn size_is_unknown(key: &Key) -> Diagnosis {
-    let name = key.name().1;
+    let name = key.full_name();
     waiting_for_gang(&match key.kind() {
-        Kind::NativePodGroup => format!("the gang {name:?} has no PodGroup"),
-        Kind::Workload => format!("the gang {name:?} has no Workload with such a pod group"),
+        Kind::NativePodGroup => format!("the gang {name} has no PodGroup"),
+        Kind::Workload => format!("the gang {name} has no Workload with such a pod group"),
         kind if kind.is_job() => {
-            format!("the gang {name:?} takes its size from the pod's owner, which berth has not seen")
+            format!("the gang {name} takes its size from the pod's owner, which berth has not seen")
         }
-        _ => format!("the gang {name:?} has no PodGroup, and no member has the annotation berth.dev/min-members"),
+        _ => format!("the gang {name} has no PodGroup, and no member has the annotation berth.dev/min-members"),
     })
 }
 
@@ -51,10 +51,8 @@ impl GangStart<'_> {
         if need == 0 {
             return self.surplus(id, policies, cluster);
         }
-        let too_few =
-            waiting_for_gang(&format!("the gang {:?} needs {min} members, and fewer are ready to start", key.name().1));
         if self.ready.len() < need && (!self.accepts_fewer || self.ready.is_empty()) {
-            return Err(too_few);
+            return Err(self.too_few(self.ready.len(), min));
         }
         // The largest go first, while there are the most gaps to choose from.
         self.ready.sort_by_cached_key(|id| {
@@ -65,12 +63,22 @@ impl GangStart<'_> {
         if !(self.accepts_fewer || (self.gang.role_minimums.is_empty() && policies.is_empty())) {
             let chosen = self.choose(need, policies, cluster)?;
             if chosen.len() < need {
-                return Err(too_few);
+                return Err(self.too_few(chosen.len(), min));
             }
             self.ready.sort_by_key(|id| !chosen.contains(id));
             (need, tried) = (chosen.len(), chosen.len());
         }
         Ok(Some(PodSet { members: self.ready.into(), need, tried, gang: Some(key.clone()), is_surplus: false }))
+    }
+
+    /// `ready` is how many of the waiting members could start.
+    fn too_few(&self, ready: usize, min: usize) -> Diagnosis {
+        let (placed, waiting) = (self.gang.placed.len(), self.gang.unplaced.len());
+        let (singular, plural) =
+            if ready == waiting { ("exists", "exist") } else { ("is ready to start", "are ready to start") };
+        let (count, min) = (placed + ready, counted(min.max(1), "member"));
+        let verb = if count == 1 { singular } else { plural };
+        waiting_for_gang(&format!("the gang {} is not complete: {count} of {min} {verb}", self.key.full_name()))
     }
 
     /// The members that give each role and each subgroup policy its minimum, and then others up to `need`.
@@ -80,7 +88,7 @@ impl GangStart<'_> {
         policies: &[SubGroupPolicy],
         cluster: &ClusterState,
     ) -> Result<HashSet<PodId>, Diagnosis> {
-        let (name, mut chosen) = (self.key.name().1, HashSet::default());
+        let (name, mut chosen) = (self.key.full_name(), HashSet::default());
         // For each member of a subgroup, those that have to start with it. `None` if too few are ready.
         let mut mates = HashMap::<PodId, Option<Vec<PodId>>>::default();
         for policy in policies {
@@ -98,7 +106,7 @@ impl GangStart<'_> {
             if complete < policy.min_sub_groups && self.gang.succeeded == 0 {
                 let (wanted, policy) = (counted(policy.min_sub_groups as usize, "whole subgroup"), &policy.name);
                 return Err(waiting_for_gang(&format!(
-                    "the gang {name:?} needs {wanted} of {policy:?}, and fewer are ready to start"
+                    "the gang {name} needs {wanted} of {policy:?}, and has {complete} ready to start"
                 )));
             }
         }
@@ -117,7 +125,7 @@ impl GangStart<'_> {
             if count < *min {
                 let wanted = counted(*min, "member");
                 return Err(waiting_for_gang(&format!(
-                    "the gang {name:?} needs {wanted} in the role {role:?}, and fewer are ready to start"
+                    "the gang {name} needs {wanted} in the role {role:?}, and has {count} ready to start"
                 )));
             }
         }
@@ -151,9 +159,12 @@ impl GangStart<'_> {
         for policy in policies {
             for group in self.gang.sub_groups(policy, cluster).iter().filter(|group| group.unplaced.contains(&id)) {
                 let Some(missing) = self.missing_from(group, policy, cluster) else {
-                    let size = policy.size;
+                    let (size, count) = (
+                        policy.size,
+                        group.placed.len() + group.unplaced.iter().filter(|id| self.ready.contains(id)).count(),
+                    );
                     return Err(waiting_for_gang(&format!(
-                        "its subgroup needs {size} members, and fewer are ready to start"
+                        "its subgroup needs {size} members, and has {count} ready to start"
                     )));
                 };
                 members.extend(missing);

@@ -123,7 +123,7 @@ impl Layout {
         let gang = cluster.gang_members(key);
         layout.confine_to_pool(pods, &gang, cluster);
         if asks_topology {
-            let never = |why| Diagnosis::held(Reason::Unsupported, &format!("the gang {:?} {why}", key.name().1));
+            let never = |why| Diagnosis::held(Reason::Unsupported, &format!("the gang {} {why}", key.full_name()));
             layout.read_asks(pods, &gang, group, rules, cluster).map_err(never)?;
         }
         Ok(layout)
@@ -236,7 +236,7 @@ impl Layout {
         self.segments.push(Segment { level, anchor, size: members.len() });
         for id in members {
             if self.segment_of.insert(id, self.segments.len() - 1).is_some() {
-                return Err(format!("has its member {} in two segments or subgroups", cluster.pod(id).name));
+                return Err(format!("has its member {} in two segments or subgroups", cluster.pod(id)));
             }
         }
         Ok(())

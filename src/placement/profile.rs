@@ -11,7 +11,7 @@ use crate::{
         PackingRules, Permit, PluginAllocation, PluginParts, PreemptionRules, PriceTable, QueueRules, Scorer, SetScore,
         Verdict,
     },
-    model::{Demand, Extras, Pod, Shared, Sym, Write},
+    model::{Demand, Extras, HOSTNAME, Pod, Shared, Sym, Write},
     plugins::{COSCHEDULING, DYNAMIC_RESOURCES, DevicePluginsOnly, GANG_SCHEDULING, NodeReadable, SameRack},
 };
 
@@ -161,6 +161,19 @@ impl Profile {
     /// The `poolLabel` that any of these profiles sets.
     pub fn pool_label<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Option<Sym> {
         profiles.into_iter().find_map(|profile| profile.queues.as_ref()?.pool_label.clone())
+    }
+
+    /// The labels that divide nodes into racks and the like, from the widest to the narrowest: a profile's
+    /// topology levels, or else the rack label of an auction.
+    pub fn rack_labels<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Vec<Sym> {
+        let of = |profile: &Self| {
+            let levels = profile.gangs.iter().flat_map(|rules| &rules.topology_levels).filter(|it| ***it != *HOSTNAME);
+            let levels = Vec::from_iter(levels.cloned());
+            let auction = profile.formula_scores.iter().find_map(|(_, formula)| formula.auction.as_ref());
+            if levels.is_empty() { Vec::from_iter(auction.map(|rules| rules.rack_label.clone())) } else { levels }
+        };
+        let each = profiles.into_iter().map(|profile| (of(profile), &profile.name));
+        each.min_by_key(|(labels, name)| (labels.is_empty(), *name)).map(|(labels, _)| labels).unwrap_or_default()
     }
 
     /// Tells a cluster what these profiles say of pools and gangs.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{
     Diagnosis, FilterSet, Layout, Placer, PodSet, Region, Work,
     domain_room::{DomainRoom, RoomSurvey},
-    gang_placement::Assignments,
+    gang_placement::{Assignments, lacks_room},
     member_room::slots_when_empty,
     pod_set::{MemberKind, size},
     pools::{devices_of, suitable_nodes},
@@ -175,7 +175,7 @@ impl Layout {
             (None, Some(segments), _) => {
                 format!("needs {segments}, and only {held} of {need} members can be placed so")
             }
-            (None, None, _) => format!("needs {need} more placed together, and only {held} can be"),
+            (None, None, _) => lacks_room(need, held, false),
         }
     }
 }
@@ -384,7 +384,7 @@ impl Placer<'_> {
         if has_node {
             diagnosis.contested = suitable_nodes(pod, cluster);
         } else {
-            message = format!("{message} For {}: {}", pod.name, diagnosis.message);
+            message = format!("{message} For {pod}: {}", diagnosis.message);
         }
         Diagnosis { message: message.into(), ..diagnosis }
     }

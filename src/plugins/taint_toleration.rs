@@ -25,12 +25,7 @@ impl Filter for HardTaints {
     fn gaps(&self, pod: &Pod, node: NodeId, cluster: &ClusterState) -> Vec<String> {
         let hard =
             cluster.nodes()[node].node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
-        let gap = |Taint { key, value, effect }: &Taint| {
-            format!(
-                "has the taint {key}{}{value}:{effect:?}, which the pod does not tolerate",
-                if value.is_empty() { "" } else { "=" }
-            )
-        };
+        let gap = |taint: &Taint| format!("has the taint {taint}, which the pod does not tolerate");
         hard.filter(|taint| !pod.shape.tolerations.tolerate(taint)).map(gap).collect()
     }
 

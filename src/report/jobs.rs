@@ -53,11 +53,10 @@ pub(crate) struct JobList {
     jobs: Vec<JobRow>,
 }
 
-/// The pod's gang, else its job or its controller, else the pod itself.
-fn job_name(pod: &Pod) -> String {
+/// The pod's gang, else its job or its controller.
+pub(super) fn job_of(pod: &Pod) -> Option<&str> {
     let membership = &pod.shape.membership;
-    let of_key = pod.gang().or(membership.job.as_ref()).map(|key| key.name().1.to_owned());
-    of_key.or_else(|| membership.application.as_ref().map(ToString::to_string)).unwrap_or_else(|| pod.name.to_string())
+    pod.gang().or(membership.job.as_ref()).map(|key| key.name().1).or(membership.application.as_deref())
 }
 
 impl JobRow {
@@ -140,7 +139,7 @@ impl JobList {
             cluster.pod_ids().map(|id| (id, cluster.pod(id))).filter(|(_, pod)| !pod.terminating && is_listed(pod))
         {
             if pod.node.is_none() || !pod.shape.is_service() || pod.gang().is_some() {
-                by_job.entry((pod.namespace(), job_name(pod))).or_default().push(id);
+                by_job.entry((pod.namespace(), job_of(pod).unwrap_or(&pod.name).into())).or_default().push(id);
             }
         }
         let mut jobs =

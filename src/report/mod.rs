@@ -2,27 +2,36 @@
 //!
 //! The names of the serialized fields are a public format.
 
+mod details;
 mod jobs;
+mod node_rows;
 mod page;
 mod picture;
+mod pod_search;
+mod pods;
 mod queues;
 mod resource_hours;
 mod savings;
 mod summary;
 mod table;
+mod timeline;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 pub(crate) use self::{
+    details::{Details, NodeDetails},
     jobs::JobList,
-    page::{Panel, page},
+    page::{Panel, live_page},
     picture::Picture,
+    pod_search::{Criterion, PodSearch},
+    pods::{PodList, PodState},
     queues::QueueList,
     resource_hours::ResourceHours,
     savings::{Cost, Moved, Pinned, rounded},
     table::{Table, printable},
+    timeline::Timeline,
 };
 use self::{picture::GangRow, summary::Summary};
 use crate::{
@@ -54,12 +63,15 @@ pub(crate) struct Pending {
     pub reason: Sym,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Evicted {
     pub pod: String,
     pub node: Sym,
     pub by: String,
     pub cause: &'static str,
+    /// In a replay, how long after its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -75,6 +87,8 @@ pub(crate) struct Replay {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub accounts: BTreeMap<Sym, BuyerAccount>,
     pub resource_hours: ResourceHours,
+    #[serde(skip)]
+    pub timeline: Timeline,
 }
 
 #[derive(Default, Serialize)]
@@ -163,15 +177,5 @@ impl SimulationReport {
     /// The state before the simulation gets a column only if some pod was running.
     fn shown_before(&self) -> Option<&Picture> {
         Some(&self.before).filter(|before| before.summary.nodes_used > 0)
-    }
-
-    pub fn page(&self) -> String {
-        let before = self.shown_before().map(|picture| Panel { title: "now", freed: None, picture });
-        let runs = self.runs.iter().map(|run| Panel {
-            title: run.title(),
-            freed: Some(run.nodes_freed.len()),
-            picture: &run.picture,
-        });
-        page(Some((&Vec::from_iter(before.into_iter().chain(runs)), &self.notes)))
     }
 }

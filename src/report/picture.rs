@@ -5,51 +5,15 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::summary::Summary;
+use super::{Details, PodState, node_rows::NodeRow, pods::why_pending, summary::Summary};
 use crate::{
     cache::{Cache, NodeId},
     fairness::{Ledger, QueueReport},
     framework::ClusterState,
-    model::{Key, Pod, Sym, ZONE, show_time},
+    model::{Key, Pod, Sym, show_time},
 };
 
-/// A node without the queues' pool label is shown in the pool named by the first of these labels that it has.
-const POOL_LABELS: [&str; 5] = [
-    "karpenter.sh/nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "node.kubernetes.io/instance-type",
-];
-
 const EXAMPLES: usize = 20;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeRow {
-    name: Sym,
-    pool: Option<Sym>,
-    zone: Option<Sym>,
-    cordoned: bool,
-    in_use: bool,
-    pods: usize,
-    levels: Levels,
-}
-
-/// Requested and allocatable, for each of the summary's resources. Only those that the node has are stored.
-struct Levels {
-    count: usize,
-    /// With the position of each in the summary, in order.
-    present: Vec<(usize, (f64, i64))>,
-}
-
-impl Serialize for Levels {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut present = self.present.iter().peekable();
-        let level = |position| present.next_if(|(own, _)| *own == position).map_or((0.0, 0), |(_, level)| *level);
-        serializer.collect_seq((0..self.count).map(level))
-    }
-}
 
 /// The pods that wait for one reason.
 #[derive(Serialize)]
@@ -85,10 +49,10 @@ pub(super) struct GangRow {
 
 fn gangs(cache: &Cache) -> Vec<GangRow> {
     let row = |key: &Key| {
-        let ((namespace, name), roll) = (key.name(), cache.gang_members(key));
+        let roll = cache.gang_members(key);
         let notice = roll.unplaced.first().map(|id| cache.pod(*id).line_notice()).unwrap_or_default();
         GangRow {
-            name: format!("{namespace}/{name}"),
+            name: key.full_name(),
             min_members: cache.gangs().size(key, cache),
             place_in_line: notice.place,
             expected_start: notice.known_start().map(show_time),
@@ -103,64 +67,63 @@ fn gangs(cache: &Cache) -> Vec<GangRow> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Picture {
     pub summary: Summary,
     nodes: Vec<NodeRow>,
+    /// The labels that divide the nodes into racks and the like, from the widest to the narrowest.
+    topology_levels: Vec<Sym>,
     schedulers: Vec<SchedulerRow>,
     pub(super) waits: Vec<PendingGroup>,
     pub(super) queues: Vec<QueueReport>,
     pub(super) gangs: Vec<GangRow>,
+    /// Set for a report, which cannot ask for them later.
+    #[serde(skip)]
+    pub details: Option<Details>,
+}
+
+fn schedulers(cache: &Cache) -> Vec<SchedulerRow> {
+    let mut shares = HashMap::<&Sym, (usize, usize, Option<NodeId>)>::default();
+    for id in cache.nodes().occupied().iter() {
+        for pod in cache.pods_on(id).filter(|pod| !pod.shape.is_daemon()) {
+            let (pods, nodes, last) = shares.entry(&pod.shape.scheduler).or_default();
+            *pods += 1;
+            *nodes += usize::from(last.replace(id) != Some(id));
+        }
+    }
+    let share = |(scheduler, (pods, nodes, _)): (&Sym, _)| SchedulerRow { scheduler: scheduler.clone(), pods, nodes };
+    BTreeMap::from_iter(shares).into_iter().map(share).collect()
 }
 
 impl Picture {
     /// With no pod waiting.
     pub fn of(cache: &ClusterState) -> Self {
-        let (summary, zone) = (Summary::of(cache), Sym::from(ZONE));
-        let pools = Vec::from_iter([cache.queues.pool_label()].into_iter().chain(POOL_LABELS.map(Sym::from)));
-        let mut shares = HashMap::<&Sym, (usize, usize, Option<NodeId>)>::default();
-        let tile = |id: NodeId| {
-            for pod in cache.pods_on(id).filter(|pod| !pod.shape.is_daemon()) {
-                let (pods, nodes, last) = shares.entry(&pod.shape.scheduler).or_default();
-                *pods += 1;
-                *nodes += usize::from(last.replace(id) != Some(id));
-            }
-            let state = &cache.nodes()[id];
-            let levels = state.room.levels().filter_map(|(name, level)| {
-                Some((summary.position_of(&name)?, (level.requested as f64, level.allocatable)))
-            });
-            NodeRow {
-                name: state.node.name.clone(),
-                pool: pools.iter().find_map(|key| state.node.labels.get(key)).cloned(),
-                zone: state.node.labels.get(&zone).cloned(),
-                cordoned: state.node.cordoned,
-                in_use: state.workloads > 0,
-                pods: state.pods.len(),
-                levels: Levels { count: summary.resources.len(), present: levels.collect() },
-            }
-        };
-        let mut nodes: Vec<_> = cache.nodes().existing().iter().map(tile).collect();
-        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let share =
-            |(scheduler, (pods, nodes, _)): (&Sym, _)| SchedulerRow { scheduler: scheduler.clone(), pods, nodes };
-        let schedulers = BTreeMap::from_iter(shares).into_iter().map(share).collect();
-        let queues = cache.ledger().map(Ledger::reports).unwrap_or_default();
-        Self { summary, nodes, schedulers, waits: Vec::new(), queues, gangs: gangs(cache) }
+        let summary = Summary::of(cache);
+        Self {
+            nodes: NodeRow::all(&summary, cache),
+            summary,
+            topology_levels: Vec::new(),
+            schedulers: schedulers(cache),
+            waits: Vec::new(),
+            queues: cache.ledger().map(Ledger::reports_with_terms).unwrap_or_default(),
+            gangs: gangs(cache),
+            details: None,
+        }
     }
 
-    /// With the pods that `is_ours` picks waiting, for the reasons in their status.
-    pub fn with_conditions(cache: &ClusterState, is_ours: impl Fn(&Pod) -> bool) -> Self {
-        let (mut picture, unknown) = (Self::of(cache), Sym::from("no reason has been given yet"));
+    /// With the pods waiting that `is_listed` picks, for the reasons in their status.
+    pub fn with_conditions(cache: &ClusterState, profiles: &[Sym], is_listed: impl Fn(PodState) -> bool) -> Self {
+        let mut picture = Self::of(cache);
         let unplaced = cache.pod_ids().filter(|id| cache.node_of(*id).is_none()).map(|id| &**cache.pod(id));
-        picture.set_pending(unplaced.filter(|pod| !pod.terminating && is_ours(pod)).map(|pod| {
-            (
-                pod,
-                pod.status
-                    .as_ref()
-                    .and_then(|status| status.condition.as_ref())
-                    .map_or(&unknown, |shown| &shown.message),
-            )
-        }));
+        let listed = unplaced.filter(|pod| is_listed(PodState::of_unplaced(pod, profiles)));
+        let pending = Vec::from_iter(listed.map(|pod| (pod, why_pending(pod, profiles).message)));
+        picture.set_pending(pending.iter().map(|(pod, message)| (*pod, message)));
         picture
+    }
+
+    pub fn set_topology(&mut self, levels: Vec<Sym>) {
+        self.nodes.iter_mut().for_each(|row| row.set_domains(&levels));
+        self.topology_levels = levels;
     }
 
     pub fn set_pending<'a>(&mut self, pending: impl Iterator<Item = (&'a Pod, &'a Sym)>) {
@@ -180,6 +143,12 @@ impl Picture {
 
     pub(super) fn nodes_in_use(&self) -> impl Iterator<Item = &Sym> {
         self.nodes.iter().filter(|row| row.in_use).map(|row| &row.name)
+    }
+
+    /// The nodes that are here and not `before`.
+    pub(super) fn added_since(&self, before: &Self) -> Vec<&Sym> {
+        let old: HashSet<_> = before.nodes.iter().map(|row| &row.name).collect();
+        self.nodes.iter().map(|row| &row.name).filter(|name| !old.contains(name)).collect()
     }
 
     /// The nodes that are in use here and not `after`.

@@ -25,9 +25,11 @@ impl QueueList {
 
 /// The resources that get a row: those with a guarantee or a limit, and the devices. With none of those, CPU and memory.
 fn shown_resources(in_pool: &[QueueStanding]) -> Vec<&ResourceName> {
-    let promised = in_pool.iter().flat_map(|it| it.guaranteed.shared().chain(it.max.iter()));
-    let devices =
-        in_pool.iter().flat_map(|it| it.used.iter().chain(it.entitled.iter())).filter(|(name, _)| name.is_device());
+    let promised = in_pool.iter().flat_map(|it| it.terms.guaranteed.shared().chain(it.terms.max.iter()));
+    let devices = in_pool
+        .iter()
+        .flat_map(|it| it.used.iter().chain(it.terms.entitled.iter()))
+        .filter(|(name, _)| name.is_device());
     let mut names =
         Vec::from_iter(promised.chain(devices).map(|(name, _)| name).filter(|name| **name != ResourceName::Pods));
     names.sort_by_key(|name| (!name.is_device(), *name));
@@ -65,12 +67,12 @@ impl Display for QueueList {
                     it.pool.to_string(),
                     name.to_string(),
                     it.weight.to_string(),
-                    if_set(&it.guaranteed),
-                    name.show_sum(it.entitled.get(name)),
+                    if_set(&it.terms.guaranteed),
+                    name.show_sum(it.terms.entitled.get(name)),
                     name.show_sum(it.used.get(name)),
-                    if_set(&it.max),
+                    if_set(&it.terms.max),
                     percent(it.share),
-                    it.past_share.map_or("-".into(), percent),
+                    it.terms.past_share.map_or("-".into(), percent),
                     it.pending_pods.to_string(),
                 ]);
             }

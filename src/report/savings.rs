@@ -23,7 +23,7 @@ pub(crate) fn rounded(amount: f64) -> f64 {
     (amount * 1e6).round() / 1e6 + 0.0
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Moved {
     pub pod: String,
     pub from: Sym,

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::{
-    cache::{Cache, NodeState},
+    cache::{Cache, NodeSet, NodeState},
     model::{Demand, ResourceName, Sym, ZONE},
 };
 
@@ -37,6 +37,8 @@ pub(crate) struct ResourceUsage {
     pub utilization: f64,
     /// Free on a node in use, where no pod that asks for this resource would fit.
     pub stranded: i64,
+    #[serde(skip)]
+    pub stranded_on: NodeSet,
 }
 
 fn as_text<S: serde::Serializer>(name: &ResourceName, serializer: S) -> Result<S::Ok, S::Error> {
@@ -87,13 +89,15 @@ impl Summary {
         for (demand, _) in &demands {
             demand.requests.iter().for_each(|(name, _)| askers.entry(name).or_default().push(demand));
         }
-        for state in all() {
-            state.room.levels().for_each(|(name, level)| holders.entry(name).or_default().push((state, level)));
+        for id in nodes.existing().iter() {
+            nodes[id].room.levels().for_each(|(name, level)| holders.entry(name).or_default().push((id, level)));
         }
         let usage = |name: &ResourceName| {
             let asking = askers.get(name).map_or(&[][..], |all| &all[..all.len().min(DEMANDS_TRIED)]);
             let [mut allocatable, mut requested, mut in_use, mut used, mut stranded] = [0_i128; 5];
-            for (state, level) in holders.get(name).into_iter().flatten() {
+            let mut stranded_on = NodeSet::default();
+            for (id, level) in holders.get(name).into_iter().flatten() {
+                let state = &nodes[*id];
                 allocatable += i128::from(level.allocatable);
                 requested += level.requested;
                 if state.workloads > 0 {
@@ -101,6 +105,7 @@ impl Summary {
                     used += level.requested;
                     if level.free() > 0 && !asking.is_empty() && !asking.iter().any(|demand| fits(demand, state)) {
                         stranded += i128::from(level.free());
+                        stranded_on.set(*id, true);
                     }
                 }
             }
@@ -111,6 +116,7 @@ impl Summary {
                 requested: clamp(requested),
                 utilization,
                 stranded: clamp(stranded),
+                stranded_on,
             }
         };
         Self {

@@ -111,6 +111,9 @@ impl Run {
                 gang.pending.to_string(),
             ]
         });
+        if self.replay.is_some() && !self.picture.gangs.is_empty() {
+            write!(f, "\nThe gangs are those that existed at the peak.")?;
+        }
         listing(f, &["GANG", "NEEDS", "PLACED", "PENDING"], gangs)
     }
 }

@@ -180,7 +180,7 @@ pub(super) fn run(
         has_run_times || arrivals.iter().any(|(pod, _)| pod.gang().is_some()) || !cache.keys(Kind::Queue).is_empty();
     run.sim.starts_pods = follows_every_timer;
 
-    let (mut peak, log) = (Picture::of(run.sim.cache()), ReplayLog::new(run.sim.cache()));
+    let (mut peak, log) = (run.picture(), ReplayLog::new(run.sim.cache()));
     let mut replayer =
         Replayer { run, events: BTreeMap::new(), serial: 0, pods: HashMap::default(), seen: (0, 0), log };
     let since_start = |time: u64| Time::from_secs(time.saturating_sub(first.unwrap_or(0)));
@@ -193,7 +193,7 @@ pub(super) fn run(
         replayer.schedule(from, TraceEvent::Creation(Box::new(pod), *lifetime));
     }
 
-    let (mut node_seconds, mut end) = (0.0, Time::ZERO);
+    let mut end = Time::ZERO;
     while let Some(now) = replayer.next_event() {
         (replayer.run.sim.now, end) = (now.max(replayer.run.sim.now), now);
         replayer.handle_events();
@@ -202,14 +202,13 @@ pub(super) fn run(
             growth.grow(replayer.run, replayer.next_event().unwrap_or(Time::MAX).min(now + TIME_TO_GROW), notes);
         }
         replayer.run_to_next_event(follows_every_timer);
-        let cache = replayer.run.sim.cache();
-        node_seconds +=
-            cache.nodes().in_use() as f64 * replayer.next_event().unwrap_or(now).saturating_sub(now).as_secs_f64();
+        let in_use = replayer.run.sim.cache().nodes().in_use();
+        replayer.log.used((now, replayer.next_event().unwrap_or(now)), in_use);
         // The picture from before the start has no ledger yet.
-        if cache.nodes().in_use() > peak.summary.nodes_used || now.is_zero() {
-            peak = Picture::of(cache);
+        if in_use > peak.summary.nodes_used || now.is_zero() {
+            peak = replayer.run.picture();
         }
     }
-    let mean_nodes_used = if end.is_zero() { peak.summary.nodes_used as f64 } else { node_seconds / end.as_secs_f64() };
-    Ok((replayer.log.finish(&replayer.run.sim, end, mean_nodes_used), peak))
+
+    Ok((replayer.log.finish(&replayer.run.sim, end, peak.summary.nodes_used), peak))
 }

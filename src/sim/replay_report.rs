@@ -9,7 +9,7 @@ use crate::{
     fairness::Ledger,
     framework::ClusterState,
     model::{Pod, Sym, Time, Uid},
-    report::{Replay, ResourceHours, Waits},
+    report::{Replay, ResourceHours, Timeline, Waits},
 };
 
 pub(super) struct ReplayLog {
@@ -18,6 +18,8 @@ pub(super) struct ReplayLog {
     /// The replacements of evicted pods are not among these.
     created: Vec<(Pod, Time)>,
     ended: HashMap<Uid, Time>,
+    /// Each span of time, with how many nodes were in use.
+    nodes_used: Vec<((Time, Time), usize)>,
 }
 
 impl ReplayLog {
@@ -27,6 +29,7 @@ impl ReplayLog {
             residents: placed.map(|id| cluster.pod(id).clone()).collect(),
             created: Vec::new(),
             ended: HashMap::default(),
+            nodes_used: Vec::new(),
         }
     }
 
@@ -38,7 +41,18 @@ impl ReplayLog {
         self.ended.insert(uid.clone(), at);
     }
 
-    pub fn finish(mut self, sim: &Simulation, end: Time, mean_nodes_used: f64) -> Replay {
+    pub fn used(&mut self, span: (Time, Time), nodes: usize) {
+        self.nodes_used.push((span, nodes));
+    }
+
+    /// `peak` is the most nodes that were in use.
+    pub fn finish(mut self, sim: &Simulation, end: Time, peak: usize) -> Replay {
+        let (mut timeline, mut node_seconds) = (Timeline::new(end), 0.0);
+        for &((from, to), nodes) in &self.nodes_used {
+            timeline.nodes_used.add((from, to), nodes as f64);
+            node_seconds += nodes as f64 * to.saturating_sub(from).as_secs_f64();
+        }
+        let mean_nodes_used = if end.is_zero() { peak as f64 } else { node_seconds / end.as_secs_f64() };
         self.ended.extend(sim.evictions.iter().map(|eviction| (eviction.victim.uid.clone(), eviction.at)));
         let (ledger, end_of) = (sim.cache().ledger(), |pod: &Pod| self.ended.get(&pod.uid).copied().unwrap_or(end));
         let queue_of = |pod: &Pod| ledger.map(|ledger| ledger.name(ledger.queue_of(pod)).clone());
@@ -48,6 +62,7 @@ impl ReplayLog {
         let (mut all, mut queues) = (Waits::default(), BTreeMap::<Sym, Waits>::new());
         for (pod, from) in &self.created {
             let (pod, to) = bound.get(&pod.uid).copied().unwrap_or((pod, end_of(pod)));
+            timeline.pods_waiting.add((*from, to), 1.0);
             let queue = queue_of(pod).map(|name| queues.entry(name).or_default());
             queue.into_iter().chain([&mut all]).for_each(|waits| waits.add(to.saturating_sub(*from)));
         }
@@ -56,11 +71,12 @@ impl ReplayLog {
         for (pod, from) in
             self.residents.iter().map(|pod| (pod, Time::ZERO)).chain(sim.binds.iter().map(|(pod, _, at)| (pod, *at)))
         {
+            timeline.add_run(pod, (from, end_of(pod)));
             resource_hours.add(pod, queue_of(pod), end_of(pod).saturating_sub(from));
         }
         resource_hours.round();
         let buyers = ledger.into_iter().flat_map(Ledger::buyers);
         let accounts = buyers.map(|(spec, _, position)| (spec.name.clone(), position.clone())).collect();
-        Replay { seconds: end.as_secs(), mean_nodes_used, waits: all, queues, accounts, resource_hours }
+        Replay { seconds: end.as_secs(), mean_nodes_used, waits: all, queues, accounts, resource_hours, timeline }
     }
 }

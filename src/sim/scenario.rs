@@ -9,6 +9,7 @@ use indicatif::ProgressBar;
 use super::{InputPod, LoadedCluster, NodeShape, replay, scenario_run::ScenarioRun};
 use crate::{
     config::Config,
+    explain::explain_for_report,
     framework::PriceTable,
     model::{Node, Object, Pod, Shape, Shared, Sym, Taint, TaintEffect, Time, Uid, counted},
     placement::Profile,
@@ -109,9 +110,9 @@ impl LoadedCluster {
         }
         self.objects.extend(scenario_run.sim.written.take().into_iter().flatten());
         if is_made {
-            self.notes.push("the pod comes from a workload's template, so this is after a simulation".into());
+            self.notes.push("the pod does not exist yet, so berth first simulated the whole input".into());
         } else if !scenario_run.waiting.is_empty() {
-            self.notes.push("the pod comes from a manifest, so this is once the pods ahead of it are placed".into());
+            self.notes.push("the pod comes from a manifest, so berth first placed the pods ahead of it".into());
         }
         Ok(())
     }
@@ -209,11 +210,12 @@ impl Scenario {
         Ok([moving, arriving])
     }
 
-    /// `forced` is the profile for every pod. `before` is the cluster as it stands.
+    /// `forced` is the profile for every pod. `before` is the cluster as it stands. `for_report` is another copy of the
+    /// config, if the picture needs details and explanations.
     pub fn run(
         &self,
         (loaded, before): (&LoadedCluster, &Picture),
-        mut config: Config<Profile>,
+        (mut config, for_report): (Config<Profile>, Option<Config<Profile>>),
         forced: Option<&str>,
         notes: &mut BTreeSet<String>,
         progress: &ProgressBar,
@@ -229,7 +231,7 @@ impl Scenario {
         let mut scenario_run = ScenarioRun::new(config, forced, self.seed, loaded.call_hook.clone(), progress)?;
         let clock = if self.replay { replay::start(loaded) } else { loaded.wall_clock };
         scenario_run.sim.engine.set_wall_clock(clock.unwrap_or_default());
-        scenario_run.takeover = takeover;
+        (scenario_run.takeover, scenario_run.keeps_details) = (takeover, for_report.is_some());
         notes.extend((self.repack && before.summary.nodes_used > 0).then(|| BEST_CASE.into()));
         let waves = self.set_up_cluster(loaded, &mut scenario_run, notes)?;
         notes.extend(reads_load.then(|| fallback_note(scenario_run.sim.cache())).flatten());
@@ -257,7 +259,7 @@ impl Scenario {
         }
         if let count @ 1.. = scenario_run.router.adopted {
             notes.insert(format!(
-                "{} places {} with no profile of berth's",
+                "{} is used for {} whose schedulerName is not one of berth's profiles",
                 scenario_run.router.profiles[0],
                 counted(count, "pod")
             ));
@@ -271,11 +273,21 @@ impl Scenario {
         }
         prices.follow(scenario_run.sim.cache().nodes());
         let (moves, pinned) = (scenario_run.sim.moves(), scenario_run.sim.pinned(&prices));
+        let (replay, peak) = replayed.unzip();
+        let mut picture = peak.unwrap_or_else(|| scenario_run.picture());
+        if let Some((mut config, details)) = for_report.zip(picture.details.as_mut()) {
+            // The picture of a replay is from its peak, and the cluster has changed since.
+            if !self.replay {
+                self.prices.iter().for_each(|table| Profile::set_prices(&config.profiles, table));
+                scenario_run.sim.engine.inspect(|cluster| explain_for_report(details, &mut config, cluster));
+            }
+            details.set_pending(&scenario_run.pending(), &scenario_run.router.profiles, scenario_run.sim.cache());
+            picture.set_topology(Profile::rack_labels(&config.profiles));
+        }
         let pending = scenario_run.pending();
         let under = forced.map(|profile| format!("under {profile}, ")).unwrap_or_default();
         notes.extend(loaded.drain_stalls(&self.drained(loaded)?, &pending).iter().map(|note| format!("{under}{note}")));
-        let (replay, peak) = replayed.unzip();
-        let mut picture = peak.unwrap_or_else(|| Picture::of(scenario_run.sim.cache()));
+
         picture.set_pending(pending.iter().map(|(pod, reason)| (*pod, reason)));
         let evicted: HashSet<_> = scenario_run.sim.evictions.iter().map(|eviction| &eviction.victim.uid).collect();
         let kept = scenario_run.sim.binds.iter().filter(|(pod, ..)| !evicted.contains(&pod.uid));
@@ -297,6 +309,7 @@ impl Scenario {
                     node: eviction.node.clone(),
                     by: eviction.by.to_string(),
                     cause: eviction.cause.as_str(),
+                    seconds: self.replay.then_some(eviction.at.as_secs()),
                 })
                 .collect(),
             nodes_freed: before.freed_in(&picture),

@@ -12,6 +12,7 @@ use crate::{
     engine::HookCaller,
     model::{Object, Pod, Shape, Shared, Sym, Time, Uid},
     placement::Profile,
+    report::{Details, Picture},
 };
 
 /// Decides which profile places each pod.
@@ -60,6 +61,8 @@ pub(super) struct ScenarioRun {
     pub waiting: Vec<Arc<Pod>>,
     /// The pods that no controller would replace.
     pub bare: HashSet<Uid>,
+    /// Whether its pictures are for a report.
+    pub keeps_details: bool,
     replaced: usize,
 }
 
@@ -78,7 +81,15 @@ impl ScenarioRun {
         }
         let router = Router { profiles, forced: forced.map(Sym::from), shapes: HashMap::default(), adopted: 0 };
         let sim = Simulation::new(config, seed, call_hook, progress);
-        Ok(Self { sim, router, takeover: None, waiting: Vec::new(), bare: HashSet::default(), replaced: 0 })
+        Ok(Self {
+            sim,
+            router,
+            takeover: None,
+            waiting: Vec::new(),
+            bare: HashSet::default(),
+            keeps_details: false,
+            replaced: 0,
+        })
     }
 
     pub fn submit(&mut self, pod: Pod) {
@@ -101,6 +112,13 @@ impl ScenarioRun {
                 self.sim.settle(until);
             }
         }
+    }
+
+    /// The cluster as it now is, with no pod waiting.
+    pub fn picture(&self) -> Picture {
+        let mut picture = Picture::of(self.sim.cache());
+        picture.details = self.keeps_details.then(|| Details::of(self.sim.cache(), &self.router.profiles));
+        picture
     }
 
     /// The pods that are neither bound nor evicted, with the reasons.

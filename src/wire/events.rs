@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::requests::{NameAndUid, ObjectReference, RequestResult, Requests, encode};
 use crate::{
     engine::{Event, EventKind, NodeEvent, NodeEventKind},
-    model::Pod,
+    model::{Key, Pod},
 };
 
 const MAX_NOTE_BYTES: usize = 1024;
@@ -80,7 +80,11 @@ impl Requests {
                 note: message,
             },
             EventKind::Preempted { by, node } => {
-                text = format!("Preempted by pod {} on node {node}", by.uid.0);
+                // The first sentence is kube-scheduler's, which tools look for.
+                let (uid, own, other) = (&by.uid.0, pod.priority(), by.priority());
+                text = format!(
+                    "Preempted by pod {uid} on node {node}. That is the pod {by}, whose priority is {other}; this pod's is {own}."
+                );
                 let controller = &by.shape.scheduler;
                 EventContent { controller, warning: false, reason: "Preempted", action: "Preempting", note: &text }
             }
@@ -92,9 +96,7 @@ impl Requests {
                 note: why,
             },
             EventKind::GaveWay { by } => {
-                let owner = by
-                    .gang()
-                    .map_or_else(|| format!("pod {by}"), |key| format!("gang {}/{}", key.name().0, key.name().1));
+                let owner = by.gang().map_or_else(|| format!("pod {by}"), |key| format!("gang {}", key.full_name()));
                 text = format!(
                     "Evicted because it was backfilled onto room that is reserved for the {owner}, which can now start"
                 );
@@ -110,8 +112,9 @@ impl Requests {
                 EventContent { controller: "berth", warning: false, reason: "Moved", action: "Moving", note: why }
             }
             EventKind::Released => {
-                let note = "Evicted because the rest of its gang could not be placed in time";
-                EventContent { controller, warning: true, reason: "GangReleased", action: "Preempting", note }
+                let gang = pod.gang().map(Key::full_name).unwrap_or_default();
+                text = format!("Evicted because the rest of its gang {gang} could not be placed in time");
+                EventContent { controller, warning: true, reason: "GangReleased", action: "Preempting", note: &text }
             }
         };
         let related =

@@ -239,7 +239,7 @@ fn decode_as<'a, Spec: Deserialize<'a>>(
         created: metadata.created(),
         asks,
         started: status.start_time.as_ref().and_then(unix_seconds),
-        unsupported: defect.map(|why| format!("on the job {:?}, {why}", metadata.name).into()),
+        unsupported: defect.map(|why| format!("on the job {}/{}, {why}", metadata.namespace, metadata.name).into()),
         ..gang
     };
     Ok((Object::PodGroup(metadata.key(kind), Box::new(group)), metadata))

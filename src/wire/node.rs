@@ -34,6 +34,14 @@ struct NodeStatusJson {
     declared_features: Vec<String>,
     allocatable: ResourceList,
     images: Vec<ImageJson>,
+    conditions: Vec<ConditionJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConditionJson {
+    r#type: Sym,
+    status: Sym,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +71,7 @@ impl NodeJson {
             labels: metadata.labels.clone(),
             taints: spec.taints,
             cordoned: spec.unschedulable,
+            is_not_ready: status.conditions.iter().any(|it| &*it.r#type == "Ready" && &*it.status != "True"),
             features: status.declared_features.iter().filter_map(|name| NodeFeature::named(name)).collect(),
             allocatable: status.allocatable.0.into_iter().collect(),
             images: status.images.into_iter().flat_map(named).collect(),

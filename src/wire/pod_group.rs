@@ -173,8 +173,13 @@ impl PodGroupJson {
                 .collect(),
             timeout_seconds: spec.schedule_timeout_seconds.filter(|seconds| *seconds > 0),
             unsupported: lacking
-                .map(|(field, _)| format!("berth does not implement spec.{field} of the PodGroup {:?}", metadata.name))
-                .or(defect.map(|why| format!("on the PodGroup {:?}, {why}", metadata.name)))
+                .map(|(field, _)| {
+                    format!(
+                        "berth does not implement spec.{field} of the PodGroup {}/{}",
+                        metadata.namespace, metadata.name
+                    )
+                })
+                .or(defect.map(|why| format!("on the PodGroup {}/{}, {why}", metadata.namespace, metadata.name)))
                 .map(Sym::from),
             has_started: status.phase == "Running",
             is_untouched: matches!(&*status.phase, "" | "Pending") && status.conditions.is_empty(),

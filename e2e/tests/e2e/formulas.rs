@@ -20,7 +20,10 @@ fn explain(cluster: &Cluster, name: &str, config: &Value) -> Value {
 
 #[test]
 fn the_recipes_do_what_they_show() {
-    assert_eq!(["reference/formulas.md", "reference/auctions.md"].map(|page| guide::follow(page, &["steering"], None)), [2, 2]);
+    assert_eq!(
+        ["reference/formulas.md", "reference/auctions.md"].map(|page| guide::follow(page, &["steering"], None)),
+        [2, 2]
+    );
 }
 
 #[test]

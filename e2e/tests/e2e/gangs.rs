@@ -27,7 +27,7 @@ fn of_two_interleaved_gangs_one_runs_whole_and_the_other_holds_nothing() {
     (0..6).for_each(|index| drop(cluster.place(pod(&format!("lone{index}")).gpus(1))));
     for index in 0..10 {
         cluster.await_bound(&format!("a{index}"));
-        let waiting = cluster.await_waiting(&format!("b{index}"), "needs 10 more placed together");
+        let waiting = cluster.await_waiting(&format!("b{index}"), "needs room for 10 more members at once");
         assert_eq!(waiting.reason, "Unschedulable");
     }
     cluster.assert_no_overcommit();
@@ -60,7 +60,7 @@ fn a_crd_may_come_and_go_while_berth_runs_and_each_status_is_kept_current() {
         cluster.install(pod_group_crd(api));
         cluster.create(group.clone());
         cluster.await_object(group.clone(), |group| group["status"]["phase"] == phases[0]);
-        cluster.await_waiting(&format!("{name}0"), "needs 2 members");
+        cluster.await_waiting(&format!("{name}0"), "1 of 2 members exists");
         cluster.place(member(1));
         cluster.await_object(group.clone(), |group| group["status"]["phase"] == phases[1]);
         (0..2).for_each(|index| drop(cluster.patch_status(member(index), &json!({"phase": "Running"}))));
@@ -115,7 +115,7 @@ fn a_gang_whose_leader_was_killed_mid_way_is_released_if_its_room_has_gone() {
                 Some(cluster.pod_names()).filter(|names| names == &["g2", "g3", "squatter"]).ok_or("no")
             });
             cluster.await_event("g0", "GangReleased");
-            assert_eq!(cluster.await_waiting("g2", "needs 4 members").reason, "WaitingForGang");
+            assert_eq!(cluster.await_waiting("g2", "2 of 4 members exist").reason, "WaitingForGang");
         },
     );
 }

@@ -35,7 +35,14 @@ fn a_victim_is_marked_deleted_and_told_and_its_room_goes_to_the_preemptor() {
     let mark = items(&victim["status"]["conditions"]).iter().find(|c| c["type"] == "DisruptionTarget").unwrap();
     assert_eq!((&mark["status"], &mark["reason"]), (&json!("True"), &json!("PreemptionByScheduler")));
     let event = cluster.await_event("victim", "Preempted");
-    assert_eq!(event["note"], format!("Preempted by pod {} on node a", text(&boss["metadata"]["uid"])));
+    assert_eq!(
+        event["note"],
+        format!(
+            "Preempted by pod {} on node a. That is the pod default/boss, whose priority is {}; this pod's is 0.",
+            text(&boss["metadata"]["uid"]),
+            boss["spec"]["priority"]
+        )
+    );
     assert_eq!(event["related"]["name"], "boss");
     assert_eq!(cluster.get(boss)["status"]["nominatedNodeName"], "a");
 

@@ -21,7 +21,10 @@ fn groups_of_one_name_in_three_apis_are_three_gangs() {
     );
     assert_eq!(result["gangs"][2]["placeInLine"], 1);
     let explained = offline(&["explain", "c1"], &objects).success();
-    assert!(explained.contains(r#"the gang "g" needs 2 more placed together, and only 1 can be"#), "{explained}");
+    assert!(
+        explained.contains("the gang default/g needs room for 2 more members at once, and there is room for 1"),
+        "{explained}"
+    );
 }
 
 #[test]
@@ -29,7 +32,7 @@ fn a_member_that_berth_cannot_place_is_not_counted_towards_its_gang() {
     let odd = pod("b").gang("g", 2).spec(json!({"tolerations": [{"key": "k", "operator": "Near", "value": "1"}]}));
     let objects = [node("n").cpu(4).into(), pod("a").gang("g", 2).into(), odd.into()];
     let explained = offline(&["explain", "a"], &objects).success();
-    assert!(explained.contains(r#"the gang "g" needs 2 members, and fewer are ready to start"#), "{explained}");
+    assert!(explained.contains("the gang default/g is not complete: 1 of 2 members is ready to start"), "{explained}");
 }
 
 #[test]
@@ -46,7 +49,7 @@ fn a_reclaim_is_foreseen_and_a_replay_gives_each_queues_waits() {
     let result = simulated(&["--replay"], &objects);
     assert_eq!(
         result["evictions"],
-        json!([{"pod": "default/b1", "node": "n", "by": "default/a0", "cause": "reclaim"}])
+        json!([{"pod": "default/b1", "node": "n", "by": "default/a0", "cause": "reclaim", "seconds": 0}])
     );
     assert_eq!(result["replay"]["queues"]["a"], json!({"podsThatWaited": 1, "longestWaitSeconds": 30}));
     assert_eq!(result["queues"][0]["pools"]["default"]["share"], 0.5);
@@ -97,7 +100,7 @@ fn explain_names_the_queue_and_says_what_the_status_would() {
     ];
     let (explained, result) = (offline(&["explain", "new"], &objects).success(), simulated(&[], &objects));
     let reason = result["pending"][0]["reason"].as_str().unwrap();
-    assert!(reason.contains("over their share") && explained.contains(reason), "{explained}");
+    assert!(reason.contains("on borrowed room") && explained.contains(reason), "{explained}");
     assert!(explained.contains(r#"It is in the queue "a"."#), "{explained}");
 }
 

@@ -186,7 +186,7 @@ fn the_operators_jobs_are_gangs_with_the_charts_permissions() {
         submit(&cluster, &job.pods);
     }
     for pod in cluster.pod_names() {
-        cluster.await_waiting(&pod, "needs 3 more placed together, and only 2 can be");
+        cluster.await_waiting(&pod, "needs room for 3 more members at once, and there is room for 2");
     }
     cluster.create(node("large").cpu(13));
     cluster.await_bound_count(15);

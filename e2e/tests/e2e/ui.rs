@@ -1,4 +1,4 @@
-//! `berth run --ui`. `tests/page.rs` looks at it in a browser.
+//! `berth run --ui`. `tests/page/` looks at it in a browser.
 
 use berth_e2e::{Berth, Cluster, eventually, node, pod};
 use http::Request;

@@ -91,7 +91,7 @@ fn a_gang_gets_all_its_devices_or_writes_no_claim() {
     let mut rig = with_template(cluster([gpus("a", 2), gpus("b", 2)]));
     rig.create(one_gpu(pod("low")));
     rig.create_all(copies(4, "equal", |pod| one_gpu(pod).gang("equal", 4)));
-    rig.assert_waits("equal0", "Unschedulable", "needs 4 more placed together, and only 3 can be");
+    rig.assert_waits("equal0", "Unschedulable", "needs room for 4 more members at once, and there is room for 3");
     assert!((0..4).all(|index| rig.claim_of(&format!("equal{index}"))["status"].is_null()));
     rig.create_all(copies(4, "high", |pod| one_gpu(pod).gang("high", 4).priority(10)));
     assert_eq!((rig.victims(), rig.bound("high"), rig.allocation_faults()), (vec!["low"], 4, vec![]));

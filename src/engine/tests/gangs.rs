@@ -39,10 +39,10 @@ fn each_form_waits_for_its_group_and_then_for_its_members() {
         let mut rig = nodes(1, 8);
         rig.create_all(copies(2, "g", |pod| pod.cpu(1).group(api, "g")));
         rig.wait(2.0);
-        rig.assert_waits("g0", "WaitingForGang", r#"the gang "g" has no PodGroup"#);
+        rig.assert_waits("g0", "WaitingForGang", "the gang default/g has no PodGroup");
         rig.create(pod_group(api, "g", 3));
         rig.wait(2.0);
-        rig.assert_waits("g1", "WaitingForGang", "needs 3 members");
+        rig.assert_waits("g1", "WaitingForGang", "2 of 3 members exist");
         rig.create(pod("g2").cpu(1).group(api, "g"));
         rig.create(pod("g-surplus").cpu(1).group(api, "g"));
         assert_eq!(rig.bound("g"), 4, "{api}");
@@ -61,13 +61,30 @@ fn a_gang_that_does_not_fit_holds_nothing_and_every_member_says_so() {
     let mut rig = nodes(2, 4);
     rig.create_all(gang(3, 3));
     for member in ["g0", "g1", "g2"] {
-        rig.assert_waits(member, "Unschedulable", "needs 3 more placed together, and only 2 can be");
+        rig.assert_waits(member, "Unschedulable", "needs room for 3 more members at once, and there is room for 2");
     }
     rig.create_all(copies(2, "lone", |pod| pod.cpu(4)));
     assert_eq!(rig.bound("lone"), 2);
     rig.delete(pod("g2"));
     rig.wait(2.0);
-    rig.assert_waits("g0", "WaitingForGang", "fewer are ready");
+    rig.assert_waits("g0", "WaitingForGang", "the gang default/g is not complete: 2 of 3 members exist");
+}
+
+#[test]
+fn the_members_of_a_gang_that_is_slow_to_be_created_all_get_its_count_for_few_writes() {
+    let mut rig = nodes(2, 4);
+    for member in gang(100, 0).into_iter().take(60) {
+        rig.create(member);
+        rig.wait(0.5);
+    }
+    rig.wait(4.0);
+    for member in ["g0", "g30", "g59"] {
+        rig.assert_waits(member, "WaitingForGang", "60 of 100 members exist");
+    }
+    assert!(rig.times(|call| matches!(call, Call::Status { .. })).len() <= 2 * 60);
+    rig.create(gang(100, 0).swap_remove(60));
+    rig.wait(4.0);
+    rig.assert_waits("g0", "WaitingForGang", "61 of 100 members exist");
 }
 
 #[test]

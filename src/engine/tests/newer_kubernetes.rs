@@ -140,7 +140,7 @@ fn each_replica_of_a_workloads_pod_group_starts_whole() {
             .concat(),
         );
         rig.wait(10.0);
-        rig.assert_waits("a0", "WaitingForGang", "the gang \"w/workers/0\" has no Workload");
+        rig.assert_waits("a0", "WaitingForGang", "the gang default/w/workers/0 has no Workload");
         let groups = json!([{"name": "driver", "policy": {"basic": {}}}, {"name": "workers", "policy": {"gang": {"minCount": 3}}}]);
         rig.patch(pod("lone0"), json!({"spec": {"priority": 1}}));
         rig.create(with(

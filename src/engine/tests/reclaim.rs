@@ -73,7 +73,7 @@ fn nobody_is_pushed_below_a_guarantee_or_a_share_whatever_the_priority() {
     rig.create(node("other").cpu(8).taint("other", "NoSchedule"));
     rig.create_all(units(8, "b").into_iter().map(|pod| pod.on("other")));
     rig.create(pod("a").queue("a").cpu(1));
-    rig.assert_waits("a", "Unschedulable", "nor pods of queues over their share");
+    rig.assert_waits("a", "Unschedulable", "nor pods that other queues run on borrowed room");
     assert!(rig.victims().is_empty());
 }
 

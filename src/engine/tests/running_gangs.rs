@@ -43,7 +43,7 @@ fn the_replacements_still_start_together() {
     rig.end("g2");
     rig.create(member("replacement1"));
     rig.wait(5.0);
-    rig.assert_waits("replacement1", "WaitingForGang", "needs 2 members");
+    rig.assert_waits("replacement1", "WaitingForGang", "1 of 2 members exists");
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn the_pods_of_an_earlier_job_with_the_same_gang_name_do_not_count() {
     ["g0", "g1", "g2"].into_iter().for_each(|name| rig.succeed(name));
     rig.create(member("next0").owner("Job", "next"));
     rig.wait(5.0);
-    rig.assert_waits("next0", "WaitingForGang", "needs 3 members");
+    rig.assert_waits("next0", "WaitingForGang", "1 of 3 members exists");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_gang_that_has_lost_a_node_is_called_broken_and_a_setting_releases_it() {
         rig.delete(pod("g-2"));
         rig.create(members[2].clone());
         rig.wait(599.0);
-        rig.assert_waits("g-2", "Unschedulable", r#"the gang "g" is broken: it has only 2 of the 3 members"#);
+        rig.assert_waits("g-2", "Unschedulable", "the gang default/g is broken: it has only 2 of the 3 members");
         assert!(rig.victims().is_empty());
         rig.wait(3.0);
         assert_eq!(rig.victims(), released);

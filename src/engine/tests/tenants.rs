@@ -13,10 +13,11 @@ use berth_e2e::{
 };
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::rig::{Rig, built_in};
 use crate::{
     engine::{Call, EvictStep},
-    fixtures::for_each_seed,
+    explain::{node_text, pod_text},
+    fixtures::{self, for_each_seed},
 };
 
 const LEAVES: [&str; 5] = ["a", "b", "c", "d", "e"];
@@ -210,6 +211,29 @@ fn the_ledger_equals_a_recount_no_limit_is_passed_no_gang_is_short_and_reclaim_c
 #[test]
 fn the_same_holds_in_markets_and_no_buyer_is_overdrawn() {
     run_seeds(8, true);
+}
+
+#[test]
+fn explaining_every_pod_and_node_changes_no_decision() {
+    let decisions = |seed, explains: bool| {
+        let (mut world, mut config) = (World::new(seed, false, false), fixtures::config(&built_in()));
+        for _ in 0..40 {
+            world.edit();
+            world.replace_victims();
+            world.rig.engine.inspect(|cluster| {
+                let (pods, nodes) = (Vec::from_iter(cluster.pod_ids()), cluster.nodes().existing().to_vec());
+                pods.into_iter().filter(|_| explains).for_each(|id| drop(pod_text(id, None, &mut config, cluster)));
+                nodes.into_iter().filter(|_| explains).for_each(|id| drop(node_text(id, &mut config, cluster)));
+            });
+        }
+        let decision = |(at, call): &(_, Call)| match call {
+            Call::Bind { pod, node, .. } => Some(format!("{at:?}: {pod} to {node}")),
+            Call::Evict { victim, preemptor, .. } => Some(format!("{at:?}: {victim} for {preemptor}")),
+            _ => None,
+        };
+        Vec::from_iter(world.rig.calls.iter().filter_map(decision))
+    };
+    for_each_seed(6, |seed, _| assert_eq!(decisions(seed, true), decisions(seed, false), "seed {seed}"));
 }
 
 fn run_seeds(usual: usize, sells: bool) {

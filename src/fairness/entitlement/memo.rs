@@ -57,7 +57,8 @@ impl PoolEntitlements {
         for index in 0..self.parts.len() {
             let parts = &mut self.parts[index];
             let wanted = ledger.usage(leaf, pool).wanted(&parts.resource, 0, tree[leaf].closed.is_some());
-            let (before, (total, _)) = (std::mem::replace(&mut parts.wanted[position], wanted), parts.by_position[position]);
+            let (before, (total, _)) =
+                (std::mem::replace(&mut parts.wanted[position], wanted), parts.by_position[position]);
             let more = wanted - before;
             if more == 0.0 || (before > total && wanted >= total) {
                 continue;
@@ -79,7 +80,11 @@ impl PoolEntitlements {
 }
 
 impl Ledger {
-    pub(super) fn pool_entitlements(&self, pool: PoolId, DemandShift { leaf, by_pool }: &DemandShift) -> Arc<PoolEntitlements> {
+    pub(super) fn pool_entitlements(
+        &self,
+        pool: PoolId,
+        DemandShift { leaf, by_pool }: &DemandShift,
+    ) -> Arc<PoolEntitlements> {
         let EntitlementMemo { pools, divisions } = &mut *self.entitlement_memo.borrow_mut();
         pools.resize_with(self.pools.ids().end.max(pool + 1), PoolMemo::default);
         let memo = &mut pools[pool];
@@ -94,7 +99,8 @@ impl Ledger {
             }
             return memo.plain.get_or_insert_with(|| divide(None)).clone();
         };
-        let known = memo.shifted.iter().find(|(own, amounts, _)| amounts == wanted && self.are_alike_in(pool, [*own, *leaf]));
+        let known =
+            memo.shifted.iter().find(|(own, amounts, _)| amounts == wanted && self.are_alike_in(pool, [*own, *leaf]));
         if let Some((.., known)) = known {
             return known.clone();
         }
@@ -111,7 +117,8 @@ impl Ledger {
     /// Returns whether the division could be brought up to date.
     fn update(&self, known: &mut PoolEntitlements, pool: PoolId, changed: &[QueueId]) -> bool {
         let none = Amounts::NONE;
-        let listed = self.wanted_resources(pool, &none).into_iter().filter(|name| self.pools[pool].total.find(name).is_some());
+        let listed =
+            self.wanted_resources(pool, &none).into_iter().filter(|name| self.pools[pool].total.find(name).is_some());
         let is_updated = listed.eq(known.parts.iter().map(|parts| &parts.resource))
             && changed.iter().all(|leaf| known.follow(*leaf, pool, self).is_some());
         #[cfg(test)]
@@ -134,7 +141,6 @@ impl Ledger {
         let place = |leaf: QueueId| (self.tree[leaf].parent, self.weight(leaf, pool).to_bits());
         own == other || (is_plain(own) && is_plain(other) && place(own) == place(other))
     }
-
 }
 
 #[cfg(test)]

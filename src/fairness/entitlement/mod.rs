@@ -23,7 +23,7 @@ use crate::model::ResourceName;
 
 /// A leaf queue's part of one resource in one pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Entitlement  {
+pub(crate) struct Entitlement {
     pub total: i128,
     /// The part of `total` that comes from its own guarantee, or from that of an ancestor.
     pub guaranteed: i128,
@@ -222,7 +222,7 @@ impl Division<'_> {
                 of_children.fold((0.0, 0.0), |(least, most), it| (least + it.least, most + it.most));
             if node.children.is_empty() {
                 let shift = if self.shift.0 == *id { self.shift.1 } else { 0 };
-most = usage.wanted(self.resource, shift, node.closed.is_some());
+                most = usage.wanted(self.resource, shift, node.closed.is_some());
                 self.wanted[position] = most;
             }
             if let Some(max) = node.own_max(&ledger.pools[self.pool].name, self.resource) {

@@ -229,6 +229,7 @@ pub(crate) const POD: Schema = &[(1, "metadata", METADATA), (2, "spec", POD_SPEC
 pub(crate) const ANNOTATED_POD: Schema = &[(1, "metadata", ANNOTATED), POD[1], POD[2]];
 
 const TAINT: FieldType = Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]);
+const NODE_CONDITION: FieldType = Message(&[(1, "type", Text), (2, "status", Text)]);
 const IMAGE: FieldType = Message(&[(1, "names", TEXTS), (2, "sizeBytes", Int)]);
 
 pub(crate) const NODE: Schema = &[
@@ -237,7 +238,12 @@ pub(crate) const NODE: Schema = &[
     (
         3,
         "status",
-        Message(&[(2, "allocatable", RESOURCES), (8, "images", List(&IMAGE)), (14, "declaredFeatures", TEXTS)]),
+        Message(&[
+            (2, "allocatable", RESOURCES),
+            (4, "conditions", List(&NODE_CONDITION)),
+            (8, "images", List(&IMAGE)),
+            (14, "declaredFeatures", TEXTS),
+        ]),
     ),
 ];
 pub(crate) const ANNOTATED_NODE: Schema = &[(1, "metadata", ANNOTATED), NODE[1], NODE[2]];

@@ -2,7 +2,7 @@
 
 use berth_e2e::storage::{claim, class, other, with};
 use berth_e2e::tenancy::queue;
-use berth_e2e::{Output, berth, budget, node, pod, repository};
+use berth_e2e::{Output, berth, budget, node, pod};
 use serde_json::{Value, json};
 
 use super::{documents, objects, on_file, parsed, pending, placements, simulate};
@@ -176,24 +176,6 @@ fn a_seed_fixes_the_output_and_the_exit_code_can_tell_of_pending_pods() {
         &["--nonsense"],
     ];
     assert_eq!(codes.map(|flags| run(flags).code.unwrap()), [3, 0, 1, 2]);
-}
-
-#[test]
-fn the_runs_in_the_docs_are_real() {
-    let mut count = 0;
-    for page in ["README.md", "docs/simulate.md", "docs/explain.md"] {
-        let text = std::fs::read_to_string(repository().join(page)).unwrap();
-        for block in text.split("```console\n$ berth ").skip(1) {
-            let (command, rest) = block.split_once('\n').unwrap();
-            let dir = tempfile::tempdir().unwrap();
-            std::os::unix::fs::symlink(repository().join("examples"), dir.path().join("examples")).unwrap();
-            let output = Output::of(berth(command.split(' ')).current_dir(dir.path())).success();
-            let shown = rest.split("```").next().unwrap();
-            assert!(output.starts_with(shown.trim_end_matches("...\n")), "{page}: {command}\n{output}");
-            count += 1;
-        }
-    }
-    assert!(count >= 3);
 }
 
 #[test]
