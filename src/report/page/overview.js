@@ -87,7 +87,7 @@ views.overview = {
     return [
       mapControls(route),
       h("div", { class: panels.length > 1 ? "panels" : "panels alone" }, panels.map(section)),
-      notes.length > 0 && card("Notes", h("ul", {}, notes.map((note) => h("li", {}, capitalised(note))))),
+      notes.length > 0 && card("Notes", h("ul", {}, notes.map((note) => h("li", {}, note)))),
     ];
   },
 };
