@@ -185,7 +185,7 @@ impl Ledger {
                 let (resource, namespace) = (name.clone(), first.namespace().clone());
                 let (limit, [taken, wanted]) =
                     (self.describe(&ceiling, pool, &namespace), [taken, wanted].map(|it| name.show_sum(it)));
-                let message = format!("{limit}; {taken} are taken, and {wanted} more are needed");
+                let message = format!("{limit}; it has {taken}, and this would add {wanted}");
                 found = Some(ExceededLimit { queue, pool, subject, resource, namespace, message });
             },
         );

@@ -86,7 +86,7 @@ fn pods_over_a_limit_are_not_unschedulable_and_everything_shows_the_numbers() {
     cluster
         .await_object(cluster.create(queue("team").max("cpu", 1)), |queue| queue["status"]["observedGeneration"] == 1);
     cluster.place(pod("p0").cpu(1).label("ray.io/cluster", "r").label("ray.io/node-type", "head"));
-    let why = r#"the queue "team" is limited to 1 cpu in the pool "default"; 1 are taken, and 1 more are needed"#;
+    let why = r#"the queue "team" is limited to 1 cpu in the pool "default"; it has 1, and this would add 1"#;
     (1..5).for_each(|index| assert_eq!(cluster.park(pod(&format!("p{index}")).cpu(1), why).reason, "QueueLimit"));
 
     let status =

@@ -149,7 +149,7 @@ fn a_gang_over_its_queues_limit_is_not_called_unschedulable() {
     rig.assert_waits(
         "g3",
         "QueueLimit",
-        "limited to 3 cpu in the pool \"default\"; 0 are taken, and 4 more are needed",
+        "limited to 3 cpu in the pool \"default\"; it has 0, and this would add 4",
     );
 }
 

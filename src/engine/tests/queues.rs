@@ -113,7 +113,7 @@ fn drivers_leave_room_for_their_executors_and_the_first_always_starts() {
     rig.assert_waits(
         "driver7",
         "Unschedulable",
-        r#"limits its drivers to 2 cpu in the pool "default"; 2 are taken, and 1 more"#,
+        r#"limits its drivers to 2 cpu in the pool "default"; it has 2, and this would add 1"#,
     );
     rig.create_all(copies(5, "executor", |pod| pod.cpu(1)));
     rig.create_all(copies(2, "head", |pod| pod.cpu(1).queue("tiny").label("ray.io/node-type", "head")));
