@@ -13,6 +13,7 @@ spec:
       schedulerName: berth-pack
       nodeSelector: {berth.dev/pool: gpu}
       restartPolicy: Never
+      terminationGracePeriodSeconds: 0
       containers:
         - name: main
           image: busybox

@@ -55,7 +55,8 @@ impl Engine {
             |old: &Pod| (old.gang(), old.terminating, old.gated) == (pod.gang(), pod.terminating, pod.gated);
         if has_moved || !old.as_deref().is_some_and(is_same_member) {
             ctx.news.touch_gang(old.as_ref().and_then(|old| old.gang()), true);
-            ctx.news.touch_gang(pod.gang(), pod.node.is_some());
+            // A gated pod gets no turn, in which the other members' count of it could be put right.
+            ctx.news.touch_gang(pod.gang(), pod.node.is_some() || pod.gated);
         }
         if let Some(node) = &pod.node {
             if has_moved {

@@ -337,6 +337,11 @@ impl Ledger {
         (pool, ordered_in != ALL)
     }
 
+    /// The pool that the pod counts in.
+    pub fn booked_pool(&self, id: PodId) -> Option<&Sym> {
+        Some(&self.pools[self.bookings.get(&id)?.pool].name)
+    }
+
     /// Whether any queue has `minRuntime`, or is not reclaimable.
     pub fn protects_any_pod(&self) -> bool {
         self.tree.protects_any_pod

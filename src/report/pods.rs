@@ -67,8 +67,9 @@ pub(crate) struct ListedPod {
     /// Where it is or, if it waits, where room is kept for it.
     node: Option<Sym>,
     queue: Option<Sym>,
-    /// Set if it waits.
+    /// These two are set if it waits.
     why: Option<Condition>,
+    pool: Option<Sym>,
     /// How many of its job's pods it stands for.
     pub(super) count: usize,
 }
@@ -80,17 +81,19 @@ impl ListedPod {
             Some(_) if !pod.terminating => PodState::Placed,
             _ => PodState::of_unplaced(pod, profiles),
         };
+        let waits = matches!(state, PodState::Pending | PodState::Foreign);
         Self {
             state,
             node: node.or_else(|| cluster.reserved_node(id)).map(|node| cluster.nodes().name(node).clone()),
-            why: matches!(state, PodState::Pending | PodState::Foreign).then(|| why_pending(pod, profiles)),
+            why: waits.then(|| why_pending(pod, profiles)),
+            pool: cluster.ledger().filter(|_| waits).and_then(|ledger| ledger.booked_pool(id)).cloned(),
             ..Self::unplaced(pod.clone(), cluster)
         }
     }
 
     fn unplaced(pod: Arc<Pod>, cluster: &ClusterState) -> Self {
         let queue = cluster.ledger().map(|ledger| ledger.name(ledger.queue_of(&pod)).clone());
-        Self { pod, state: PodState::Pending, node: None, queue, why: None, count: 1 }
+        Self { pod, state: PodState::Pending, node: None, queue, why: None, pool: None, count: 1 }
     }
 
     /// A pod that a simulation has left pending. It may have gone from the cluster since.
@@ -152,6 +155,7 @@ struct TemplateJson<'a> {
 struct WhyJson<'a> {
     reason: &'a str,
     message: &'a str,
+    pool: Option<&'a Sym>,
     place_in_line: Option<usize>,
     /// In seconds of Unix time.
     expected_start: Option<u32>,
@@ -169,7 +173,7 @@ impl Serialize for PodList {
         }
         let (mut nodes, mut templates, mut whys) = (Numbered::new(), Numbered::new(), Numbered::new());
         let mut rows = Vec::with_capacity(self.pods.len());
-        for ListedPod { pod, state, node, queue, why, count } in &self.pods {
+        for ListedPod { pod, state, node, queue, why, pool, count } in &self.pods {
             let template = templates.position(&pod.shape, || TemplateJson {
                 namespace: pod.namespace(),
                 scheduler: pod.shape.scheduler_or_default(),
@@ -180,9 +184,15 @@ impl Serialize for PodList {
                 requests: Amounts::from_iter([&*pod.shape.demand]),
             });
             let why = why.as_ref().map(|Condition { reason, message }| {
-                whys.position((reason, message), || {
+                whys.position((reason, message, pool), || {
                     let notice = LineNotice::split(message).1;
-                    WhyJson { reason, message, place_in_line: notice.place, expected_start: notice.known_start() }
+                    WhyJson {
+                        reason,
+                        message,
+                        pool: pool.as_ref(),
+                        place_in_line: notice.place,
+                        expected_start: notice.known_start(),
+                    }
                 })
             });
             let since = pod.running_since().or_else(|| Some(pod.status.as_ref()?.created).filter(|_| why.is_some()));

@@ -144,7 +144,7 @@ impl NodeShape {
                     .clone();
                 // These describe the state of that one node, so they are not copied.
                 node.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
-                Ok(Node { cordoned: false, images: Box::default(), ..node })
+                Ok(Node { cordoned: false, is_not_ready: false, images: Box::default(), ..node })
             }
             Self::Sized(sizes, labels) => Ok(Node {
                 allocatable: sizes.clone().into_iter().collect(),

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::Report;
 
+pub const NASTY: &str = "</script><img src=x onerror=document.title='pwned'><!--<script>&view=a#__proto__";
+
 /// Each text with less than 4.5 times the luminance of its background, or the other way round.
 const FAINT_TEXTS: &str = "(() => {
     const luminance = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
@@ -95,7 +97,6 @@ fn five_thousand_nodes_fit_on_a_screen_or_two_and_each_can_be_reached() {
 
 #[test]
 fn names_and_labels_stay_text() {
-    const NASTY: &str = "</script><img src=x onerror=document.title='pwned'><!--<script>&view=a#__proto__";
     let objects = [
         node(NASTY)
             .label("berth.dev/pool", NASTY)

@@ -31,6 +31,35 @@ fn a_refresh_keeps_focus_selection_and_scroll_and_no_list_is_cut_silently() {
     cluster.create(node("a-new-first"));
     browser.await_text(&["a-new-first", "Showing 100 of 201 nodes."]);
     assert_eq!(browser.evaluate(place), before);
+
+    let volumes = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": access::NASTY}}]});
+    cluster.park(pod("odd").spec(volumes), "not found");
+    browser.click("Pending");
+    browser.await_text(&["default/odd", access::NASTY]);
+    assert_eq!(browser.evaluate("all('img').length"), 0);
+}
+
+/// Has the page get this reply in place of berth's, for the paths that start so.
+fn reply_to(browser: &mut Browser, path: &str, status: u16, body: &str) {
+    let reply = format!("new Response({}, {{status: {status}}})", json!(body));
+    browser.evaluate(&format!(
+        "(window.real ??= fetch), (fetch = async (url, options) => url.startsWith('{path}') ? {reply} : real(url, options)), 0"
+    ));
+}
+
+#[test]
+fn a_standby_says_so_and_so_does_a_page_that_gets_only_some_answers() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let leader = cluster.berth().electing().start();
+    leader.await_log("became the leader");
+    let (standby, mut browser) = (cluster.berth().electing().args(UI).start(), Browser::start());
+    browser.open(&format!("{}#view=node&name=a", url_of(&standby)));
+    browser.await_text(&["live, on standby"]);
+    reply_to(&mut browser, "page/node", 503, "too busy");
+    browser.await_text(&["Not live: too busy.", "Taints none"]);
+    reply_to(&mut browser, "page/freshness", 200, r#"{"engineIdleSeconds": 9, "cacheAgeSeconds": 9, "problems": []}"#);
+    browser.await_text(&["Not live: berth's engine has stopped running."]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What only a report shows: profiles side by side, and the changes of a what-if.
 
+use berth_e2e::tenancy::queue;
 use berth_e2e::{node, pod};
 use serde_json::json;
 
@@ -32,7 +33,8 @@ fn profiles_stand_side_by_side_with_the_figures_of_the_table() {
 #[test]
 fn evictions_and_added_nodes_are_listed() {
     let objects = [
-        node("a").cpu(2).into(),
+        // Its copy is ready all the same.
+        node("a").cpu(2).with(json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})).into(),
         pod("low").cpu(2).on("a").owner("ReplicaSet", "low").into(),
         pod("high").cpu(2).spec(json!({"priority": 100})).into(),
     ];
@@ -99,4 +101,32 @@ fn a_queue_shows_its_members_and_a_buyer_its_balance() {
     let market = Report::of(&["-f", "examples/market"]);
     browser.open(&format!("{}#view=queues", market.url()));
     browser.await_text(&["lab-a gpus Active 0.01 0.02 50% 0.04 500 0", "lab-b gpus Active 0.01 0.02 50% 0.04 500 0"]);
+}
+
+#[test]
+fn a_waiting_job_is_named_in_its_own_pool_and_another_schedulers_pod_is_listed() {
+    let pooled = |name: &str| node(name).cpu(1).label("berth.dev/pool", name).into();
+    let waiting =
+        |pool: &str| pod(&format!("for-{pool}")).cpu(2).spec(json!({"nodeSelector": {"berth.dev/pool": pool}})).into();
+    let foreign =
+        pod("foreign").cpu(9).scheduler("default-scheduler").with(json!({"metadata": {"namespace": "other"}}));
+    let objects = [
+        pooled("a"),
+        pooled("b"),
+        queue("team").into(),
+        pod("old").on("a").into(),
+        waiting("a"),
+        waiting("b"),
+        foreign.into(),
+    ];
+    let report = Report::of_objects(&objects, &[]);
+    let mut browser = report.open();
+    browser.click("Queues");
+    for pool in ["a", "b"] {
+        let named =
+            format!("lines('[aria-label=\"cpu in {pool}\"] .prose a').filter((it) => it.startsWith('default/'))");
+        browser.await_value(&named, &json!([format!("default/for-{pool}")]));
+    }
+    browser.open(&format!("{}#view=pending&in=0", report.url()));
+    browser.await_text(&["other/foreign", "pending for another scheduler"]);
 }

@@ -85,6 +85,9 @@ fn the_members_of_a_gang_that_is_slow_to_be_created_all_get_its_count_for_few_wr
     rig.create(gang(100, 0).swap_remove(60));
     rig.wait(4.0);
     rig.assert_waits("g0", "WaitingForGang", "61 of 100 members exist");
+    rig.create(gang(100, 0).swap_remove(61).spec(json!({"schedulingGates": [{"name": "later"}]})));
+    rig.wait(4.0);
+    rig.assert_waits("g0", "WaitingForGang", "61 of 100 members are ready to start");
 }
 
 #[test]
@@ -146,11 +149,7 @@ fn a_gang_over_its_queues_limit_is_not_called_unschedulable() {
     let mut rig = nodes(1, 2);
     rig.create(queue("a").max("cpu", 3));
     rig.create_all(gang(4, 1));
-    rig.assert_waits(
-        "g3",
-        "QueueLimit",
-        "limited to 3 cpu in the pool \"default\"; it has 0, and this would add 4",
-    );
+    rig.assert_waits("g3", "QueueLimit", "limited to 3 cpu in the pool \"default\"; it has 0, and this would add 4");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Puts the page's questions to the engine's thread, and keeps them from taking much of it.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     http::{StatusCode, header},
@@ -10,7 +13,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use kube::{api::GetParams, core::Request};
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{Mutex, OwnedMutexGuard, mpsc, oneshot},
     time::{sleep_until, timeout},
 };
 
@@ -44,7 +47,7 @@ struct State {
 pub(super) struct Answers {
     engine: mpsc::Sender<PageRequest>,
     api: Api,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
 }
 
 fn respond(KeptAnswer { json, made_at, .. }: &KeptAnswer) -> Response {
@@ -54,10 +57,10 @@ fn respond(KeptAnswer { json, made_at, .. }: &KeptAnswer) -> Response {
 
 impl Answers {
     pub fn new(engine: mpsc::Sender<PageRequest>, api: Api) -> Self {
-        Self { engine, api, state: Mutex::new(State { kept: HashMap::default(), paid_at: Instant::now() }) }
+        Self { engine, api, state: Arc::new(Mutex::new(State { kept: HashMap::default(), paid_at: Instant::now() })) }
     }
 
-    pub async fn get(&self, question: Question) -> Response {
+    pub async fn get(self: Arc<Self>, question: Question) -> Response {
         let unavailable = |why| (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
         match timeout(ANSWER_LIMIT, self.find(question)).await {
             Ok(Some(response)) => response,
@@ -66,8 +69,8 @@ impl Answers {
         }
     }
 
-    async fn find(&self, question: Question) -> Option<Response> {
-        let state = &mut *self.state.lock().await;
+    async fn find(self: Arc<Self>, question: Question) -> Option<Response> {
+        let mut state = self.state.clone().lock_owned().await;
         state.kept.retain(|_, kept| kept.made_at.elapsed() < kept.fresh_for);
         if let Some(kept) = state.kept.get(&question) {
             return Some(respond(kept));
@@ -75,6 +78,11 @@ impl Answers {
         if let Some(earliest) = state.paid_at.checked_sub(SHARE_PERIOD).filter(|it| *it > Instant::now()) {
             sleep_until(earliest.into()).await;
         }
+        // A task of its own goes on if the client leaves, so the engine's work is always counted.
+        tokio::spawn(self.ask(question, state)).await.ok()?
+    }
+
+    async fn ask(self: Arc<Self>, question: Question, mut state: OwnedMutexGuard<State>) -> Option<Response> {
         let whole = if let Question::Pod(name) = &question { self.read_pod(name).await } else { None };
         let (reply, answer) = oneshot::channel();
         self.engine.send(PageRequest { question: question.clone(), whole, reply }).await.ok()?;

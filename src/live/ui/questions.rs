@@ -92,9 +92,6 @@ fn picture(engine: &Engine, profiles: &[Sym], recent: RecentChanges) -> (Picture
 
 impl PageRequest {
     pub fn answer(self, engine: &mut Engine, settings: &Settings, reloader: &Reloader, recent: &RecentChanges) {
-        if self.reply.is_closed() {
-            return;
-        }
         let began = Instant::now();
         // An explanation has profiles of its own, so that it changes nothing that the engine remembers.
         let is_synced = engine.is_synced();

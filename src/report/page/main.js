@@ -67,7 +67,8 @@ function panelChoice(route) {
   return route.panels.length > 1 && h("nav", { class: "switch", "aria-label": "Cluster shown" }, route.panels.map(entry));
 }
 
-// Loads what the view needs, and shows it. If that fails, what was loaded before for the same address stays.
+// Loads what the view needs, and shows it. If that fails, what was loaded before for the same address stays, and
+// the failure is returned.
 async function render() {
   if (!content) return patch(byId("main"), [quiet("There is nothing to show yet.")]);
   const [route, hash, serial] = [currentRoute(), location.hash, ++latestRender];
@@ -78,7 +79,8 @@ async function render() {
   } catch (error) {
     failure = error.message;
   }
-  if (serial !== latestRender || (failure && shown.hash === hash && !shown.failure)) return;
+  if (serial !== latestRender) return;
+  if (failure && shown.hash === hash && !shown.failure) return failure;
   const isArrival = shown.hash !== hash && shown.isLeft;
   const focused = document.activeElement;
   const heading = h("div", { class: view.showsAllPanels ? "unseen" : "heading" }, h("h1", { tabindex: -1 }, view.title(route)), !view.showsAllPanels && panelChoice(route));
@@ -143,9 +145,9 @@ async function refresh() {
     if (health.cacheAgeSeconds !== null && health.engineIdleSeconds < STALLED_SECONDS) {
       const { value, ageSeconds } = await ask("picture.json");
       content = prepare(value);
-      freshness.asOf = Date.now() - 1000 * Math.max(ageSeconds, health.cacheAgeSeconds);
-      showFreshness();
-      await render();
+      const asOf = Date.now() - 1000 * Math.max(ageSeconds, health.cacheAgeSeconds);
+      const failure = await render();
+      Object.assign(freshness, failure ? { problem: failure } : { asOf });
     }
   } catch (error) {
     freshness.problem = error.message;

@@ -143,7 +143,8 @@ views.racks = {
       return [[`Free ${resource}`, (row) => `${amount(resource, free(row))} of ${amount(resource, all(row))}`, "number"], ["", (row) => bar(all(row) - free(row), all(row)), "gauge"]];
     };
     const count = (test) => ({ nodes }) => number(nodes.filter(test).length);
-    const shown = devices.length > 0 && devices.length <= 4 ? devices : ["cpu"];
+    const resources = devices.length > 0 ? devices : panel.resources.filter((name) => name === "cpu");
+    const shown = resources.slice(0, limitOf("resources", 4));
     return card("", quiet(`By the labels ${levels.join(", then ")}. Room on a node that is cordoned or has a fault does not count as free.`), longTable("Racks", "domain", [
       ["Domain", ({ id, name, depth }) => indented(depth, link("nodes", { domain: id }, panel, name))],
       ["Nodes", count(() => true), "number"],
@@ -151,6 +152,6 @@ views.racks = {
       ["Reserved", count((node) => node.reserved > 0), "number"],
       ["Unusable", count((node) => !isUsable(node)), "number"],
       ...shown.flatMap(column),
-    ], domainRows(panel.nodes, levels.length), 250));
+    ], domainRows(panel.nodes, levels.length), 250), rest("resources", shown.length, resources.length, "kind of device", "kinds of device"));
   },
 };

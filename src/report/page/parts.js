@@ -50,7 +50,9 @@ function rest(key, shown, total, noun, plural) {
     if (!target.isConnected) line.focus({ preventScroll: true });
   };
   const text = `Showing ${shown < total ? `${number(shown)} of` : "all"} ${counted(total, noun, plural)}. `;
-  return h("p", { class: "rest quiet", key, tabindex: -1 }, text, shown < total && h("button", { type: "button", onclick: showMore }, "Show more"));
+  const isAtCap = isLive && shown === MOST_LISTED;
+  const more = isAtCap ? "Search for a name to find any other." : h("button", { type: "button", onclick: showMore }, "Show more");
+  return h("p", { class: "rest quiet", key, tabindex: -1 }, text, shown < total && more);
 }
 
 // The first of some items as `show` shows them, and the offer of more.

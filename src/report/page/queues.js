@@ -65,7 +65,7 @@ function standingLegend() {
 function poolTables(pool, tree, jobsByQueue, panel) {
   const queues = tree.filter((queue) => queue.family.some((member) => own(member.pools, pool)?.entitled));
   const waiting = ({ name, standing }) => {
-    const jobs = standing.pending > 0 ? (jobsByQueue.get(name) ?? []) : [];
+    const jobs = standing.pending > 0 ? (jobsByQueue.get(name) ?? []).filter(({ why }) => (why.pool ?? pool) === pool) : [];
     const named = separated(jobs.slice(0, JOBS_NAMED).map((pod) => jobLink(pod, panel)));
     return [standing.pending > 0 && counted(standing.pending, "pod"), jobs.length > 0 && ": ", named, jobs.length > JOBS_NAMED && [" and ", linkTo("queue", name, panel, `${number(jobs.length - JOBS_NAMED)} more`)]];
   };

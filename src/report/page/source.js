@@ -2,6 +2,8 @@
 // questions. pod_search.rs describes the criteria for pods.
 
 const REQUEST_LIMIT_MS = 12000;
+// A running berth lists no more pods than this.
+const MOST_LISTED = 10000;
 
 // The rows of a list refer to its nodes, templates and reasons by position.
 function podAt({ nodes, templates, whys }, [name, template, state, node, since, why, count]) {
@@ -53,7 +55,7 @@ function matcher({ nodes, templates, whys, ids, jobs }, by, text) {
     message: (row) => whys[row[5]]?.message === text,
     partOfName: (row, index) => ids[index].includes(text),
     partOfJobName: (row) => isInJobName[row[1]],
-    pendingJobs: (row) => row[2] === "pending",
+    pendingJobs: (row) => row[5] !== null,
   }[by];
 }
 
