@@ -90,21 +90,6 @@ impl PodSearch {
         self.matches(&[], cluster).next()
     }
 
-    /// For each job, the pod that is listed first, with the number of its pods that match.
-    fn one_for_each_job<'a>(&self, matches: impl Iterator<Item = Found<'a>>) -> Vec<Found<'a>> {
-        let (mut found, mut jobs) = (Vec::<Found>::new(), HashMap::default());
-        for next in matches {
-            let key = job_of(next.pod).map(|job| (next.pod.namespace(), job));
-            let position = key.map_or(found.len(), |key| *jobs.entry(key).or_insert(found.len()));
-            match found.get_mut(position) {
-                Some(known) if known.rank <= next.rank => known.count += 1,
-                Some(known) => *known = Found { count: known.count + 1, ..next },
-                None => found.push(next),
-            }
-        }
-        found
-    }
-
     pub fn run(&self, profiles: &[Sym], cluster: &ClusterState) -> PodList {
         let name = self.text.split_once('/').map_or(&*self.text, |(_, name)| name);
         let matches = self.matches(profiles, cluster).map(|id| {
@@ -113,7 +98,7 @@ impl PodSearch {
         });
         let limit = self.limit.min(MOST_LISTED);
         let (found, total) = match self.by {
-            Criterion::PartOfJobName | Criterion::PendingJobs => first(limit, self.one_for_each_job(matches)),
+            Criterion::PartOfJobName | Criterion::PendingJobs => first(limit, one_for_each_job(matches)),
             _ => first(limit, matches),
         };
         let mut pods = Vec::from_iter(found.iter().map(|it| ListedPod::new(it.id, profiles, cluster)));
@@ -148,6 +133,21 @@ impl PartialEq for Found<'_> {
 }
 
 impl Eq for Found<'_> {}
+
+/// For each job, the pod that is listed first, with the number of its pods that match.
+fn one_for_each_job<'a>(matches: impl Iterator<Item = Found<'a>>) -> Vec<Found<'a>> {
+    let (mut found, mut jobs) = (Vec::<Found>::new(), HashMap::default());
+    for next in matches {
+        let key = job_of(next.pod).map(|job| (next.pod.namespace(), job));
+        let position = key.map_or(found.len(), |key| *jobs.entry(key).or_insert(found.len()));
+        match found.get_mut(position) {
+            Some(known) if known.rank <= next.rank => known.count += 1,
+            Some(known) => *known = Found { count: known.count + 1, ..next },
+            None => found.push(next),
+        }
+    }
+    found
+}
 
 /// The first `limit` in order, and how many there are in all. Most are compared only once, as they are found.
 fn first<'a>(limit: usize, all: impl IntoIterator<Item = Found<'a>>) -> (Vec<Found<'a>>, usize) {
