@@ -21,6 +21,8 @@ use crate::{alone, control};
 /// The steady arrivals, slow enough for kube-scheduler to keep up with on two cores.
 const ARRIVAL_GAP: Duration = Duration::from_millis(50);
 const ARRIVALS: usize = 200;
+/// berth writes conditions before events, so its events pause while many waiting pods get new conditions.
+const END_OF_EVENTS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Contender {
@@ -121,7 +123,7 @@ fn await_events(api: &Api) -> (u64, Option<Instant>) {
         list["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) + berth_e2e::items(&list["items"]).len() as u64
     };
     let (mut known, mut last, start) = (count(), None, Instant::now());
-    while last.unwrap_or(start).elapsed() < Duration::from_secs(1) && start.elapsed() < Duration::from_mins(1) {
+    while last.unwrap_or(start).elapsed() < END_OF_EVENTS && start.elapsed() < Duration::from_mins(1) {
         thread::sleep(Duration::from_millis(50));
         let now = count();
         if now > known {
