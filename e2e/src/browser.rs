@@ -1,7 +1,6 @@
 //! Headless Chromium, driven through its DevTools protocol. `CHROMIUM` names it, if it is not `chromium` on the path.
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::{env, thread};
@@ -107,11 +106,6 @@ impl Browser {
         self.call("Page.navigate", &json!({"url": "about:blank"}));
         self.call("Page.navigate", &json!({"url": url}));
         self.await_value("document.querySelector('h1') !== null", &json!(true));
-    }
-
-    #[track_caller]
-    pub fn open_file(&mut self, path: &Path) {
-        self.open(&format!("file://{}", path.display()));
     }
 
     /// The value of an expression, or of the promise that it gives.

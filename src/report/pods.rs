@@ -146,7 +146,6 @@ struct TemplateJson<'a> {
     priority: i32,
     queue: Option<&'a Sym>,
     job: Option<&'a str>,
-    is_daemon: bool,
     requests: Amounts,
 }
 
@@ -180,7 +179,6 @@ impl Serialize for PodList {
                 priority: pod.priority(),
                 queue: queue.as_ref(),
                 job: job_of(pod),
-                is_daemon: pod.shape.is_daemon(),
                 requests: Amounts::from_iter([&*pod.shape.demand]),
             });
             let why = why.as_ref().map(|Condition { reason, message }| {
